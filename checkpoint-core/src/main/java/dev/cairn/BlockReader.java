@@ -1,0 +1,185 @@
+package dev.cairn;
+
+import dev.cairn.spi.LocalFiles;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.ReadableByteChannel;
+import java.nio.file.FileSystemLoopException;
+import java.nio.file.NoSuchFileException;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.zip.CRC32C;
+import org.jspecify.annotations.Nullable;
+
+/** Reads runs of blocks from one checkpoint, checks them, and remembers which have passed. */
+final class BlockReader {
+  /** Where the bytes of a run of blocks go. One thread uses it, with rising positions. */
+  interface Sink {
+    /**
+     * Returns room for at least one of the bytes from this position on, and at most {@code most}.
+     */
+    ByteBuffer room(long position, int most, Scratch scratch);
+
+    /** Takes the bytes just read into that room. They are not verified until their block ends. */
+    default void filled(long position, ByteBuffer bytes) throws IOException {}
+  }
+
+  /** Blocks {@code first} up to {@code end} of a file, which are read with one request. */
+  record Span(StoredFile file, int first, int end) {}
+
+  static final Sink DISCARD = (position, most, scratch) -> scratch.take(most);
+
+  private static final int BLOCKS_PER_SPAN = 4;
+
+  private final Root root;
+  private final Manifest manifest;
+  private final String id;
+  private final Map<String, BitSet> verified = new HashMap<>();
+
+  BlockReader(Root root, Manifest manifest) {
+    this.root = root;
+    this.manifest = manifest;
+    this.id = manifest.metadata().storageId();
+  }
+
+  static List<Span> spans(StoredFile file, int first, int end) {
+    List<Span> spans = new ArrayList<>();
+    for (int block = first; block < end; block += BLOCKS_PER_SPAN) {
+      spans.add(new Span(file, block, Math.min(end, block + BLOCKS_PER_SPAN)));
+    }
+    return spans;
+  }
+
+  static List<Span> spans(Collection<StoredFile> files) {
+    return files.stream().flatMap(file -> spans(file, 0, file.blockCount()).stream()).toList();
+  }
+
+  /** Returns the parts of these files that no read has verified so far. */
+  synchronized List<Span> unverified(Collection<StoredFile> files) {
+    List<Span> spans = new ArrayList<>();
+    for (StoredFile file : files) {
+      BitSet done = verified.getOrDefault(file.name(), new BitSet());
+      for (int first = done.nextClearBit(0); first < file.blockCount(); ) {
+        int end = done.nextSetBit(first) < 0 ? file.blockCount() : done.nextSetBit(first);
+        spans.addAll(spans(file, first, end));
+        first = done.nextClearBit(end);
+      }
+    }
+    return spans;
+  }
+
+  synchronized boolean wasRead(String name) {
+    return verified.containsKey(name);
+  }
+
+  /**
+   * Reads a span into a sink.
+   *
+   * @throws CorruptCheckpointException if the bytes are not those that were committed
+   * @throws CheckpointNotFoundException if that is because the checkpoint has been deleted
+   */
+  void read(Span span, Sink sink, Progress progress) throws IOException {
+    String damage;
+    try {
+      damage = transfer(span, sink, progress);
+    } catch (NoSuchFileException e) {
+      damage = "it is missing";
+    } catch (FileSystemLoopException e) {
+      damage = "it is a symbolic link, or lies behind one";
+    }
+    if (damage != null) {
+      if (!new Catalog(root).manifest(id).nonce().equals(manifest.nonce())) {
+        throw new CheckpointNotFoundException(root.describe(id) + " was replaced while being read");
+      }
+      throw new CorruptCheckpointException(
+          span.file().name() + " in " + root.describe(id) + " is damaged: " + damage);
+    }
+    synchronized (this) {
+      verified
+          .computeIfAbsent(span.file().name(), name -> new BitSet())
+          .set(span.first(), span.end());
+    }
+  }
+
+  /** Returns what is wrong with the span, if anything. */
+  private @Nullable String transfer(Span span, Sink sink, Progress progress) throws IOException {
+    StoredFile file = span.file();
+    long position = file.start(span.first());
+    // Asking for one byte beyond the end shows a file that has grown.
+    boolean toEnd = span.end() == file.blockCount();
+    long length = file.start(span.end()) - position + (toEnd ? 1 : 0);
+    try (ReadableByteChannel in =
+            root.backend().read(Layout.file(id, file.name()), position, length);
+        Scratch scratch = new Scratch()) {
+      for (int block = span.first(); block < span.end(); block++) {
+        CRC32C crc = new CRC32C();
+        for (long end = file.start(block + 1); position < end; ) {
+          ByteBuffer room =
+              sink.room(position, (int) Math.min(end - position, Scratch.SIZE), scratch);
+          if (!fill(in, room)) {
+            return "it is shorter than its " + file.size() + " bytes";
+          }
+          int count = room.flip().remaining();
+          crc.update(room);
+          sink.filled(position, room.flip());
+          position += count;
+        }
+        if ((int) crc.getValue() != file.checksum(block)) {
+          return String.format(
+              Locale.ROOT,
+              "block %d has CRC32C %08x, expected %08x",
+              block,
+              crc.getValue(),
+              file.checksum(block));
+        }
+        progress.add(position - file.start(block));
+      }
+      return toEnd && fill(in, scratch.take(1))
+          ? "it is longer than its " + file.size() + " bytes"
+          : null;
+    }
+  }
+
+  private static boolean fill(ReadableByteChannel in, ByteBuffer room) throws IOException {
+    while (room.hasRemaining()) {
+      if (in.read(room) < 0) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /** Reads spans only to check them, and reports every damaged file rather than the first. */
+  void verify(List<Span> spans) throws IOException {
+    Progress progress = progressOf(spans);
+    SortedMap<String, String> damage = new ConcurrentSkipListMap<>();
+    root.workers()
+        .forEach(
+            spans,
+            span -> {
+              try {
+                if (!damage.containsKey(span.file().name())) {
+                  read(span, DISCARD, progress);
+                }
+              } catch (CorruptCheckpointException e) {
+                damage.put(span.file().name(), LocalFiles.reason(e));
+              }
+            });
+    if (!damage.isEmpty()) {
+      throw new CorruptCheckpointException(String.join("\n", damage.values()));
+    }
+  }
+
+  Progress progressOf(List<Span> spans) {
+    long total =
+        spans.stream().mapToLong(s -> s.file().start(s.end()) - s.file().start(s.first())).sum();
+    return root.options().progress(id, total);
+  }
+}

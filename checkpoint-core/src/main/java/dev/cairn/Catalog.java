@@ -1,0 +1,207 @@
+package dev.cairn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Queue;
+import java.util.Set;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Finds out what is in a root. It changes nothing. */
+final class Catalog {
+
+  private static final Logger log = LoggerFactory.getLogger(Catalog.class);
+  private static final Set<String> OWN_NAMES =
+      Set.of(Layout.FILES, Layout.MANIFEST, Layout.NOTES, Layout.MARK);
+
+  /** A committed checkpoint with its notes applied. */
+  record Entry(StorageMetadata metadata, Notes notes) {
+    String id() {
+      return metadata.storageId();
+    }
+
+    Entry withoutPin() {
+      return new Entry(
+          metadata, new Notes(false, notes.damaged(), notes.unknown(), notes.metrics()));
+    }
+  }
+
+  /** The readable checkpoints oldest first, the unreadable ones, and the ids that are neither. */
+  record Survey(
+      List<Entry> entries, SortedMap<String, IOException> unreadable, List<String> others) {}
+
+  private final Root root;
+
+  Catalog(Root root) {
+    this.root = root;
+  }
+
+  /** Returns the names of the directories that could be checkpoints, from one listing. */
+  List<String> ids() throws IOException {
+    return directories().filter(Names::isId).toList();
+  }
+
+  /** Returns the ids in a run's series, committed or not, oldest first, from one listing. */
+  List<RunId> series(String run) throws IOException {
+    String prefix = run + "-e";
+    return directories()
+        .filter(id -> id.startsWith(prefix))
+        .flatMap(id -> RunId.parse(id).stream())
+        .filter(id -> id.run().equals(run))
+        .sorted()
+        .toList();
+  }
+
+  private Stream<String> directories() throws IOException {
+    return root.backend().children("").stream()
+        .filter(name -> name.endsWith("/"))
+        .map(Names::withoutSlash);
+  }
+
+  /**
+   * Reads a manifest.
+   *
+   * @throws CheckpointNotFoundException if there is none, or it is torn or another program's
+   */
+  Manifest manifest(String id) throws IOException {
+    Optional<byte[]> json = readManifest(id);
+    while (json.isPresent()) {
+      try {
+        return ManifestJson.decode(json.get(), root.describe(id)).storedAs(id);
+      } catch (IllegalArgumentException problem) {
+        byte[] bad = json.get();
+        if (!isCommit(id, bad)) {
+          break;
+        }
+        // Without links, a manifest can be seen half-written and be complete a moment later.
+        json = bad.length > Limits.MANIFEST_BYTES ? json : readManifest(id);
+        if (json.isPresent() && Arrays.equals(json.get(), bad)) {
+          throw new CorruptCheckpointException(
+              Layout.MANIFEST
+                  + " in "
+                  + root.describe(id)
+                  + " is damaged. "
+                  + problem.getMessage());
+        }
+      }
+    }
+    throw notFound(id);
+  }
+
+  private Optional<byte[]> readManifest(String id) throws IOException {
+    return root.read(Layout.manifest(id), Limits.MANIFEST_BYTES);
+  }
+
+  /** Tells a damaged commit from an unfinished one and from another program's manifest.json. */
+  private boolean isCommit(String id, byte[] unreadable) throws IOException {
+    List<String> children = root.backend().children(Layout.directory(id));
+    if (children.contains(Layout.MARK) && ManifestJson.isTorn(unreadable)) {
+      return false;
+    }
+    return ManifestJson.isRecognisable(unreadable)
+        || (children.contains(Layout.FILES)
+            && OWN_NAMES.containsAll(children)
+            && Json.parseStrings(unreadable).isEmpty());
+  }
+
+  /** Returns whether a checkpoint is committed, even if its manifest is damaged or too new. */
+  boolean isCommitted(String id) throws IOException {
+    try {
+      manifest(id);
+      return true;
+    } catch (CorruptCheckpointException | UnsupportedFormatException e) {
+      return true;
+    } catch (CheckpointNotFoundException e) {
+      return false;
+    }
+  }
+
+  /** Returns whether there are files that neither a manifest nor a mark accounts for. */
+  boolean hasLostManifest(String id) throws IOException {
+    // A listing is no snapshot, and a commit in between could hide both blobs from it. So look
+    // again, in the order in which they come and go.
+    return root.backend().children(Layout.directory(id)).contains(Layout.FILES)
+        && Mark.read(root, id).isEmpty()
+        && !isCommitted(id)
+        && Mark.read(root, id).isEmpty()
+        && !root.backend().children(Layout.files(id)).isEmpty();
+  }
+
+  CorruptCheckpointException lostManifest(String id) {
+    return new CorruptCheckpointException(
+        Layout.MANIFEST + " in " + root.describe(id) + " is missing, or is still being copied in");
+  }
+
+  CheckpointNotFoundException notFound(String id) {
+    return new CheckpointNotFoundException(
+        "There is no checkpoint " + id + " in " + root.location());
+  }
+
+  Entry entry(String id) throws IOException {
+    return withNotes(manifest(id).metadata());
+  }
+
+  Entry withNotes(StorageMetadata metadata) throws IOException {
+    Notes notes = Notes.read(root, metadata.storageId());
+    return new Entry(notes.applyTo(metadata), notes);
+  }
+
+  Survey survey(List<String> ids) throws IOException {
+    Queue<Entry> entries = new ConcurrentLinkedQueue<>();
+    Queue<String> others = new ConcurrentLinkedQueue<>();
+    SortedMap<String, IOException> unreadable = new ConcurrentSkipListMap<>();
+    root.workers()
+        .forEach(
+            ids,
+            id -> {
+              try {
+                entries.add(entry(id));
+              } catch (CheckpointNotFoundException e) {
+                others.add(id);
+              } catch (CorruptCheckpointException | UnsupportedFormatException e) {
+                unreadable.put(id, e);
+              }
+            });
+    return new Survey(oldestFirst(entries), unreadable, List.copyOf(others));
+  }
+
+  /** Returns the readable checkpoints among these ids, oldest first, and warns of the others. */
+  List<StorageMetadata> list(List<String> ids) throws IOException {
+    Survey survey = survey(ids);
+    survey.unreadable().values().forEach(e -> log.warn("Not listed: {}", e.getMessage()));
+    return survey.entries().stream().map(Entry::metadata).toList();
+  }
+
+  /** Orders by time, except that a run's checkpoints keep their commit order among themselves. */
+  static List<Entry> oldestFirst(Collection<Entry> entries) {
+    List<Entry> ordered = new ArrayList<>(entries);
+    ordered.sort(
+        Comparator.comparing((Entry entry) -> entry.metadata().createdAt())
+            .thenComparing(Entry::id));
+    Map<String, TreeMap<RunId, Entry>> runs = new HashMap<>();
+    Map<Integer, TreeMap<RunId, Entry>> places = new TreeMap<>();
+    for (int i = 0; i < ordered.size(); i++) {
+      Optional<RunId> id = RunId.parse(ordered.get(i).id());
+      if (id.isPresent()) {
+        places.put(i, runs.computeIfAbsent(id.get().run(), run -> new TreeMap<>()));
+        requireNonNull(places.get(i)).put(id.get(), ordered.get(i));
+      }
+    }
+    places.forEach((i, run) -> ordered.set(i, requireNonNull(run.pollFirstEntry()).getValue()));
+    return ordered;
+  }
+}

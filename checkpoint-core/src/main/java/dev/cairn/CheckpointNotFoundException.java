@@ -1,0 +1,14 @@
+package dev.cairn;
+
+import java.io.IOException;
+
+/**
+ * There is no such checkpoint: it was never committed, or it was deleted, perhaps while being read.
+ */
+public final class CheckpointNotFoundException extends IOException {
+  private static final long serialVersionUID = 1L;
+
+  CheckpointNotFoundException(String message) {
+    super(message);
+  }
+}

@@ -1,0 +1,112 @@
+package dev.cairn;
+
+import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.Durations;
+import dev.cairn.spi.PendingUpload;
+import java.io.IOException;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/** Plans the removal of debris that has lain idle for a grace period. */
+final class CleanUp {
+  private final Root root;
+  private final Catalog catalog;
+  private final Duration grace;
+  private final Instant now;
+
+  CleanUp(Root root, Duration grace) {
+    if (grace.isNegative()) {
+      throw new IllegalArgumentException("The grace period must not be negative, but is " + grace);
+    }
+    this.root = root;
+    this.catalog = new Catalog(root);
+    this.grace = grace;
+    this.now = root.options().now();
+  }
+
+  Plan plan() throws IOException {
+    List<PendingUpload> uploads =
+        root.backend().pendingUploads().stream()
+            .filter(upload -> owner(upload).isPresent())
+            .toList();
+    List<String> ids = catalog.ids().stream().sorted().toList();
+    List<Plan.Item> items = new ArrayList<>();
+    root.workers().map(ids, id -> inspect(id, uploads)).forEach(item -> item.ifPresent(items::add));
+    Set<String> active =
+        items.stream().filter(Plan.Item::stays).map(Plan.Item::name).collect(Collectors.toSet());
+    for (PendingUpload upload : uploads) {
+      if (isIdle(upload.started()) && !active.contains(owner(upload).orElseThrow())) {
+        Plan.Removal abort =
+            () -> {
+              upload.abort();
+              return true;
+            };
+        items.add(new Plan.Item(upload.key(), "an abandoned multipart upload", abort));
+      }
+    }
+    return new Plan(items);
+  }
+
+  /** Returns the id that an upload is for, if its key has the shape of one of Cairn's. */
+  private static Optional<String> owner(PendingUpload upload) {
+    String id = upload.key().split("/", 2)[0];
+    return Optional.of(id)
+        .filter(unused -> Names.isId(id) && upload.key().startsWith(Layout.files(id)));
+  }
+
+  private Optional<Plan.Item> inspect(String id, List<PendingUpload> uploads) throws IOException {
+    Optional<Mark> mark = Mark.read(root, id);
+    if (mark.isEmpty()) {
+      return Optional.empty();
+    }
+    boolean committed = catalog.isCommitted(id);
+    if (!committed && !mark.get().belongsTo(root)) {
+      String reason =
+          "unfinished, but begun in " + mark.get().root() + ", so it may be a copy in progress";
+      return Optional.of(new Plan.Item(id, reason, null));
+    }
+    Instant lastChange =
+        Stream.concat(
+                root.backend().walk(Layout.directory(id)).stream().map(BlobInfo::modified),
+                uploads.stream()
+                    .filter(u -> u.key().startsWith(Layout.files(id)))
+                    .map(PendingUpload::started))
+            .max(Comparator.naturalOrder())
+            .orElse(now);
+    if (!isIdle(lastChange)) {
+      String reason = "unfinished, but changed within the last " + Durations.format(grace);
+      return committed ? Optional.empty() : Optional.of(new Plan.Item(id, reason, null));
+    }
+    Plan.Removal removal =
+        () ->
+            mark.get().isInPlace(root, id)
+                && (committed ? unmark(id) : new Deleter(root).sweep(id));
+    return Optional.of(
+        committed
+            ? new Plan.Item(Layout.mark(id), "a leftover mark on a whole checkpoint", removal)
+            : new Plan.Item(
+                id,
+                mark.get().isDeleting() ? "an unfinished delete" : "an unfinished save",
+                removal));
+  }
+
+  private boolean unmark(String id) throws IOException {
+    if (!catalog.isCommitted(id)) {
+      return false;
+    }
+    root.delete(Layout.mark(id));
+    return true;
+  }
+
+  private boolean isIdle(Instant since) {
+    // With no grace at all, a store whose clock runs ahead must not hold things back.
+    return grace.isZero() || Duration.between(since, now).compareTo(grace) >= 0;
+  }
+}

@@ -1,0 +1,19 @@
+package dev.cairn;
+
+import java.io.IOException;
+
+/**
+ * A commit may or may not have landed, and may still land. Nothing was deleted: the checkpoint is
+ * either whole or not listed. Look for its id once the store answers again.
+ */
+public final class CommitUnknownException extends IOException {
+  private static final long serialVersionUID = 1L;
+
+  CommitUnknownException(String message) {
+    super(message);
+  }
+
+  CommitUnknownException(String message, Throwable cause) {
+    super(message, cause);
+  }
+}

@@ -1,0 +1,55 @@
+package dev.cairn;
+
+import java.io.IOException;
+import java.nio.channels.WritableByteChannel;
+import java.nio.file.Path;
+
+/**
+ * A checkpoint that is being written. Files go in through a directory, through streams, or both.
+ * None of it is visible until the commit, and all of it is discarded otherwise.
+ *
+ * <p>A draft is thread-safe, so several files can be written at once. A name is a relative path
+ * with {@code /} between its segments. One that could not come back intact on every backend and
+ * system is refused with an exception that quotes it.
+ */
+public sealed interface Draft permits StoreScope, DraftFiles {
+  /** Returns the id that the checkpoint will have. */
+  String storageId();
+
+  /**
+   * Returns a directory, empty at first, whose contents are stored at the commit. On a filesystem
+   * it is their final place, so nothing is copied; on an object store it is a staging directory. A
+   * link to a file is stored as that file's content, and other links and special files are refused.
+   */
+  Path path() throws IOException;
+
+  /**
+   * Opens a new file as a stream, which is checksummed as it passes and needs no local disk. It
+   * must be closed before the commit. If a write or the close fails, so does the commit.
+   */
+  WritableByteChannel newChannel(String name) throws IOException;
+
+  /**
+   * Opens a new file of a known size, which lets an object store plan its parts. Closing the
+   * channel at any other size fails.
+   */
+  WritableByteChannel newChannel(String name, long size) throws IOException;
+
+  /** Writes a whole file. */
+  Draft write(String name, byte[] content) throws IOException;
+
+  /** Copies in all that an existing directory holds, by the rules of {@link #path}. */
+  Draft addAll(Path directory) throws IOException;
+
+  /** Sets a label. */
+  Draft label(String key, String value);
+
+  /** Sets a metric, which may be NaN or infinite. */
+  Draft metric(String name, double value);
+
+  /** Names the framework that wrote the files. */
+  Draft framework(String framework);
+
+  /** Names the format of the files. */
+  Draft format(String format);
+}

@@ -1,0 +1,196 @@
+package dev.cairn;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.spi.LocalFiles;
+import java.io.IOException;
+import java.util.Collection;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.Collectors;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Applies a run's policy and sweeps its debris after each commit. Manifests never change and a
+ * run's ids are never reused, so each is read once in the life of the process.
+ */
+final class Housekeeper {
+  private static final Logger log = LoggerFactory.getLogger(Housekeeper.class);
+
+  private final Root root;
+  private final Claim claim;
+  private final RetentionPolicy policy;
+  private final Catalog catalog;
+  private final Map<String, Catalog.Entry> known = new ConcurrentHashMap<>();
+  private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
+  private final Set<String> undecided = ConcurrentHashMap.newKeySet();
+  private volatile boolean surveyed;
+  private boolean warnedOfMetric;
+
+  Housekeeper(Claim claim, RetentionPolicy policy) {
+    this.root = claim.root();
+    this.claim = claim;
+    this.policy = policy;
+    this.catalog = new Catalog(root);
+  }
+
+  /** Keeps an id out of retention and sweeping for as long as this process lives. */
+  void leaveAlone(String id) {
+    leftAlone.add(id);
+    known.remove(id);
+  }
+
+  /** Keeps the files of a save whose manifest may yet land. If it does, retention takes over. */
+  void neverSweep(String id) {
+    undecided.add(id);
+  }
+
+  /**
+   * The order is what makes this safe beside a newer writer: commit, list, check claims, delete.
+   */
+  void afterCommit(StorageMetadata committed) throws StaleWriterException {
+    remember(new Catalog.Entry(committed, Notes.NONE));
+    try {
+      List<RunId> series = catalog.series(claim.run());
+      claim.check();
+      claim.check(series.stream().mapToLong(RunId::epoch).max().orElse(0));
+      List<String> unfinished = survey(series);
+      try {
+        retain();
+      } finally {
+        for (String id : unfinished) {
+          sweep(id);
+        }
+      }
+    } catch (StaleWriterException e) {
+      throw e;
+    } catch (IOException | RuntimeException e) {
+      log.warn(
+          "{} is committed, but older checkpoints could not be cleaned up; the next save tries again: {}",
+          committed,
+          LocalFiles.reason(e));
+    }
+  }
+
+  /** Brings what is known up to date with a listing, and returns the ids that are not committed. */
+  private List<String> survey(List<RunId> series) throws IOException {
+    Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
+    known.keySet().retainAll(listed);
+    List<String> unseen =
+        listed.stream()
+            .filter(id -> !known.containsKey(id) && !leftAlone.contains(id))
+            .sorted()
+            .toList();
+    Catalog.Survey survey = catalog.survey(unseen);
+    survey.entries().forEach(this::remember);
+    leftAlone.addAll(survey.unreadable().keySet());
+    surveyed = true;
+    return survey.others().stream().filter(id -> !undecided.contains(id)).toList();
+  }
+
+  private void remember(Catalog.Entry entry) {
+    known.put(entry.id(), entry);
+  }
+
+  /**
+   * Notes can change, but only those of a checkpoint about to go matter: a late metric on one that
+   * stays can at most make room. So only they are read again, until the plan rests on fresh ones.
+   */
+  private void retain() throws IOException {
+    if (policy.keepsAll()) {
+      return;
+    }
+    warnOfMissingMetric();
+
+    Set<String> fresh = new HashSet<>();
+    while (true) {
+      // A pin may have been lifted, so look at all that would go without one.
+      List<Catalog.Entry> unprotected =
+          known.values().stream().map(Catalog.Entry::withoutPin).toList();
+      List<String> stale = going(plan(unprotected)).stream().filter(fresh::add).toList();
+      if (stale.isEmpty()) {
+        Plan plan = plan(known.values());
+        // Whatever happens to them, the next survey finds out.
+        going(plan).forEach(known::remove);
+        plan.apply().forEach(id -> log.debug("Deleted {}", root.describe(id)));
+        return;
+      }
+      root.workers().forEach(stale, this::refresh);
+    }
+  }
+
+  private void refresh(String id) throws IOException {
+    Catalog.Entry entry = requireNonNull(known.get(id));
+    remember(catalog.withNotes(entry.metadata()));
+  }
+
+  private Plan plan(Collection<Catalog.Entry> entries) {
+    Catalog.Survey survey =
+        new Catalog.Survey(Catalog.oldestFirst(entries), new TreeMap<>(), List.of());
+    return new Retention(root, policy).plan(survey);
+  }
+
+  private static List<String> going(Plan plan) {
+    return plan.items().stream().filter(item -> !item.stays()).map(Plan.Item::name).toList();
+  }
+
+  private void warnOfMissingMetric() {
+    Set<String> recorded = new TreeSet<>();
+    known.values().forEach(entry -> recorded.addAll(entry.metadata().metrics().keySet()));
+    if (!warnedOfMetric && !recorded.isEmpty() && !recorded.containsAll(policy.metrics())) {
+      warnedOfMetric = true;
+      log.warn(
+          "Run {} keeps its best by {}, but its checkpoints so far have only {}",
+          claim.run(),
+          policy.metrics(),
+          recorded);
+    }
+  }
+
+  private void sweep(String id) {
+    try {
+      Optional<Mark> mark = Mark.read(root, id);
+      if (mark.isPresent() && mark.get().belongsTo(root)) {
+        new Deleter(root).sweep(id);
+      } else if (root.backend().children(Layout.directory(id)).isEmpty()) {
+        // A kill between making a directory and marking it leaves at most a temporary file.
+        root.backend()
+            .delete(
+                root.keysUnder(Layout.directory(id)).stream()
+                    .filter(
+                        key ->
+                            key.equals(Layout.directory(id))
+                                || key.startsWith(Layout.directory(id) + "."))
+                    .toList());
+      }
+    } catch (IOException e) {
+      log.warn("Cannot remove the remains of {}: {}", root.describe(id), LocalFiles.reason(e));
+    }
+  }
+
+  /** Returns whether these metrics would beat every checkpoint by a measure that the policy has. */
+  boolean isNewBest(Map<String, Double> metrics) throws IOException {
+    if (policy.rankings().isEmpty()) {
+      return false;
+    }
+    List<Catalog.Entry> entries =
+        surveyed
+            ? List.copyOf(known.values())
+            : catalog
+                .survey(catalog.series(claim.run()).stream().map(RunId::id).toList())
+                .entries();
+    List<StorageMetadata> sound =
+        entries.stream()
+            .filter(entry -> !entry.notes().damaged())
+            .map(Catalog.Entry::metadata)
+            .toList();
+    return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, sound));
+  }
+}

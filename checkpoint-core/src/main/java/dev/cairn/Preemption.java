@@ -1,0 +1,110 @@
+package dev.cairn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.time.Instant;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.EnumSet;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Notice that the job is about to be killed, from a signal or a deadline. A handler only sets a
+ * flag: the training loop looks at it between steps, saves, and ends in its own time. Cairn never
+ * exits the JVM.
+ *
+ * <p>After such a save, exit with {@link #EXIT_CODE}. Exit 0 would tell the scheduler that the job
+ * is complete.
+ */
+public final class Preemption implements AutoCloseable {
+  /** {@code EX_TEMPFAIL}: the conventional exit status for "run me again". */
+  public static final int EXIT_CODE = 75;
+
+  /** A signal that schedulers send as a warning. */
+  public enum Signal {
+    /** Sent by Kubernetes, torchrun and {@code scontrol requeue}. */
+    TERM,
+    /** The usual choice for Slurm's {@code --signal}. */
+    USR1,
+    /**
+     * submitit's default. The JVM uses this signal itself, and an unhandled one crashes Java 17. It
+     * can be handled only if the JVM was started with {@code _JAVA_SR_SIGNUM} set to a free signal,
+     * such as 39; otherwise profilers would set the handler off.
+     */
+    USR2
+  }
+
+  private final AtomicReference<@Nullable String> reason = new AtomicReference<>();
+  private final Deque<Runnable> uninstallers = new ArrayDeque<>();
+  private volatile @Nullable Instant deadline;
+
+  private Preemption() {}
+
+  /** Handles SIGTERM and SIGUSR1 until this is closed. The JVM no longer exits on either. */
+  public static Preemption onSignals() {
+    return on(EnumSet.of(Signal.TERM, Signal.USR1));
+  }
+
+  /**
+   * Handles these signals, which may be none, until this is closed.
+   *
+   * @throws IllegalStateException if this JVM cannot handle one of them safely
+   */
+  public static Preemption on(Set<Signal> signals) {
+    String moved = System.getenv().getOrDefault("_JAVA_SR_SIGNUM", "");
+    if (signals.contains(Signal.USR2) && (moved.isBlank() || moved.strip().equals("12"))) {
+      throw new IllegalStateException(
+          "The JVM uses SIGUSR2 itself. Start it with _JAVA_SR_SIGNUM=39 in its environment, or use SIGUSR1");
+    }
+    Preemption preemption = new Preemption();
+    try {
+      for (Signal signal : signals) {
+        preemption.uninstallers.push(
+            Signals.handle(signal.name(), () -> preemption.request("SIG" + signal)));
+      }
+    } catch (IllegalStateException e) {
+      preemption.close();
+      throw e;
+    }
+    return preemption;
+  }
+
+  /** Also gives notice from this time on. Leave room for one step and one save. */
+  public Preemption orAt(Instant deadline) {
+    this.deadline = requireNonNull(deadline);
+    return this;
+  }
+
+  /** Gives notice, from any thread, such as one that watches a cloud's termination notices. */
+  public void request(String reason) {
+    this.reason.compareAndSet(null, requireNonNull(reason));
+  }
+
+  /** Returns whether notice has been given. Once true, it stays true. */
+  public boolean isRequested() {
+    return reason().isPresent();
+  }
+
+  /** Returns what gave notice first, such as {@code SIGTERM}. */
+  public Optional<String> reason() {
+    Instant due = deadline;
+    if (due != null && !Instant.now().isBefore(due)) {
+      request("the deadline of " + due);
+    }
+    return Optional.ofNullable(reason.get());
+  }
+
+  /**
+   * Puts back the earlier handlers, unless notice has been given. A signal often comes twice, and
+   * the second must not kill a process that is on its way to exiting with {@link #EXIT_CODE}.
+   */
+  @Override
+  public synchronized void close() {
+    while (reason.get() == null && !uninstallers.isEmpty()) {
+      uninstallers.pop().run();
+    }
+  }
+}

@@ -1,0 +1,28 @@
+package dev.cairn;
+
+import org.jspecify.annotations.Nullable;
+
+/** Counts one transfer's bytes for a {@link ProgressListener}. */
+final class Progress {
+  static final Progress NONE = new Progress(null, "", 0);
+
+  private final @Nullable ProgressListener listener;
+  private final String id;
+  private final long total;
+  private long done;
+
+  Progress(@Nullable ProgressListener listener, String id, long total) {
+    this.listener = listener;
+    this.id = id;
+    this.total = total;
+  }
+
+  void add(long bytes) {
+    if (listener != null) {
+      synchronized (this) {
+        done += bytes;
+        listener.progressed(id, done, total);
+      }
+    }
+  }
+}

@@ -1,0 +1,160 @@
+package dev.cairn;
+
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.WriteRefusedException;
+import java.io.IOException;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A writer's hold on one id, from its mark to its manifest. This is the commit protocol. */
+final class Reservation {
+  private static final Logger log = LoggerFactory.getLogger(Reservation.class);
+
+  private final Root root;
+  private final String id;
+  private final Mark mark;
+  private boolean mayBeCommitted;
+  private boolean keepMark;
+
+  private Reservation(Root root, String id) {
+    this.root = root;
+    this.id = id;
+    this.mark = Mark.forWriting(root);
+  }
+
+  /** Reserves an id that was made up just now, and so can hold nothing yet. */
+  static Reservation ofFresh(Root root, String id) throws IOException {
+    Reservation reservation = new Reservation(root, id);
+    if (!reservation.mark.place(root, id)) {
+      throw taken(root, id, List.of(Layout.MARK));
+    }
+    return reservation;
+  }
+
+  /** Reserves an id that the caller chose. */
+  static Reservation ofChosen(Root root, String id) throws IOException {
+    // Before: a mark must never land in someone else's directory, which it would turn into debris.
+    List<String> before = root.backend().children(Layout.directory(id));
+    if (!before.isEmpty()) {
+      throw taken(root, id, before);
+    }
+    Reservation reservation = ofFresh(root, id);
+    // After: a rival may have come, committed and removed its own mark in between.
+    List<String> after = root.backend().children(Layout.directory(id));
+    if (after.contains(Layout.MANIFEST)) {
+      root.delete(Layout.mark(id));
+      throw taken(root, id, after);
+    }
+    return reservation;
+  }
+
+  private static CheckpointExistsException taken(Root root, String id, List<String> children) {
+    boolean unfinished = children.contains(Layout.MARK) && !children.contains(Layout.MANIFEST);
+    return new CheckpointExistsException(
+        root.describe(id)
+            + (unfinished
+                ? " is being written or deleted. If that process has died, delete the id to free it"
+                : " exists already, and checkpoints are never overwritten. Choose another id"));
+  }
+
+  String id() {
+    return id;
+  }
+
+  String nonce() {
+    return mark.nonce();
+  }
+
+  /** Publishes files that are all durable by now. */
+  void commit(byte[] manifest) throws IOException {
+    if (!mark.isInPlace(root, id)) {
+      throw sweptAway();
+    }
+    boolean won;
+    boolean whole;
+    try {
+      mayBeCommitted = true;
+      won = root.create(Layout.manifest(id), manifest);
+      whole = won && (mark.isInPlace(root, id) ? removeMark() : survivedSweep(manifest));
+    } catch (WriteRefusedException e) {
+      mayBeCommitted = false;
+      throw e;
+    } catch (IOException e) {
+      throw new CommitUnknownException(
+          ("Cannot tell whether %s was committed: %s. Nothing was deleted, and it is either whole"
+                  + " or not listed. Check for it when the store answers again")
+              .formatted(root.describe(id), LocalFiles.reason(e)),
+          e);
+    }
+    if (!won) {
+      throw taken(root, id, List.of());
+    } else if (!whole) {
+      root.delete(Layout.manifest(id));
+      mayBeCommitted = false;
+      throw sweptAway();
+    }
+  }
+
+  private boolean removeMark() {
+    try {
+      root.delete(Layout.mark(id));
+    } catch (IOException e) {
+      log.warn(
+          "{} is committed, but its mark remains: {}", root.describe(id), LocalFiles.reason(e));
+    }
+    return true;
+  }
+
+  /** A sweeper that is still at work has its mark in place, and one that is done left no files. */
+  private boolean survivedSweep(byte[] manifest) throws IOException {
+    if (Mark.read(root, id).filter(Mark::isDeleting).isPresent()) {
+      return false;
+    }
+    Set<String> stored = new HashSet<>(root.keysUnder(Layout.directory(id)));
+    return stored.contains(Layout.manifest(id))
+        && ManifestJson.decode(manifest, id).files().keySet().stream()
+            .allMatch(name -> stored.contains(Layout.file(id, name)));
+  }
+
+  private IOException sweptAway() {
+    return new IOException(
+        root.describe(id) + " was deleted by another process while it was being written");
+  }
+
+  /** Makes a discard remove only the files, and leave the rest to a later sweep. */
+  void keepMarkOnDiscard() {
+    keepMark = true;
+  }
+
+  boolean mayBeCommitted() {
+    return mayBeCommitted;
+  }
+
+  /** Removes what was written, unless it may be committed or the id has passed to someone else. */
+  void discard() throws IOException {
+    if (mayBeCommitted) {
+      return;
+    }
+    Optional<Mark> current = Mark.read(root, id);
+    if (keepMark && current.equals(Optional.of(mark))) {
+      root.deleteUnder(Layout.files(id));
+    } else if (current.isPresent() ? current.get().equals(mark) : retakeId()) {
+      new Deleter(root).removeAll(id);
+    }
+  }
+
+  /** After a sweep, files written since then are still this writer's to remove. */
+  private boolean retakeId() throws IOException {
+    if (!mark.place(root, id)) {
+      return false;
+    } else if (new Catalog(root).isCommitted(id)) {
+      root.delete(Layout.mark(id));
+      return false;
+    }
+    return true;
+  }
+}

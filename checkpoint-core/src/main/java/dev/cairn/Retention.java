@@ -1,0 +1,60 @@
+package dev.cairn;
+
+import dev.cairn.spi.LocalFiles;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+
+/** Turns a policy's choice into a plan, and adds the protections that no policy can override. */
+final class Retention {
+  private final Root root;
+  private final RetentionPolicy policy;
+
+  Retention(Root root, RetentionPolicy policy) {
+    this.root = root;
+    this.policy = policy;
+  }
+
+  Plan plan(Catalog.Survey survey) {
+    List<StorageMetadata> sound =
+        survey.entries().stream()
+            .filter(entry -> !entry.notes().damaged())
+            .map(Catalog.Entry::metadata)
+            .toList();
+    Map<String, String> kept = new HashMap<>(policy.keep(sound, root.options().now()));
+    Map<Optional<String>, String> newest = new HashMap<>();
+    sound.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
+    newest.forEach(
+        (run, id) ->
+            kept.putIfAbsent(id, run.map(r -> "the newest in run " + r).orElse("the newest")));
+
+    List<Plan.Item> items = new ArrayList<>();
+    for (Catalog.Entry entry : survey.entries()) {
+      String reason = entry.notes().protection().orElse(kept.get(entry.id()));
+      items.add(
+          reason != null
+              ? new Plan.Item(entry.id(), reason, null)
+              : new Plan.Item(entry.id(), "no rule keeps it", () -> delete(entry)));
+    }
+    survey
+        .unreadable()
+        .forEach((id, e) -> items.add(new Plan.Item(id, LocalFiles.reason(e), null)));
+    return new Plan(items);
+  }
+
+  private boolean delete(Catalog.Entry planned) throws IOException {
+    try {
+      // A caller-chosen id may have been deleted and used again since the plan was made.
+      if (planned.metadata().run().isEmpty()
+          && !new Catalog(root).entry(planned.id()).equals(planned)) {
+        return false;
+      }
+    } catch (CheckpointNotFoundException e) {
+      return false;
+    }
+    return new Deleter(root).deleteUnless(planned.id(), notes -> !notes.equals(planned.notes()));
+  }
+}

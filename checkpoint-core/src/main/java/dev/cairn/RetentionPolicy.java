@@ -1,0 +1,241 @@
+package dev.cairn;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.spi.Durations;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.Function;
+import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/**
+ * Chooses which checkpoints to keep. A policy is an immutable, pure function of stored metadata, so
+ * restarts do not change its outcome. It deletes nothing itself: a {@link Run} applies it after
+ * each commit, and {@link StorageManager#plan} over a whole root. Both always spare the newest
+ * checkpoint and pinned ones.
+ *
+ * <pre>{@code
+ * last(3).plus(best(1, "val_acc", Mode.MAX)).plus(everySteps(10_000))
+ * }</pre>
+ */
+public final class RetentionPolicy {
+  /** Which end of a metric is the better one. */
+  public enum Mode {
+    /** Lower is better, as for a loss. */
+    MIN,
+    /** Higher is better, as for an accuracy. */
+    MAX
+  }
+
+  /** A policy's logic. */
+  @FunctionalInterface
+  public interface Rule {
+    /** Returns the ids to keep, each with the reason, given the checkpoints oldest first. */
+    Map<String, String> keep(List<StorageMetadata> checkpoints, Instant now);
+  }
+
+  private static final RetentionPolicy KEEP_ALL = selecting("all are kept", all -> all);
+
+  private final Rule rule;
+  private final List<Ranking> rankings;
+
+  private RetentionPolicy(Rule rule, List<Ranking> rankings) {
+    this.rule = rule;
+    this.rankings = rankings;
+  }
+
+  /** Returns a policy with the caller's own logic. */
+  public static RetentionPolicy of(Rule rule) {
+    return new RetentionPolicy(requireNonNull(rule), List.of());
+  }
+
+  /** Keeps everything. */
+  public static RetentionPolicy keepAll() {
+    return KEEP_ALL;
+  }
+
+  /** Keeps the {@code count} most recently committed, whatever their steps. */
+  public static RetentionPolicy last(int count) {
+    checkCount(count);
+    return selecting("among the last " + count, all -> tail(all, count));
+  }
+
+  /**
+   * Keeps the {@code count} best by a metric. The earlier wins a tie, and a checkpoint whose metric
+   * is missing or NaN is never among the best.
+   */
+  public static RetentionPolicy best(int count, String metric, Mode mode) {
+    checkCount(count);
+    Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode));
+    String reason = "among the best " + count + " by " + metric;
+    Rule rule =
+        selecting(reason, all -> ranking.bestFirst(all).stream().limit(count).toList()).rule;
+    return new RetentionPolicy(rule, count == 0 ? List.of() : List.of(ranking));
+  }
+
+  /**
+   * Keeps the first checkpoint at or after each multiple of {@code interval} steps, so it also
+   * works when saves are timed and miss the round numbers.
+   */
+  public static RetentionPolicy everySteps(long interval) {
+    if (interval < 1) {
+      throw new IllegalArgumentException(
+          "The interval must be at least 1 step, but is " + interval);
+    }
+    return selecting(
+        "one for every " + interval + " steps",
+        all -> {
+          Map<Long, StorageMetadata> firsts = new HashMap<>();
+          for (StorageMetadata checkpoint : all) {
+            long step = stepOf(checkpoint);
+            if (step == 0 || step >= interval) {
+              firsts.merge(step / interval, checkpoint, (a, b) -> stepOf(a) < stepOf(b) ? a : b);
+            }
+          }
+          return List.copyOf(firsts.values());
+        });
+  }
+
+  /** Keeps those committed less than {@code age} ago. */
+  public static RetentionPolicy youngerThan(Duration age) {
+    if (age.isNegative()) {
+      throw new IllegalArgumentException("The age must not be negative, but is " + age);
+    }
+    String reason = "younger than " + Durations.format(age);
+    return of(
+        (all, now) ->
+            reasons(
+                all.stream()
+                    .filter(c -> Duration.between(c.createdAt(), now).compareTo(age) < 0)
+                    .toList(),
+                reason));
+  }
+
+  /**
+   * Holds checkpoints that do not have a metric yet, so that an evaluator has time to {@linkplain
+   * StorageManager#addMetric add it}. Only the newest {@code atMost} of them are held, so a dead
+   * evaluator cannot fill the disk.
+   */
+  public static RetentionPolicy awaiting(String metric, int atMost) {
+    checkCount(atMost);
+    return selecting(
+        "waiting for " + metric,
+        all -> tail(all.stream().filter(c -> !c.metrics().containsKey(metric)).toList(), atMost));
+  }
+
+  /**
+   * Keeps what Determined's {@code save_experiment_best}, {@code save_trial_best} and {@code
+   * save_trial_latest} keep. A trial is the {@code trial_id} label, or else the run. Its latest are
+   * those with the highest steps.
+   */
+  public static RetentionPolicy determined(
+      int experimentBest, int trialBest, int trialLatest, String metric, Mode mode) {
+    checkCount(trialLatest);
+    RetentionPolicy latest =
+        selecting(
+            "among the " + trialLatest + " highest steps",
+            all ->
+                tail(
+                    all.stream().sorted(Comparator.comparingLong(RetentionPolicy::stepOf)).toList(),
+                    trialLatest));
+    RetentionPolicy perTrial =
+        best(trialBest, metric, mode)
+            .plus(latest)
+            .per(
+                c ->
+                    Optional.ofNullable(c.labels().get("trial_id"))
+                        .map(trial -> "trial " + trial)
+                        .or(() -> c.run().map(run -> "run " + run)));
+    return best(experimentBest, metric, mode).plus(perTrial);
+  }
+
+  /** Keeps what either policy keeps. */
+  public RetentionPolicy plus(RetentionPolicy other) {
+    return new RetentionPolicy(
+        (all, now) -> {
+          Map<String, String> kept = new HashMap<>(keep(all, now));
+          other.keep(all, now).forEach((id, why) -> kept.merge(id, why, (a, b) -> a + "; " + b));
+          return kept;
+        },
+        Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList());
+  }
+
+  /** Applies this policy for each value of a label, and once more to those without the label. */
+  public RetentionPolicy perLabel(String key) {
+    return per(c -> Optional.ofNullable(c.labels().get(key)).map(value -> key + "=" + value));
+  }
+
+  /** Applies this policy for each run, and once more to the checkpoints outside any run. */
+  public RetentionPolicy perRun() {
+    return per(c -> c.run().map(run -> "run " + run));
+  }
+
+  private RetentionPolicy per(Function<StorageMetadata, Optional<String>> group) {
+    return new RetentionPolicy(
+        (all, now) -> {
+          Map<String, String> kept = new HashMap<>();
+          all.stream()
+              .collect(Collectors.groupingBy(group))
+              .forEach(
+                  (name, members) ->
+                      keep(members, now)
+                          .forEach(
+                              (id, why) ->
+                                  kept.put(id, name.map(n -> why + " in " + n).orElse(why))));
+          return kept;
+        },
+        rankings);
+  }
+
+  /**
+   * Returns the ids that this policy keeps, each with the reason, given checkpoints oldest first.
+   */
+  public Map<String, String> keep(List<StorageMetadata> checkpoints, Instant now) {
+    return rule.keep(checkpoints, now);
+  }
+
+  /** Returns the names of the metrics that this policy ranks by. */
+  public Set<String> metrics() {
+    return rankings.stream().map(Ranking::metric).collect(Collectors.toUnmodifiableSet());
+  }
+
+  List<Ranking> rankings() {
+    return rankings;
+  }
+
+  boolean keepsAll() {
+    return this == KEEP_ALL;
+  }
+
+  private static RetentionPolicy selecting(
+      String reason, UnaryOperator<List<StorageMetadata>> select) {
+    return of((all, now) -> reasons(select.apply(all), reason));
+  }
+
+  private static Map<String, String> reasons(List<StorageMetadata> kept, String reason) {
+    return kept.stream().collect(Collectors.toMap(StorageMetadata::storageId, c -> reason));
+  }
+
+  private static List<StorageMetadata> tail(List<StorageMetadata> list, int count) {
+    return list.subList(Math.max(0, list.size() - count), list.size());
+  }
+
+  private static long stepOf(StorageMetadata checkpoint) {
+    return checkpoint.step().orElse(-1);
+  }
+
+  private static void checkCount(int count) {
+    if (count < 0) {
+      throw new IllegalArgumentException(
+          "The number to keep must not be negative, but is " + count);
+    }
+  }
+}

@@ -1,0 +1,150 @@
+package dev.cairn;
+
+import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
+
+import dev.cairn.spi.LocalFiles;
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.channels.OverlappingFileLockException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.PosixFilePermissions;
+import java.util.Optional;
+import java.util.Set;
+import java.util.UUID;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A private local directory for one scope. It is held by a file lock, which the system releases
+ * however the process ends, so the next process can tell what to reclaim.
+ */
+final class Stage implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(Stage.class);
+  private static final Pattern LOCK_NAME = Pattern.compile("(cairn-[0-9a-f-]{36})\\.lock");
+
+  // Closing any channel to a file drops all of a process's locks on it, so ours are never probed.
+  private static final Set<String> HELD = ConcurrentHashMap.newKeySet();
+
+  private final Path directory;
+  private final String name;
+  private final FileChannel lock;
+
+  private Stage(Path parent, String name, FileChannel lock) {
+    this.directory = parent.resolve(name);
+    this.name = name;
+    this.lock = lock;
+  }
+
+  static Stage open(Path parent) throws IOException {
+    try {
+      Files.createDirectories(parent);
+      reclaim(parent);
+      while (true) {
+        Optional<Stage> stage = tryOpen(parent);
+        if (stage.isPresent()) {
+          return stage.get();
+        }
+      }
+    } catch (IOException e) {
+      throw new IOException(
+          "Cannot stage files in %s: %s. Set CAIRN_STAGING_DIR to a writable directory"
+              .formatted(parent, LocalFiles.reason(e)),
+          e);
+    }
+  }
+
+  private static Optional<Stage> tryOpen(Path parent) throws IOException {
+    String name = "cairn-" + UUID.randomUUID();
+    Path lockFile = parent.resolve(name + ".lock");
+    HELD.add(name);
+    Stage stage =
+        new Stage(
+            parent,
+            name,
+            FileChannel.open(lockFile, StandardOpenOption.CREATE_NEW, StandardOpenOption.WRITE));
+    try {
+      // Another process may have reclaimed the file in the moment before it was locked.
+      if (stage.tryLock() && Files.exists(lockFile)) {
+        createPrivateDirectory(stage.directory);
+        return Optional.of(stage);
+      }
+    } catch (IOException e) {
+      stage.close();
+      throw e;
+    }
+    stage.close();
+    return Optional.empty();
+  }
+
+  private boolean tryLock() {
+    try {
+      return lock.tryLock() != null;
+    } catch (IOException e) {
+      // Lustre and others can be mounted without locks. Nobody can lock it, so nobody reclaims it.
+      log.debug("Cannot lock {}", directory, e);
+      return true;
+    }
+  }
+
+  private static void createPrivateDirectory(Path directory) throws IOException {
+    if (directory.getFileSystem().supportedFileAttributeViews().contains("posix")) {
+      Files.createDirectory(
+          directory,
+          PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
+    } else {
+      Files.createDirectory(directory);
+    }
+  }
+
+  private static synchronized void reclaim(Path parent) throws IOException {
+    try (DirectoryStream<Path> entries = Files.newDirectoryStream(parent)) {
+      for (Path entry : entries) {
+        Matcher lockName = LOCK_NAME.matcher(entry.getFileName().toString());
+        if (lockName.matches() && !HELD.contains(lockName.group(1))) {
+          try (FileChannel channel =
+              FileChannel.open(entry, StandardOpenOption.WRITE, NOFOLLOW_LINKS)) {
+            if (channel.tryLock() != null) {
+              deleteTree(parent.resolve(lockName.group(1)));
+              Files.delete(entry);
+            }
+          } catch (IOException | OverlappingFileLockException e) {
+            log.debug("Cannot reclaim {}", entry, e);
+          }
+        }
+      }
+    }
+  }
+
+  /** Removes a file or a directory with all in it, without following links. */
+  static void deleteTree(Path top) throws IOException {
+    if (Files.isDirectory(top, NOFOLLOW_LINKS)) {
+      try (DirectoryStream<Path> entries = Files.newDirectoryStream(top)) {
+        for (Path entry : entries) {
+          deleteTree(entry);
+        }
+      }
+    }
+    Files.deleteIfExists(top);
+  }
+
+  Path path() {
+    return directory;
+  }
+
+  @Override
+  public void close() throws IOException {
+    try (lock) {
+      deleteTree(directory);
+      Files.deleteIfExists(directory.resolveSibling(name + ".lock"));
+    } finally {
+      HELD.remove(name);
+    }
+  }
+}

@@ -1,0 +1,261 @@
+package dev.cairn;
+
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.Backends;
+import dev.cairn.spi.StoreUri;
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.UUID;
+
+/**
+ * A set of checkpoints, by id, under one root. After a kill at any instant a checkpoint is whole or
+ * not listed, and no byte that fails its checksum is handed back as good.
+ *
+ * <pre>{@code
+ * try (StorageManager storage = StorageManager.open("s3://bucket/exp-7")) {
+ *   StorageMetadata saved;
+ *   try (StoreScope scope = storage.storePath()) {
+ *     Files.writeString(scope.path().resolve("root.txt"), "root file");
+ *     saved = scope.step(1200).commit();
+ *   }
+ *   try (RestoreScope scope = storage.restorePath(saved)) {
+ *     Files.readString(scope.path().resolve("root.txt"));
+ *   }
+ * }
+ * }</pre>
+ *
+ * <p>It is thread-safe, and any number of processes can share a root. A method that takes an id
+ * throws {@link IllegalArgumentException} for text that cannot be one, and, unless it says
+ * otherwise, {@link CheckpointNotFoundException} if there is no such checkpoint. For a job that
+ * saves again and again, put a {@link Run} on top.
+ */
+public class StorageManager implements Closeable {
+  private final Root root;
+  private final Catalog catalog;
+
+  /** For a backend's typed entry point. The manager closes the backend. */
+  protected StorageManager(Backend backend, StorageOptions options) {
+    this.root = new Root(backend, options);
+    this.catalog = new Catalog(root);
+  }
+
+  /**
+   * Opens a store at a plain path, or at a {@code file://}, {@code s3://} or {@code gs://} URI.
+   * Nothing is created until the first write.
+   *
+   * @throws IllegalArgumentException if the URI is malformed, or its backend is not on the
+   *     classpath
+   */
+  public static StorageManager open(String uri) throws IOException {
+    return open(uri, StorageOptions.defaults());
+  }
+
+  /** Opens a store, as {@link #open(String)} does, with options. */
+  public static StorageManager open(String uri, StorageOptions options) throws IOException {
+    return of(Backends.open(StoreUri.parse(uri)), options);
+  }
+
+  /** Returns a manager over a backend, which it closes when it is closed. */
+  public static StorageManager of(Backend backend) {
+    return of(backend, StorageOptions.defaults());
+  }
+
+  /** Returns a manager over a backend, with options. */
+  public static StorageManager of(Backend backend, StorageOptions options) {
+    return new StorageManager(backend, options);
+  }
+
+  /** Returns the root's URI, which holds no credentials. */
+  public final String location() {
+    return root.location();
+  }
+
+  /** Starts a checkpoint under a new random id. */
+  public final StoreScope storePath() throws IOException {
+    return scope(Reservation.ofFresh(root, UUID.randomUUID().toString()));
+  }
+
+  /**
+   * Starts a checkpoint under the caller's id: one path segment of at most 160 bytes that does not
+   * start with {@code _} or {@code .}.
+   *
+   * @throws CheckpointExistsException if anything has that name, or someone else is writing it
+   */
+  public final StoreScope storePath(String storageId) throws IOException {
+    return scope(Reservation.ofChosen(root, Names.checkId(storageId)));
+  }
+
+  private StoreScope scope(Reservation reservation) {
+    return new StoreScope(
+        root, reservation, StorageMetadata.builder(reservation.id()).build(), false);
+  }
+
+  /** Stores a copy of a directory. For an id or metadata, see {@link StoreScope#addAll}. */
+  public final StorageMetadata store(Path directory) throws IOException {
+    try (StoreScope scope = storePath()) {
+      return scope.addAll(directory).commit();
+    }
+  }
+
+  /**
+   * Opens a checkpoint, to stream it, verify it or restore part of it. Only the manifest is read.
+   *
+   * @throws CorruptCheckpointException if the manifest is damaged
+   * @throws UnsupportedFormatException if it is in a later format
+   */
+  public final Checkpoint checkpoint(String storageId) throws IOException {
+    return Checkpoint.open(root, Names.checkId(storageId));
+  }
+
+  /** Verifies a checkpoint and presents it as a directory. See {@link Checkpoint#restorePath()}. */
+  public final RestoreScope restorePath(String storageId) throws IOException {
+    return checkpoint(storageId).restorePath();
+  }
+
+  /** Verifies a checkpoint and presents it as a directory. */
+  public final RestoreScope restorePath(StorageMetadata metadata) throws IOException {
+    return restorePath(metadata.storageId());
+  }
+
+  /**
+   * Returns the committed checkpoints, oldest first. Those of one run are in commit order, whatever
+   * the clocks said. One whose manifest cannot be read is left out with a warning.
+   */
+  public final List<StorageMetadata> list() throws IOException {
+    return catalog.list(catalog.ids());
+  }
+
+  /**
+   * Reads every byte of every checkpoint, and returns a verdict for each by id: empty if it is
+   * whole, or else the exception that reading it gives.
+   */
+  public final SortedMap<String, Optional<IOException>> verifyAll() throws IOException {
+    Catalog.Survey survey = catalog.survey(catalog.ids());
+    SortedMap<String, Optional<IOException>> verdicts = new TreeMap<>();
+    survey.unreadable().forEach((id, problem) -> verdicts.put(id, Optional.of(problem)));
+    for (Catalog.Entry entry : survey.entries()) {
+      try {
+        checkpoint(entry.id()).verify();
+        verdicts.put(entry.id(), Optional.empty());
+      } catch (CorruptCheckpointException e) {
+        verdicts.put(entry.id(), Optional.of(e));
+      } catch (CheckpointNotFoundException e) {
+        // Deleted since the listing.
+      }
+    }
+    for (String id : survey.others()) {
+      if (RunId.parse(id).isPresent() && catalog.hasLostManifest(id)) {
+        verdicts.put(id, Optional.of(catalog.lostManifest(id)));
+      }
+    }
+    return verdicts;
+  }
+
+  /**
+   * Deletes a checkpoint, whether it is whole, damaged or unfinished. It is safe to repeat, and it
+   * never touches a directory that Cairn did not write.
+   *
+   * @return false if there was nothing to delete
+   * @throws CheckpointPinnedException if it is pinned
+   */
+  public final boolean delete(String storageId) throws IOException {
+    return new Deleter(root).delete(Names.checkId(storageId));
+  }
+
+  /** Deletes a checkpoint, as {@link #delete(String)} does. */
+  public final boolean delete(StorageMetadata metadata) throws IOException {
+    return delete(metadata.storageId());
+  }
+
+  /**
+   * Protects a checkpoint from every retention policy and from {@link #delete(String)}. If this
+   * returns, the pin holds, even against a deletion that was running at the same time.
+   */
+  public final void pin(String storageId) throws IOException {
+    new Annotator(root).pin(Names.checkId(storageId));
+  }
+
+  /** Removes a checkpoint's pin, if it has one. */
+  public final void unpin(String storageId) throws IOException {
+    new Annotator(root).unpin(Names.checkId(storageId));
+  }
+
+  /**
+   * Adds a metric that is known only after the save. Adding the same value again does nothing.
+   *
+   * @throws IOException if the checkpoint has another value for it: metrics never change
+   */
+  public final void addMetric(String storageId, String name, double value) throws IOException {
+    new Annotator(root).addMetric(Names.checkId(storageId), name, value);
+  }
+
+  /**
+   * Works out what a policy would delete across the whole root, and changes nothing. Whatever the
+   * policy, the plan keeps the newest checkpoint of each run, the newest outside any run, and all
+   * that are pinned, known to be damaged or not fully readable.
+   */
+  public final Plan plan(RetentionPolicy policy) throws IOException {
+    return new Retention(root, policy).plan(catalog.survey(catalog.ids()));
+  }
+
+  /**
+   * Finds what killed processes left of unfinished saves and deletes, and abandoned multipart
+   * uploads, and changes nothing. The plan never removes a checkpoint, or anything without Cairn's
+   * mark, such as a copy that another tool is still making.
+   *
+   * @param grace how long something must have been idle to count as abandoned
+   */
+  public final Plan planCleanUp(Duration grace) throws IOException {
+    return new CleanUp(root, grace).plan();
+  }
+
+  /**
+   * Copies in a checkpoint from any store, with its id, metadata, later metrics and pin. The files
+   * are streamed and verified, and the manifest comes last. An identical copy is left as it is.
+   *
+   * @throws CheckpointExistsException if the id is taken by something else
+   */
+  public final StorageMetadata copy(Checkpoint source) throws IOException {
+    return new Copier(root).copy(source);
+  }
+
+  /**
+   * Copies in the {@code <uuid>/} directories that Determined wrote in another store, keeping their
+   * ids and {@code steps_completed}. The source is only read, and a repeat skips what is here
+   * already. Determined marks nothing as complete, so only what is there now can be vouched for.
+   *
+   * @return the checkpoints that this call added
+   */
+  public final List<StorageMetadata> importDetermined(StorageManager source) throws IOException {
+    return new DeterminedImport(source.root, root).run();
+  }
+
+  /**
+   * Tries the store for real, under a scratch prefix that it removes again, and reports which of
+   * Cairn's assumptions hold there. A failure is a finding, not an exception.
+   */
+  public final List<Finding> diagnose() {
+    return new Diagnosis(root).run();
+  }
+
+  Root root() {
+    return root;
+  }
+
+  /** Releases threads and connections. Close scopes and runs first. */
+  @Override
+  public final void close() throws IOException {
+    root.close();
+  }
+
+  @Override
+  public final String toString() {
+    return location();
+  }
+}

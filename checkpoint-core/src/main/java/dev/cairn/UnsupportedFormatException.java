@@ -1,0 +1,12 @@
+package dev.cairn;
+
+import java.io.IOException;
+
+/** A checkpoint is intact, but in a format that only a later version of Cairn can read. */
+public final class UnsupportedFormatException extends IOException {
+  private static final long serialVersionUID = 1L;
+
+  UnsupportedFormatException(String message) {
+    super(message);
+  }
+}

@@ -1,0 +1,119 @@
+package dev.cairn.spi;
+
+import java.io.File;
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.FileSystemException;
+import java.nio.file.FileSystemLoopException;
+import java.nio.file.FileSystems;
+import java.nio.file.Files;
+import java.nio.file.InvalidPathException;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.NotDirectoryException;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.Objects;
+import java.util.StringJoiner;
+import java.util.regex.Pattern;
+
+/** The care that files need wherever Cairn keeps them: in a store, in staging or in a restore. */
+public final class LocalFiles {
+  private static final Pattern UNSUPPORTED =
+      Pattern.compile("(?i)not (supported|permitted|implemented)|invalid argument");
+
+  private LocalFiles() {}
+
+  /**
+   * Resolves a stored name against a directory.
+   *
+   * @throws IOException if the name leads outside the directory, by itself or through a symbolic
+   *     link, or if this JVM cannot represent it
+   */
+  public static Path resolve(Path directory, String name) throws IOException {
+    Path path = directory;
+    for (String segment : name.split("/", -1)) {
+      if (segment.isEmpty()) {
+        continue;
+      }
+      Path parent = path;
+      try {
+        path = parent.resolve(segment);
+      } catch (InvalidPathException e) {
+        throw new IOException(unrepresentable(name), e);
+      }
+      if (segment.equals("..") || segment.equals(".") || !parent.equals(path.getParent())) {
+        throw new IOException("The name '" + name + "' leads outside " + directory);
+      }
+      if (Files.isSymbolicLink(path)) {
+        throw new FileSystemLoopException(path.toString());
+      }
+    }
+    return path;
+  }
+
+  /** Returns a path below a directory as a stored name, with {@code /} between its segments. */
+  public static String nameOf(Path directory, Path path) {
+    StringJoiner name = new StringJoiner("/");
+    directory.relativize(path).forEach(segment -> name.add(segment.toString()));
+    return name.toString();
+  }
+
+  /** Returns the explanation for a file name that this JVM's locale cannot encode or decode. */
+  public static String unrepresentable(String name) {
+    return ("This JVM cannot represent the file name '%s': it encodes file names as %s. Start it"
+            + " in a UTF-8 locale, such as LC_ALL=C.UTF-8")
+        .formatted(name, System.getProperty("sun.jnu.encoding"));
+  }
+
+  /** Makes a directory's entries durable, where the filesystem has a way to ask for that. */
+  public static void syncDirectory(Path directory) throws IOException {
+    FileChannel channel;
+    try {
+      channel = FileChannel.open(directory, StandardOpenOption.READ);
+    } catch (UnsupportedOperationException e) {
+      return;
+    } catch (FileSystemException e) {
+      // Windows and Jimfs cannot open a directory at all.
+      boolean posix =
+          directory.getFileSystem() == FileSystems.getDefault() && File.separatorChar == '/';
+      if (posix || e instanceof NoSuchFileException) {
+        throw e;
+      }
+      return;
+    }
+    try (channel) {
+      channel.force(true);
+    } catch (IOException e) {
+      if (!meansUnsupported(e)) {
+        throw e;
+      }
+    }
+  }
+
+  /** Tells a mount that lacks an operation from one that failed at it. Java hides the errno. */
+  public static boolean meansUnsupported(IOException e) {
+    String reason = e instanceof FileSystemException f ? f.getReason() : e.getMessage();
+    return reason != null && UNSUPPORTED.matcher(reason).find();
+  }
+
+  /** Returns why an operation failed. The JDK's commonest exceptions give only the path. */
+  public static String reason(Throwable e) {
+    String message = Objects.requireNonNullElse(e.getMessage(), e.getClass().getSimpleName());
+    if (!(e instanceof FileSystemException f) || f.getReason() != null) {
+      return message;
+    } else if (e instanceof AccessDeniedException) {
+      return message + ": permission denied";
+    } else if (e instanceof NoSuchFileException) {
+      return message + ": no such file or directory";
+    } else if (e instanceof NotDirectoryException) {
+      return message + ": not a directory";
+    } else if (e instanceof FileAlreadyExistsException) {
+      return message + ": already exists";
+    } else if (e instanceof FileSystemLoopException) {
+      return message + ": a symbolic link, which Cairn does not follow";
+    }
+    return message + ": " + e.getClass().getSimpleName();
+  }
+}

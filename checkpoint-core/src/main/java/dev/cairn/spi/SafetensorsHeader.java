@@ -1,0 +1,216 @@
+package dev.cairn.spi;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.JsonGenerator;
+import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.core.JsonToken;
+import com.fasterxml.jackson.core.StreamReadConstraints;
+import com.fasterxml.jackson.core.exc.StreamConstraintsException;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.InputStreamReader;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.charset.CharacterCodingException;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * The table of contents of a safetensors file: an 8-byte little-endian length, JSON, and then the
+ * tensors' bytes with no holes or overlaps.
+ */
+public final class SafetensorsHeader {
+  // The format allows 100 MB, which would not fit a small heap once parsed.
+  private static final int MAX_BYTES = 32 << 20;
+  private static final int MAX_TENSORS = 200_000;
+  private static final int MAX_RANK = 32;
+  private static final String METADATA = "__metadata__";
+  private static final Pattern DTYPE =
+      Pattern.compile("(?:BF|[FIUC])(4|6|8|16|32|64)(?:_[A-Z0-9]{1,12})?");
+  private static final JsonFactory JSON =
+      JsonFactory.builder()
+          .disable(JsonFactory.Feature.CANONICALIZE_FIELD_NAMES)
+          .streamReadConstraints(
+              StreamReadConstraints.builder().maxNestingDepth(8).maxNameLength(4096).build())
+          .build();
+
+  /**
+   * One tensor.
+   *
+   * @param name its name
+   * @param dtype the format's name for its type, such as {@code F32}
+   * @param shape its dimensions, of which a scalar has none
+   * @param offset where its bytes start, counted from the end of the header
+   * @param size the number of bytes
+   */
+  public record Tensor(String name, String dtype, List<Long> shape, long offset, long size) {}
+
+  private final List<Tensor> tensors;
+  private final long dataStart;
+
+  private SafetensorsHeader(List<Tensor> tensors, long dataStart) {
+    this.tensors = List.copyOf(tensors);
+    this.dataStart = dataStart;
+  }
+
+  /** Returns the tensors in the order of their bytes. */
+  public List<Tensor> tensors() {
+    return tensors;
+  }
+
+  /** Returns the position in the file from which the tensors' offsets count. */
+  public long dataStart() {
+    return dataStart;
+  }
+
+  /** Returns the bytes that precede these tensors' data in a file. */
+  public static byte[] encode(List<Tensor> tensors) throws IOException {
+    ByteArrayOutputStream json = new ByteArrayOutputStream();
+    try (JsonGenerator out = JSON.createGenerator(json)) {
+      out.writeStartObject();
+      out.writeObjectFieldStart(METADATA);
+      out.writeStringField("format", "pt");
+      out.writeEndObject();
+      for (Tensor tensor : tensors) {
+        out.writeObjectFieldStart(tensor.name());
+        out.writeStringField("dtype", tensor.dtype());
+        out.writeFieldName("shape");
+        long[] shape = tensor.shape().stream().mapToLong(Long::longValue).toArray();
+        out.writeArray(shape, 0, shape.length);
+        out.writeFieldName("data_offsets");
+        out.writeArray(new long[] {tensor.offset(), tensor.offset() + tensor.size()}, 0, 2);
+        out.writeEndObject();
+      }
+      out.writeEndObject();
+    }
+    while (json.size() % 8 != 0) {
+      json.write(' ');
+    }
+    byte[] header =
+        ByteBuffer.allocate(8 + json.size())
+            .order(ByteOrder.LITTLE_ENDIAN)
+            .putLong(json.size())
+            .put(json.toByteArray())
+            .array();
+    // Reading it back is the one sure way never to write what a reader would refuse.
+    long size = header.length + tensors.stream().mapToLong(Tensor::size).sum();
+    read(new ByteArrayInputStream(header), size, "The file being written");
+    return header;
+  }
+
+  /**
+   * Reads and checks the header at the start of a stream, which is left open.
+   *
+   * @param fileSize the size of the whole file
+   * @param where the file's name, for messages
+   * @throws IOException if this is not a well-formed safetensors file of that size
+   */
+  public static SafetensorsHeader read(InputStream in, long fileSize, String where)
+      throws IOException {
+    try {
+      byte[] prefix = in.readNBytes(8);
+      check(prefix.length == 8, "it has fewer than 8 bytes");
+      long length = ByteBuffer.wrap(prefix).order(ByteOrder.LITTLE_ENDIAN).getLong();
+      check(
+          length >= 2 && length <= fileSize - 8,
+          "its header claims " + length + " bytes in a file of " + fileSize);
+      check(length <= MAX_BYTES, "its header is over the limit of " + MAX_BYTES + " bytes");
+      List<Tensor> tensors = parse(in.readNBytes((int) length));
+      tensors.sort(Comparator.comparingLong(Tensor::offset).thenComparingLong(Tensor::size));
+      long end = 0;
+      for (Tensor tensor : tensors) {
+        check(tensor.offset() == end, "there is a hole or an overlap before " + tensor.name());
+        end += tensor.size();
+      }
+      check(
+          end == fileSize - 8 - length,
+          "its tensors need " + end + " bytes but it holds " + (fileSize - 8 - length));
+      return new SafetensorsHeader(tensors, 8 + length);
+    } catch (JsonProcessingException | CharacterCodingException e) {
+      String reason =
+          e instanceof JsonProcessingException j ? j.getOriginalMessage() : "it is not UTF-8";
+      throw new IOException(where + " is not a valid safetensors file: " + reason, e);
+    }
+  }
+
+  private static List<Tensor> parse(byte[] json) throws IOException {
+    Map<String, Tensor> tensors = new LinkedHashMap<>();
+    try (JsonParser in =
+        JSON.createParser(
+            new InputStreamReader(new ByteArrayInputStream(json), UTF_8.newDecoder()))) {
+      check(in.nextToken() == JsonToken.START_OBJECT, "its header is not a JSON object");
+      for (String name; (name = in.nextFieldName()) != null; ) {
+        in.nextToken();
+        if (name.equals(METADATA)) {
+          in.skipChildren();
+        } else {
+          check(tensors.put(name, tensor(name, in)) == null, "it names " + name + " twice");
+          check(tensors.size() <= MAX_TENSORS, "it is over the limit of 200,000 tensors");
+        }
+      }
+      check(in.nextToken() == null, "there is text after its header");
+    }
+    return new ArrayList<>(tensors.values());
+  }
+
+  private static Tensor tensor(String name, JsonParser in) throws IOException {
+    check(in.currentToken() == JsonToken.START_OBJECT, name + " is not an object");
+    String dtype = "";
+    List<Long> shape = null;
+    List<Long> offsets = List.of();
+    for (String field; (field = in.nextFieldName()) != null; ) {
+      boolean isString = in.nextToken() == JsonToken.VALUE_STRING;
+      switch (field) {
+        case "dtype" -> {
+          check(isString, "the dtype of " + name + " is not a string");
+          dtype = in.getText();
+        }
+        case "shape" -> shape = numbers(name, in);
+        case "data_offsets" -> offsets = numbers(name, in);
+        default -> in.skipChildren();
+      }
+    }
+    if (shape == null || offsets.size() != 2) {
+      throw new StreamConstraintsException(name + " lacks a shape or its two offsets");
+    }
+    Matcher type = DTYPE.matcher(dtype.equals("BOOL") ? "U8" : dtype);
+    check(type.matches(), name + " has no known dtype");
+    long size = offsets.get(1) - offsets.get(0);
+    try {
+      long bits = shape.stream().reduce(Long.parseLong(type.group(1)), Math::multiplyExact);
+      check(bits == Math.multiplyExact(size, 8), "the shape and offsets of " + name + " disagree");
+    } catch (ArithmeticException e) {
+      throw new StreamConstraintsException(name + " is impossibly large");
+    }
+    return new Tensor(name, dtype, shape, offsets.get(0), size);
+  }
+
+  private static List<Long> numbers(String name, JsonParser in) throws IOException {
+    check(in.currentToken() == JsonToken.START_ARRAY, name + " has no list where one belongs");
+    List<Long> numbers = new ArrayList<>();
+    while (in.nextToken() != JsonToken.END_ARRAY) {
+      check(
+          in.currentToken() == JsonToken.VALUE_NUMBER_INT && in.getLongValue() >= 0,
+          name + " has a dimension or offset that is not a whole number");
+      numbers.add(in.getLongValue());
+      check(numbers.size() <= MAX_RANK, name + " is over the limit of 32 dimensions");
+    }
+    return List.copyOf(numbers);
+  }
+
+  private static void check(boolean holds, String otherwise) throws JsonProcessingException {
+    if (!holds) {
+      throw new StreamConstraintsException(otherwise);
+    }
+  }
+}

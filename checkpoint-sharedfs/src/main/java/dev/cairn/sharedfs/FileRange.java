@@ -1,0 +1,46 @@
+package dev.cairn.sharedfs;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.channels.ReadableByteChannel;
+
+/** A part of an open file. */
+final class FileRange implements ReadableByteChannel {
+  private final FileChannel file;
+  private long position;
+  private long remaining;
+
+  FileRange(FileChannel file, long offset, long length) {
+    this.file = file;
+    this.position = offset;
+    this.remaining = length;
+  }
+
+  @Override
+  public int read(ByteBuffer target) throws IOException {
+    if (remaining == 0) {
+      return -1;
+    }
+    int count =
+        file.read(
+            target.slice(target.position(), (int) Math.min(target.remaining(), remaining)),
+            position);
+    if (count > 0) {
+      target.position(target.position() + count);
+      position += count;
+      remaining -= count;
+    }
+    return count;
+  }
+
+  @Override
+  public boolean isOpen() {
+    return file.isOpen();
+  }
+
+  @Override
+  public void close() throws IOException {
+    file.close();
+  }
+}

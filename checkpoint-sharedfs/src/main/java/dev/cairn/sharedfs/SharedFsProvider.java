@@ -1,0 +1,32 @@
+package dev.cairn.sharedfs;
+
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.BackendProvider;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.StoreUri;
+import java.io.IOException;
+import java.nio.file.InvalidPathException;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.ServiceLoader;
+
+/** Serves plain paths and {@code file:} URIs. It is public only for {@link ServiceLoader}. */
+public final class SharedFsProvider implements BackendProvider {
+  /** Called by {@link ServiceLoader}. */
+  public SharedFsProvider() {}
+
+  @Override
+  public String scheme() {
+    return "file";
+  }
+
+  @Override
+  public Backend open(StoreUri uri) throws IOException {
+    uri.applySettings(Map.of());
+    try {
+      return new SharedFsBackend(Path.of(uri.path()));
+    } catch (InvalidPathException e) {
+      throw new IllegalArgumentException(LocalFiles.unrepresentable(uri.path()), e);
+    }
+  }
+}
