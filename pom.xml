@@ -14,6 +14,9 @@
     <module>checkpoint-core</module>
     <module>checkpoint-testkit</module>
     <module>checkpoint-sharedfs</module>
+    <module>checkpoint-djl</module>
+    <module>test-support</module>
+    <module>samples</module>
   </modules>
 
   <properties>
@@ -30,11 +33,16 @@
     <google-java-format.version>1.28.0</google-java-format.version>
 
     <!-- Tests with these tags need programs or sizes that a plain build should not ask for. -->
-    <excludedGroups>large,cluster</excludedGroups>
+    <excludedGroups>large,external</excludedGroups>
   </properties>
 
   <dependencyManagement>
     <dependencies>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>test-support</artifactId>
+        <version>${project.version}</version>
+      </dependency>
       <dependency>
         <groupId>dev.cairn</groupId>
         <artifactId>checkpoint-core</artifactId>
@@ -167,6 +175,14 @@
         <plugin>
           <artifactId>maven-dependency-plugin</artifactId>
           <version>3.9.0</version>
+          <configuration>
+            <!-- What bin/launch puts on the classpath. -->
+            <outputDirectory>${project.build.directory}/lib</outputDirectory>
+            <includeScope>runtime</includeScope>
+            <stripVersion>true</stripVersion>
+            <overWriteReleases>true</overWriteReleases>
+            <silent>true</silent>
+          </configuration>
         </plugin>
         <plugin>
           <artifactId>maven-install-plugin</artifactId>

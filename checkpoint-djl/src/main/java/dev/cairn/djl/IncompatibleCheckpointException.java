@@ -1,0 +1,27 @@
+package dev.cairn.djl;
+
+import java.io.IOException;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/**
+ * A checkpoint is whole, but does not fit the model or the optimizer. The message lists the
+ * differences. Nothing of it was loaded.
+ */
+public final class IncompatibleCheckpointException extends IOException {
+  private static final long serialVersionUID = 1L;
+  private static final int MOST_LISTED = 40;
+
+  IncompatibleCheckpointException(Object checkpoint, List<String> differences) {
+    super(
+        checkpoint
+            + " does not fit:"
+            + differences.stream()
+                .limit(MOST_LISTED)
+                .map(line -> "\n  " + line)
+                .collect(Collectors.joining())
+            + (differences.size() > MOST_LISTED
+                ? "\n  and " + (differences.size() - MOST_LISTED) + " more"
+                : ""));
+  }
+}

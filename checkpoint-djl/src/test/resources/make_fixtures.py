@@ -1,0 +1,26 @@
+"""Writes the files beside it with PyTorch: python make_fixtures.py"""
+
+import io
+import json
+import zipfile
+
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout(0.3), nn.Linear(6, 3))
+net(torch.randn(32, 4))  # Moves the BatchNorm statistics off their defaults.
+net.eval()
+
+module = io.BytesIO()
+torch.jit.save(torch.jit.script(net), module)
+# The debug records hold the paths of this machine's PyTorch sources.
+with zipfile.ZipFile(module) as whole, zipfile.ZipFile("script.pt", "w") as lean:
+    for name in whole.namelist():
+        if not name.endswith(".debug_pkl"):
+            lean.writestr(name, whole.read(name))
+save_file(net.state_dict(), "torch.safetensors")
+with open("torch-output.json", "w") as out:
+    json.dump(net(torch.arange(4.0).reshape(1, 4))[0].tolist(), out)
+save_file({"01Linear_weight": torch.ones(6, 4, dtype=torch.bfloat16)}, "bf16.safetensors")
