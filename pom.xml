@@ -17,6 +17,8 @@
     <module>checkpoint-djl</module>
     <module>test-support</module>
     <module>samples</module>
+    <module>checkpoint-s3</module>
+    <module>checkpoint-gcs</module>
   </modules>
 
   <properties>
@@ -84,6 +86,23 @@
         <version>2.22.4</version>
         <type>pom</type>
         <scope>import</scope>
+      </dependency>
+      <dependency>
+        <groupId>software.amazon.awssdk</groupId>
+        <artifactId>bom</artifactId>
+        <version>2.59.7</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+      <dependency>
+        <groupId>com.google.guava</groupId>
+        <artifactId>guava</artifactId>
+        <version>33.6.0-jre</version>
+      </dependency>
+      <dependency>
+        <groupId>com.google.code.gson</groupId>
+        <artifactId>gson</artifactId>
+        <version>2.14.0</version>
       </dependency>
       <dependency>
         <groupId>org.junit</groupId>

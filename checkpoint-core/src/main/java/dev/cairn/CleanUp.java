@@ -33,9 +33,7 @@ final class CleanUp {
 
   Plan plan() throws IOException {
     List<PendingUpload> uploads =
-        root.backend().pendingUploads().stream()
-            .filter(upload -> owner(upload).isPresent())
-            .toList();
+        root.pendingUploads().stream().filter(upload -> owner(upload).isPresent()).toList();
     List<String> ids = catalog.ids().stream().sorted().toList();
     List<Plan.Item> items = new ArrayList<>();
     root.workers().map(ids, id -> inspect(id, uploads)).forEach(item -> item.ifPresent(items::add));
@@ -51,7 +49,7 @@ final class CleanUp {
         items.add(new Plan.Item(upload.key(), "an abandoned multipart upload", abort));
       }
     }
-    return new Plan(items);
+    return new Plan(root.workers(), items);
   }
 
   /** Returns the id that an upload is for, if its key has the shape of one of Cairn's. */

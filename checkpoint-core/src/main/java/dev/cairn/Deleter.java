@@ -74,7 +74,7 @@ final class Deleter {
   }
 
   private void abortUploads(String id) throws IOException {
-    for (PendingUpload upload : root.backend().pendingUploads()) {
+    for (PendingUpload upload : root.pendingUploads()) {
       if (upload.key().startsWith(Layout.files(id))) {
         upload.abort();
       }

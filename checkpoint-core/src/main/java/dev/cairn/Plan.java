@@ -1,9 +1,14 @@
 package dev.cairn;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.List;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -48,9 +53,11 @@ public final class Plan {
     }
   }
 
+  private final Workers workers;
   private final List<Item> items;
 
-  Plan(List<Item> items) {
+  Plan(Workers workers, List<Item> items) {
+    this.workers = workers;
     this.items = List.copyOf(items);
   }
 
@@ -67,24 +74,25 @@ public final class Plan {
    * @throws IOException the first failure, with the later ones suppressed
    */
   public List<String> apply() throws IOException {
-    List<String> removed = new ArrayList<>();
-    IOException failure = null;
-    for (Item item : items) {
-      try {
-        if (item.removal != null && item.removal.run()) {
-          removed.add(item.name);
-        }
-      } catch (IOException e) {
-        if (failure == null) {
-          failure = new IOException("Cannot remove " + item.name + ": " + LocalFiles.reason(e), e);
-        } else {
-          failure.addSuppressed(e);
-        }
-      }
+    Set<String> removed = ConcurrentHashMap.newKeySet();
+    Queue<IOException> failures = new ConcurrentLinkedQueue<>();
+    workers.forEach(
+        items.stream().filter(item -> !item.stays()).toList(),
+        item -> {
+          try {
+            if (requireNonNull(item.removal).run()) {
+              removed.add(item.name);
+            }
+          } catch (IOException e) {
+            failures.add(
+                new IOException("Cannot remove " + item.name + ": " + LocalFiles.reason(e), e));
+          }
+        });
+    IOException first = failures.poll();
+    if (first != null) {
+      failures.forEach(first::addSuppressed);
+      throw first;
     }
-    if (failure != null) {
-      throw failure;
-    }
-    return removed;
+    return items.stream().map(Item::name).filter(removed::remove).toList();
   }
 }

@@ -42,7 +42,7 @@ final class Retention {
     survey
         .unreadable()
         .forEach((id, e) -> items.add(new Plan.Item(id, LocalFiles.reason(e), null)));
-    return new Plan(items);
+    return new Plan(root.workers(), items);
   }
 
   private boolean delete(Catalog.Entry planned) throws IOException {

@@ -2,20 +2,25 @@ package dev.cairn;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.Closeable;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
+import java.nio.file.AccessDeniedException;
 import java.nio.file.NoSuchFileException;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.UUID;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** An open store: its backend, threads and options, and the handling of small blobs. */
 final class Root implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(Root.class);
   private static final int SETTLE_ATTEMPTS = 4;
 
   private final Backend backend;
@@ -126,6 +131,16 @@ final class Root implements Closeable {
       }
     }
     return false;
+  }
+
+  /** Listing uploads takes a permission of its own, and debris must go even without it. */
+  List<PendingUpload> pendingUploads() throws IOException {
+    try {
+      return backend().pendingUploads();
+    } catch (AccessDeniedException e) {
+      log.warn("Abandoned uploads are left as they are: {}", e.getMessage());
+      return List.of();
+    }
   }
 
   List<String> keysUnder(String prefix) throws IOException {

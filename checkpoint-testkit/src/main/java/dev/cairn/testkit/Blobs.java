@@ -3,12 +3,12 @@ package dev.cairn.testkit;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
 import java.util.List;
-import java.util.zip.CRC32C;
 
 /** Reads and changes what is stored behind Cairn's back, as bit rot or another tool would. */
 public final class Blobs {
@@ -26,7 +26,7 @@ public final class Blobs {
     backend.delete(List.of(key));
     try (BlobWriter writer = backend.write(key, content.length)) {
       writer.write(ByteBuffer.wrap(content));
-      writer.finish(crc32c(content));
+      writer.finish(Transfers.crc32c(ByteBuffer.wrap(content)));
     }
   }
 
@@ -40,11 +40,5 @@ public final class Blobs {
   /** Returns the sorted keys below a prefix. */
   public static List<String> keys(Backend backend, String prefix) throws IOException {
     return backend.walk(prefix).stream().map(BlobInfo::key).sorted().toList();
-  }
-
-  static int crc32c(byte[] content) {
-    CRC32C crc = new CRC32C();
-    crc.update(content);
-    return (int) crc.getValue();
   }
 }

@@ -3,6 +3,7 @@ package dev.cairn.testkit;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.Transfers;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -65,7 +66,8 @@ public final class InMemoryBackend implements Backend {
       public void finish(int crc32c) throws IOException {
         handle.checkOpen();
         byte[] bytes = content.toByteArray();
-        if ((size >= 0 && size != bytes.length) || Blobs.crc32c(bytes) != crc32c) {
+        if ((size >= 0 && size != bytes.length)
+            || Transfers.crc32c(ByteBuffer.wrap(bytes)) != crc32c) {
           throw new IOException(key + " does not have the size or the CRC32C that was announced");
         } else if (!createIfAbsent(key, bytes)) {
           throw new FileAlreadyExistsException(key);

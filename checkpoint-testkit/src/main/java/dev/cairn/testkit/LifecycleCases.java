@@ -29,9 +29,12 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.Callable;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 /** Storing, listing, restoring and deleting, when nothing goes wrong. */
@@ -259,6 +262,45 @@ abstract class LifecycleCases extends Cases {
     storage.delete("run1");
     assertEquals(List.of("run10"), listed());
     storage.checkpoint("run10").verify();
+  }
+
+  @Test
+  void moreThanAThousandFilesAreListedRestoredAndDeleted() throws IOException {
+    Map<String, String> tree = new HashMap<>();
+    IntStream.range(0, 1_010).forEach(i -> tree.put("file-" + i, "content " + i));
+    StorageMetadata saved = storeTree(tree);
+    try (RestoreScope scope = storage.restorePath(saved)) {
+      assertEquals(tree, contents(scope.path()));
+    }
+    storage.delete(saved);
+    assertEquals(Set.of(), inRoot());
+  }
+
+  @Test
+  void moreThanAThousandCheckpointsAreListedResumedAndDeleted() throws Exception {
+    // Copies of one manifest stand in for saves, which would take five times the requests.
+    String first;
+    try (Run run = run(storage, RetentionPolicy.keepAll())) {
+      first = idOf(run.save(0, draft -> {}));
+    }
+    byte[] manifest = Blobs.read(backend, first + "/manifest.json");
+    together(
+        4,
+        thread -> {
+          for (int sequence = 2 + thread; sequence <= 1_010; sequence += 4) {
+            backend.createIfAbsent(
+                String.format(Locale.ROOT, "job-e000001-%06d-step0-abcd/manifest.json", sequence),
+                manifest);
+          }
+          return true;
+        });
+    List<String> ids = listed();
+    assertEquals(1_010, ids.size());
+    assertEquals(
+        Optional.of("job-e000001-001010-step0-abcd"),
+        Run.reader(storage, "job").latest(found -> found.metadata().storageId()));
+    assertEquals(1_009, storage.plan(RetentionPolicy.last(1)).apply().size());
+    assertEquals(Set.of(ids.get(1_009)), inRoot());
   }
 
   @Test

@@ -6,11 +6,11 @@ import dev.cairn.Preemption;
 import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.spi.Durations;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.Settings;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
-import java.util.Optional;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
@@ -142,19 +142,15 @@ final class Options {
           line, "--out must name a file in a directory that exists: " + out);
     } else if (epochs == null && untilEpoch == null && duration == null) {
       try {
-        epochs = environment("EPOCHS").map(new Count()::convert).orElse(defaultEpochs);
+        epochs = Settings.environment("EPOCHS").map(new Count()::convert).orElse(defaultEpochs);
       } catch (CommandLine.TypeConversionException e) {
         throw new ParameterException(line, "Invalid value for $EPOCHS: " + e.getMessage());
       }
     }
   }
 
-  private static Optional<String> environment(String name) {
-    return Optional.ofNullable(System.getenv(name)).filter(value -> !value.isBlank());
-  }
-
   String storage() {
-    return storage != null ? storage : environment("CKPT_DIR").orElse("checkpoints");
+    return storage != null ? storage : Settings.environment("CKPT_DIR").orElse("checkpoints");
   }
 
   int targetEpochs(int done) {

@@ -1,0 +1,251 @@
+package dev.cairn.spi;
+
+import java.io.Closeable;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.InterruptedIOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.ReadableByteChannel;
+import java.util.ArrayList;
+import java.util.Base64;
+import java.util.Collection;
+import java.util.List;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.zip.CRC32C;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The data path that object-store backends share: uploads in parallel parts from a bounded, reused
+ * set of buffers, and downloads that go on where they broke.
+ */
+public final class Transfers implements Closeable {
+  /** The most parts that an upload may have. */
+  public static final int MAX_PARTS = 10_000;
+
+  private static final int MIB = 1 << 20;
+  private static final int MAX_PART_BYTES = 1 << 30;
+  private static final int PARTS_PER_DOUBLING = 1_000;
+
+  /** One blob's requests. Either {@link #putWhole} is called, or {@link #begin} and the rest. */
+  public interface Upload {
+    /** Stores a blob that fits one part. The buffer has an array, and is at position 0. */
+    void putWhole(ByteBuffer content, int crc32c) throws IOException;
+
+    /** Starts an upload in parts. */
+    void begin() throws IOException;
+
+    /** Stores one part, numbered from 1. Several calls run at once, in any order. */
+    void putPart(int number, ByteBuffer content, int crc32c) throws IOException;
+
+    /** Joins the parts into the blob, which has this size and checksum. */
+    void complete(long size, int crc32c) throws IOException;
+
+    /** Frees what was stored of the parts. No other call is running. */
+    void abort() throws IOException;
+  }
+
+  /** Opens a range of one blob. */
+  public interface Download {
+    /**
+     * Makes a request. The stream must throw, rather than end, if its connection is cut.
+     *
+     * @return the bytes, or null if the blob ends before the offset
+     */
+    @Nullable InputStream open(long offset, long length) throws IOException;
+
+    /** Returns whether asking again might cure a failure of the stream. */
+    default boolean isTransient(IOException failure) {
+      return true;
+    }
+  }
+
+  /** Work on one item. */
+  public interface Task<T> {
+    /** Does it. */
+    void run(T item) throws IOException;
+  }
+
+  private final int partSize;
+  private final int attempts;
+  private final int budgetMib;
+  private final Semaphore inFlightMib;
+  private final BlockingQueue<ByteBuffer> idle;
+  private final ThreadPoolExecutor pool;
+
+  /**
+   * Starts no thread yet. The parts in flight take at most a quarter of the heap.
+   *
+   * @param partSize the usual size of a part, up to 1 GiB
+   * @param concurrency how many parts may be in flight
+   * @param attempts how often a download may fail without progress
+   */
+  public Transfers(int partSize, int concurrency, int attempts) {
+    this.partSize = partSize;
+    this.attempts = attempts;
+    long budget =
+        Math.min((long) concurrency * mib(partSize), Runtime.getRuntime().maxMemory() / 4 / MIB);
+    budgetMib = (int) Math.max(1, budget);
+    inFlightMib = new Semaphore(budgetMib, true);
+    idle = new ArrayBlockingQueue<>(budgetMib / mib(partSize) + 1);
+    pool =
+        new ThreadPoolExecutor(
+            concurrency,
+            concurrency,
+            30,
+            TimeUnit.SECONDS,
+            new LinkedBlockingQueue<>(),
+            work -> {
+              Thread thread = new Thread(work, "cairn-transfer");
+              thread.setDaemon(true);
+              return thread;
+            });
+    pool.allowCoreThreadTimeOut(true);
+  }
+
+  /**
+   * Returns the size of one part, so that a blob of up to 3 TiB fits {@link #MAX_PARTS}, or of up
+   * to 9 TiB if its size is known. Otherwise parts double in size after every thousand.
+   *
+   * @param blobSize the size of the whole, or -1
+   * @param number the part's number, from 1
+   */
+  public int partSize(long blobSize, int number) {
+    long size =
+        blobSize < 0
+            ? (long) partSize << Math.min(30, (number - 1) / PARTS_PER_DOUBLING)
+            : Math.max(partSize, blobSize / MAX_PARTS + 1);
+    return (int) Math.min(size, MAX_PART_BYTES);
+  }
+
+  /** Returns a writer that drives an upload of this many bytes, or of -1 if that is unknown. */
+  public BlobWriter writer(Upload upload, long size) {
+    return new PartWriter(this, upload, size);
+  }
+
+  /** Opens a range, as {@link Backend#read} must. */
+  public ReadableByteChannel read(Download download, long offset, long length) throws IOException {
+    return new ResumingChannel(download, offset, length, attempts);
+  }
+
+  /**
+   * Runs a task for every item, several at once, and throws the first failure when all have ended.
+   */
+  public <T> void forEach(Collection<T> items, Task<T> task) throws IOException {
+    if (items.size() == 1) {
+      task.run(items.iterator().next());
+      return;
+    }
+    List<Future<?>> tasks = new ArrayList<>();
+    for (T item : items) {
+      tasks.add(
+          pool.submit(
+              () -> {
+                task.run(item);
+                return null;
+              }));
+    }
+    awaitAll(tasks);
+  }
+
+  /**
+   * Waits before another attempt: about 0.1 s after the first failure, and twice that each time.
+   */
+  public static void backOff(int failures) throws InterruptedIOException {
+    long most = 100L << Math.min(failures - 1, 7);
+    try {
+      Thread.sleep(ThreadLocalRandom.current().nextLong(most / 2, most));
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new InterruptedIOException("Interrupted between two attempts");
+    }
+  }
+
+  /** Returns a checksum as both S3 and GCS want it: its four bytes, big-endian, in Base64. */
+  public static String base64(int crc32c) {
+    return Base64.getEncoder().encodeToString(ByteBuffer.allocate(4).putInt(crc32c).array());
+  }
+
+  /** Returns the checksum of a buffer's remaining bytes, without moving its position. */
+  public static int crc32c(ByteBuffer bytes) {
+    CRC32C crc = new CRC32C();
+    crc.update(bytes.duplicate());
+    return (int) crc.getValue();
+  }
+
+  ByteBuffer borrow(int size) {
+    ByteBuffer reused = size == partSize ? idle.poll() : null;
+    return reused != null ? reused.clear() : ByteBuffer.allocate(size);
+  }
+
+  void giveBack(ByteBuffer buffer) {
+    if (buffer.capacity() == partSize) {
+      idle.offer(buffer);
+    }
+  }
+
+  /** Waits for room, and then sends a buffer from another thread, which gives it back. */
+  Future<?> send(ByteBuffer buffer, Task<ByteBuffer> task) throws InterruptedIOException {
+    int cost = Math.min(budgetMib, mib(buffer.capacity()));
+    try {
+      inFlightMib.acquire(cost);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new InterruptedIOException("Interrupted during an upload");
+    }
+    return pool.submit(
+        () -> {
+          try {
+            task.run(buffer);
+            return null;
+          } finally {
+            giveBack(buffer);
+            inFlightMib.release(cost);
+          }
+        });
+  }
+
+  /**
+   * Each request has its own time-out, so this ends, and it does not end early for an interrupt.
+   */
+  static void awaitAll(List<Future<?>> tasks) throws IOException {
+    Throwable failure = null;
+    boolean interrupted = false;
+    for (Future<?> task : tasks) {
+      for (boolean ended = false; !ended; ) {
+        try {
+          task.get();
+          ended = true;
+        } catch (InterruptedException e) {
+          interrupted = true;
+        } catch (ExecutionException e) {
+          failure = failure == null ? e.getCause() : failure;
+          ended = true;
+        }
+      }
+    }
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+    if (failure != null) {
+      throw failure instanceof IOException io ? io : new IOException(failure);
+    }
+  }
+
+  private static int mib(int bytes) {
+    return (bytes - 1) / MIB + 1;
+  }
+
+  @Override
+  public void close() {
+    pool.shutdown();
+    idle.clear();
+  }
+}

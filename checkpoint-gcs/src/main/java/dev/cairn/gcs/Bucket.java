@@ -1,0 +1,92 @@
+package dev.cairn.gcs;
+
+import com.google.cloud.storage.Blob;
+import com.google.cloud.storage.BlobId;
+import com.google.cloud.storage.Storage;
+import com.google.cloud.storage.StorageClass;
+import com.google.cloud.storage.StorageException;
+import dev.cairn.spi.StoreUri;
+import dev.cairn.spi.Transfers;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.file.FileAlreadyExistsException;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** A client, a place, and the way that objects are written there. */
+record Bucket(
+    Storage client, StoreUri uri, @Nullable String storageClass, @Nullable String kmsKey) {
+  static final int PRECONDITION_FAILED = 412;
+
+  String objectName(String key) {
+    return uri.path().isEmpty() ? key : uri.path() + "/" + key;
+  }
+
+  BlobId id(String key) {
+    return BlobId.of(uri.bucket(), objectName(key));
+  }
+
+  com.google.cloud.storage.BlobInfo.Builder describe(String key, @Nullable String inClass) {
+    return com.google.cloud.storage.BlobInfo.newBuilder(id(key))
+        .setContentType("application/octet-stream")
+        .setStorageClass(inClass == null ? null : StorageClass.valueOf(inClass));
+  }
+
+  /** The precondition is also what lets the SDK retry. */
+  List<Storage.BlobTargetOption> onlyIfAbsent() {
+    List<Storage.BlobTargetOption> options =
+        new ArrayList<>(List.of(Storage.BlobTargetOption.doesNotExist()));
+    if (kmsKey != null) {
+      options.add(Storage.BlobTargetOption.kmsKeyName(kmsKey));
+    }
+    return options;
+  }
+
+  /** Creates an object in one request, which the server checks. Returns false if it exists. */
+  boolean create(String key, @Nullable String inClass, ByteBuffer content, int crc32c)
+      throws IOException {
+    List<Storage.BlobTargetOption> options = onlyIfAbsent();
+
+    options.add(Storage.BlobTargetOption.disableGzipContent());
+    try {
+      // The SDK sends a CRC32C of its own, whatever it is given, so ours is compared afterwards.
+      Blob stored =
+          client.create(
+              describe(key, inClass).build(),
+              content.array(),
+              content.arrayOffset(),
+              content.limit(),
+              options.toArray(Storage.BlobTargetOption[]::new));
+      if (!Transfers.base64(crc32c).equals(stored.getCrc32c())) {
+        throw new IOException(
+            uri + "/" + key + " was stored with another CRC32C than it was sent with");
+      }
+      return true;
+    } catch (StorageException e) {
+      if (e.getCode() == PRECONDITION_FAILED && !Failures.isPolicy(e)) {
+        return false;
+      }
+      throw explain("write", key, e);
+    }
+  }
+
+  /** Checks that an object is the one that was meant, as after a retry that met its own success. */
+  void expect(String key, long size, int crc32c) throws IOException {
+    Blob stored;
+    try {
+      stored = client.get(id(key));
+    } catch (StorageException e) {
+      throw explain("read", key, e);
+    }
+    if (stored == null) {
+      throw new IOException(uri + "/" + key + " was deleted while it was being written");
+    } else if (stored.getSize() != size || !Transfers.base64(crc32c).equals(stored.getCrc32c())) {
+      throw new FileAlreadyExistsException(uri + "/" + key, null, "it exists with other content");
+    }
+  }
+
+  IOException explain(String action, String key, Exception e) {
+    return Failures.explain(this, action, key, e);
+  }
+}

@@ -1,0 +1,77 @@
+package dev.cairn.gcs;
+
+import com.google.cloud.storage.StorageException;
+import java.io.IOException;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.FileSystemException;
+
+/** Turns the SDK's exceptions into one line that says what is wrong and what to do. */
+final class Failures {
+  private Failures() {}
+
+  /** Returns the HTTP status behind a failure, or 0 if there was no answer. */
+  static int status(Throwable failure) {
+    for (Throwable cause = failure; cause != null; cause = cause.getCause()) {
+      if (cause instanceof StorageException reply && reply.getCode() > 0) {
+        return reply.getCode();
+      }
+    }
+    return 0;
+  }
+
+  static boolean isTransient(Throwable failure) {
+    int status = status(failure);
+    return !(failure instanceof FileSystemException)
+        && (status == 0 || status == 408 || status == 429 || status >= 500);
+  }
+
+  /** An organisation's policy is reported as a failed precondition too. */
+  static boolean isPolicy(StorageException e) {
+    return String.valueOf(e.getMessage()).contains("constraint");
+  }
+
+  static IOException explain(Bucket bucket, String action, String key, Exception e) {
+    String start = "Cannot " + action + " " + bucket.uri() + "/" + key + ": ";
+    Throwable root = e;
+    while (root.getCause() != null
+        && !(root instanceof StorageException reply && reply.getCode() > 0)) {
+      root = root.getCause();
+    }
+    String said = String.valueOf(root.getMessage()).lines().findFirst().orElse("");
+    int status = status(e);
+    IOException explained =
+        switch (status) {
+          case 0 ->
+              new IOException(
+                  start
+                      + "no answer from "
+                      + bucket.client().getOptions().getHost()
+                      + " ("
+                      + root.getClass().getSimpleName()
+                      + ": "
+                      + said
+                      + "). Check the endpoint and the network");
+          case 401 ->
+              new AccessDeniedException(null, null, start + "the credentials were rejected (401)");
+          case 403 ->
+              new AccessDeniedException(
+                  null,
+                  null,
+                  start
+                      + "access was denied (403: "
+                      + said
+                      + "). The credentials need roles/storage.objectUser on the bucket");
+          case 404 ->
+              new IOException(
+                  start
+                      + (action.equals("compose")
+                          ? "one of its parts was deleted"
+                          : "the bucket "
+                              + bucket.uri().bucket()
+                              + " does not exist. Create it, or check its name"));
+          default -> new IOException(start + status + ": " + said);
+        };
+    explained.initCause(e);
+    return explained;
+  }
+}

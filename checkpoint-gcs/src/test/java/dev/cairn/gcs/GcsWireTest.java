@@ -1,0 +1,132 @@
+package dev.cairn.gcs;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import com.google.cloud.NoCredentials;
+import com.google.cloud.storage.HttpStorageOptions;
+import com.google.cloud.storage.Storage;
+import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
+import dev.cairn.spi.Backend;
+import dev.cairn.support.GcsServer;
+import dev.cairn.support.Server;
+import dev.cairn.support.Wire;
+import dev.cairn.support.Wire.Break;
+import dev.cairn.support.WireCases;
+import dev.cairn.testkit.Blobs;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+
+class GcsWireTest extends WireCases {
+  private static GcsServer server;
+
+  @BeforeAll
+  static void start() throws IOException {
+    server = new GcsServer();
+  }
+
+  @AfterAll
+  static void stop() {
+    server.close();
+  }
+
+  @Override
+  protected Server server() {
+    return server;
+  }
+
+  @Override
+  protected Wire.Reply error(int status, String code) {
+    return new Wire.Reply(
+        status,
+        "Content-Type: application/json\r\n",
+        "{\"error\": {\"code\": " + status + ", \"message\": \"" + code + "\"}}");
+  }
+
+  @Override
+  protected boolean isUploadOf(Wire.Request request, String name) {
+    return request.is("POST", "uploadtype=multipart") && request.is("POST", name);
+  }
+
+  @Override
+  protected boolean isPart(Wire.Request request) {
+    return isUploadOf(request, ".cairn-part-");
+  }
+
+  @Override
+  protected boolean isCompletion(Wire.Request request) {
+    return request.is("POST", "/compose");
+  }
+
+  private static Storage client() {
+    return HttpStorageOptions.newBuilder()
+        .setHost(server.endpoint().toString())
+        .setProjectId("test")
+        .setCredentials(NoCredentials.getInstance())
+        .build()
+        .getService();
+  }
+
+  @Test
+  void morePartsThanOneComposeTakesAreJoinedInStages() throws IOException {
+    roundTrip(open("&part_size=256KiB"), LARGE);
+    assertThat(wire.requests()).filteredOn(head -> head.contains("/compose")).hasSize(4);
+    try (Backend backend = backend("")) {
+      assertThat(Blobs.keys(backend, "")).hasSize(2);
+    }
+  }
+
+  @Test
+  void aResumableUploadGoesOnAfterFaultsAndNeverPublishesHalfAFile() throws IOException {
+    StorageManager storage = open("&composite=false");
+    try (StoreScope scope = storage.storePath()) {
+      scope.newChannel("abandoned").write(ByteBuffer.wrap(LARGE));
+    }
+    assertNothingIsLeft();
+    assertThat(wire.requests())
+        .noneMatch(head -> head.matches("(?s).*content-range: [^\r]*/[0-9].*"));
+
+    wire.inject(1, request -> request.is("PUT", "content-range: bytes 0-"), Break.LOSE_REPLY);
+    wire.inject(
+        1, request -> request.is("PUT", "content-range: bytes 8388608-"), error(503, "Busy"));
+    roundTrip(storage, LARGE);
+    assertThat(wire.isSpent()).isTrue();
+    assertThat(wire.requests()).noneMatch(head -> head.contains("/compose"));
+
+    wire.inject(1, request -> request.is("PUT", "content-range: bytes 0-"), Break.FLIP_BIT);
+    assertThatThrownBy(() -> roundTrip(storage, LARGE)).isInstanceOf(IOException.class);
+    assertThat(storage.list()).hasSize(1);
+  }
+
+  @Test
+  void oneKeyThatCannotBeDeletedIsReported() throws IOException {
+    StorageManager storage = open("");
+    try (StoreScope scope = storage.storePath("a")) {
+      scope.write("one", SMALL).write("two", SMALL).commit();
+    }
+    wire.inject(1, request -> request.is("DELETE", "/two"), error(403, "Held"));
+    assertThatThrownBy(() -> storage.delete("a")).hasMessageContainingAll("a/files/two", "Held");
+    assertThat(storage.delete("a")).isTrue();
+    assertNothingIsLeft();
+  }
+
+  @Test
+  void theCallersClientIsUsedWithTheChosenClassAndKey() throws IOException {
+    Storage client = client();
+    try (StorageManager storage =
+        GcsStorageManager.builder(Server.BUCKET, "own")
+            .client(client)
+            .storageClass("nearline")
+            .kmsKey("projects/p/key")
+            .build()) {
+      roundTrip(storage, LARGE);
+    }
+    assertThat(client.list(Server.BUCKET, Storage.BlobListOption.prefix("own/")).iterateAll())
+        .extracting(blob -> blob.getStorageClass() + " " + blob.getKmsKeyName())
+        .containsExactly("NEARLINE projects/p/key", "STANDARD projects/p/key");
+  }
+}

@@ -1,0 +1,124 @@
+package dev.cairn.s3;
+
+import java.io.IOException;
+import java.io.InterruptedIOException;
+import java.net.URI;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.NoSuchFileException;
+import java.util.Locale;
+import java.util.Objects;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+import software.amazon.awssdk.core.exception.AbortedException;
+import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.model.S3Exception;
+
+/** Turns the SDK's exceptions into one line that says what is wrong and what to do. */
+final class Failures {
+  private static final Set<String> WRONG_REGION =
+      Set.of(
+          "PermanentRedirect",
+          "AuthorizationHeaderMalformed",
+          "IllegalLocationConstraintException");
+  private static final Set<String> BAD_CREDENTIALS =
+      Set.of("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken");
+
+  private Failures() {}
+
+  static int status(@Nullable Throwable e) {
+    return e instanceof S3Exception reply ? reply.statusCode() : 0;
+  }
+
+  static String code(@Nullable Throwable e) {
+    return e instanceof S3Exception reply && reply.awsErrorDetails() != null
+        ? Objects.requireNonNullElse(reply.awsErrorDetails().errorCode(), "")
+        : "";
+  }
+
+  /** A refusal proves that nothing was written only if no earlier attempt could still land. */
+  static boolean isCertain(SdkException e) {
+    boolean refused = status(e) >= 300 && status(e) < 500 && status(e) != 408;
+    return (refused || status(e) == 501 || lacksCredentials(e))
+        && Objects.requireNonNullElse(e.numAttempts(), 1) <= 1;
+  }
+
+  private static boolean lacksCredentials(SdkException e) {
+    return String.valueOf(e.getMessage()).contains("Unable to load credentials");
+  }
+
+  static IOException explain(Bucket bucket, String action, String key, SdkException e) {
+    String place = bucket.uri() + "/" + key;
+    IOException explained;
+    if (code(e).equals("NoSuchKey")) {
+      explained = new NoSuchFileException(place);
+    } else if (e instanceof AbortedException) {
+      explained =
+          new InterruptedIOException("Interrupted, and so could not " + action + " " + place);
+    } else if (status(e) == 403) {
+      explained =
+          new AccessDeniedException(
+              null, null, "Cannot " + action + " " + place + ": " + reason(bucket, e));
+    } else {
+      explained = new IOException("Cannot " + action + " " + place + ": " + reason(bucket, e));
+    }
+    explained.initCause(e);
+    return explained;
+  }
+
+  private static String reason(Bucket bucket, SdkException e) {
+    if (!(e instanceof S3Exception reply) || reply.awsErrorDetails() == null) {
+      if (lacksCredentials(e)) {
+        return "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or attach a role";
+      }
+      String server =
+          bucket
+              .client()
+              .serviceClientConfiguration()
+              .endpointOverride()
+              .map(URI::toString)
+              .orElse("S3");
+      Throwable cause = Objects.requireNonNullElse(e.getCause(), e);
+      return "no answer from "
+          + server
+          + " ("
+          + firstLine(cause.toString())
+          + "). Check the endpoint and the network";
+    }
+    String code = code(e);
+    String said =
+        reply.statusCode() + " " + code + ": " + firstLine(reply.awsErrorDetails().errorMessage());
+    if (code.equals("NoSuchBucket")) {
+      return "the bucket " + bucket.name() + " does not exist. Create it, or check its name";
+    } else if (reply.statusCode() == 301 || WRONG_REGION.contains(code)) {
+      String actual =
+          reply
+              .awsErrorDetails()
+              .sdkHttpResponse()
+              .firstMatchingHeader("x-amz-bucket-region")
+              .map(region -> ", but in " + region)
+              .orElse(" (" + said + ")");
+      return "the bucket is not in region "
+          + bucket.client().serviceClientConfiguration().region()
+          + actual
+          + ". Set AWS_REGION, or add ?region=... to the URI";
+    } else if (BAD_CREDENTIALS.contains(code)) {
+      return "the credentials were rejected (" + code + ")";
+    } else if (reply.statusCode() == 403) {
+      return "access was denied (403 "
+          + code
+          + "). The credentials need s3:ListBucket, and Get, Put and DeleteObject under the prefix";
+    } else if (!bucket.legacyChecksums()
+        && !code.contains("Mismatch")
+        && !code.equals("BadDigest")
+        && (reply.statusCode() == 501
+            || said.toLowerCase(Locale.ROOT).matches(".*(checksum|content-md5).*"))) {
+      return said
+          + ". If this store is too old for CRC32C headers, add ?legacy_checksums=true to the URI";
+    }
+    return said;
+  }
+
+  private static String firstLine(@Nullable String text) {
+    return text == null ? "no message" : text.lines().findFirst().orElse("");
+  }
+}

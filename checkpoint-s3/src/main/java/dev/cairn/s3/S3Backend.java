@@ -1,0 +1,263 @@
+package dev.cairn.s3;
+
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.PendingUpload;
+import dev.cairn.spi.Transfers;
+import dev.cairn.spi.WriteRefusedException;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.nio.channels.ReadableByteChannel;
+import java.nio.file.NoSuchFileException;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+import java.util.function.Function;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import software.amazon.awssdk.core.ResponseInputStream;
+import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.model.CommonPrefix;
+import software.amazon.awssdk.services.s3.model.DeleteObjectsResponse;
+import software.amazon.awssdk.services.s3.model.EncodingType;
+import software.amazon.awssdk.services.s3.model.GetObjectResponse;
+import software.amazon.awssdk.services.s3.model.ListObjectsV2Request;
+import software.amazon.awssdk.services.s3.model.ListObjectsV2Response;
+import software.amazon.awssdk.services.s3.model.ObjectIdentifier;
+import software.amazon.awssdk.services.s3.model.PutObjectRequest;
+import software.amazon.awssdk.services.s3.model.S3Error;
+import software.amazon.awssdk.services.s3.model.S3Object;
+
+/** Blobs as S3 objects. The SDK retries requests; only a broken download is retried here. */
+final class S3Backend implements Backend {
+  private static final int KEYS_PER_DELETE = 1_000;
+
+  private final Bucket bucket;
+  private final boolean ownsClient;
+  private final int concurrency;
+  private final int attempts;
+  private final Transfers transfers;
+
+  S3Backend(Bucket bucket, boolean ownsClient, int partSize, int concurrency, int attempts) {
+    this.bucket = bucket;
+    this.ownsClient = ownsClient;
+    this.concurrency = concurrency;
+    this.attempts = attempts;
+    this.transfers = new Transfers(partSize, concurrency, attempts);
+  }
+
+  @Override
+  public String location() {
+    return bucket.uri().toString();
+  }
+
+  @Override
+  public BlobWriter write(String key, long size) {
+    return transfers.writer(new S3Upload(bucket, key), size);
+  }
+
+  @Override
+  public boolean createIfAbsent(String key, byte[] content) throws IOException {
+    ByteBuffer bytes = ByteBuffer.wrap(content);
+    PutObjectRequest.Builder request =
+        bucket.put(key, bytes, Transfers.crc32c(bytes)).ifNoneMatch("*");
+    if (bucket.client().serviceClientConfiguration().endpointOverride().isPresent()) {
+      // MinIO drops the connection of a lost race, which would fail the next request on it.
+      request.overrideConfiguration(override -> override.putHeader("Connection", "close"));
+    }
+    for (int attempt = 1; ; attempt++) {
+      try {
+        bucket.client().putObject(request.build(), Bucket.body(bytes));
+        return true;
+      } catch (SdkException e) {
+        if (Failures.status(e) == 412) {
+          return false;
+        } else if (Failures.status(e) == 409 && attempt < attempts) {
+          // Another conditional write is under way, and it may yet fail.
+          Transfers.backOff(attempt);
+          continue;
+        }
+        IOException failure = Failures.explain(bucket, "write", key, e);
+        throw attempt == 1 && Failures.isCertain(e)
+            ? new WriteRefusedException(LocalFiles.reason(failure), e)
+            : failure;
+      }
+    }
+  }
+
+  @Override
+  public ReadableByteChannel read(String key, long offset, long length) throws IOException {
+    return transfers.read((from, count) -> open(key, from, count), offset, length);
+  }
+
+  private @Nullable InputStream open(String key, long offset, long length) throws IOException {
+    String range = "bytes=" + offset + "-" + (offset + length - 1);
+    ResponseInputStream<GetObjectResponse> body;
+    try {
+      body =
+          bucket
+              .client()
+              .getObject(get -> get.bucket(bucket.name()).key(bucket.objectKey(key)).range(range));
+    } catch (SdkException e) {
+      if (Failures.status(e) == 416) {
+        return null;
+      }
+      throw Failures.explain(bucket, "read", key, e);
+    }
+    if (offset > 0
+        && body.response().contentRange() == null
+        && body.response().contentLength() > 0) {
+      body.abort();
+      throw new IOException(
+          "Cannot read " + location() + "/" + key + ": the server ignored the range");
+    }
+    return new ObjectStream(body, location() + "/" + key);
+  }
+
+  @Override
+  public List<String> children(String prefix) throws IOException {
+    int skip = bucket.objectKey(prefix).length();
+    return list(
+            prefix,
+            "/",
+            page ->
+                Stream.concat(
+                    page.contents().stream().map(S3Object::key),
+                    page.commonPrefixes().stream().map(CommonPrefix::prefix)))
+        .stream()
+        .map(key -> key.substring(skip))
+        .filter(name -> !name.isEmpty())
+        .distinct()
+        .toList();
+  }
+
+  @Override
+  public List<BlobInfo> walk(String prefix) throws IOException {
+    int skip = bucket.objectKey("").length();
+    return list(
+        prefix,
+        null,
+        page ->
+            page.contents().stream()
+                .filter(object -> object.key().length() > skip)
+                .map(
+                    object ->
+                        new BlobInfo(
+                            object.key().substring(skip), object.size(), object.lastModified())));
+  }
+
+  private <T> List<T> list(
+      String prefix, @Nullable String delimiter, Function<ListObjectsV2Response, Stream<T>> entries)
+      throws IOException {
+    ListObjectsV2Request request =
+        ListObjectsV2Request.builder()
+            .bucket(bucket.name())
+            .prefix(bucket.objectKey(prefix))
+            .delimiter(delimiter)
+            // Somebody else's key may hold characters that XML cannot.
+            .encodingType(EncodingType.URL)
+            .build();
+    try {
+      return bucket.call(
+          "list",
+          prefix,
+          s3 -> s3.listObjectsV2Paginator(request).stream().flatMap(entries).toList());
+    } catch (NoSuchFileException e) {
+      throw new IOException(
+          "Cannot list "
+              + location()
+              + ": the endpoint took the request for a read. Check the endpoint",
+          e);
+    }
+  }
+
+  @Override
+  public void delete(Collection<String> keys) throws IOException {
+    List<String> all = List.copyOf(keys);
+    if (all.size() == 1 || bucket.legacyChecksums()) {
+      transfers.forEach(
+          all,
+          key ->
+              bucket.call(
+                  "delete",
+                  key,
+                  s3 ->
+                      s3.deleteObject(
+                          delete -> delete.bucket(bucket.name()).key(bucket.objectKey(key)))));
+      return;
+    }
+    List<List<String>> batches = new ArrayList<>();
+    for (int first = 0; first < all.size(); first += KEYS_PER_DELETE) {
+      batches.add(all.subList(first, Math.min(all.size(), first + KEYS_PER_DELETE)));
+    }
+    transfers.forEach(batches, this::deleteBatch);
+  }
+
+  private void deleteBatch(List<String> keys) throws IOException {
+    List<ObjectIdentifier> objects =
+        keys.stream()
+            .map(key -> ObjectIdentifier.builder().key(bucket.objectKey(key)).build())
+            .toList();
+    DeleteObjectsResponse reply =
+        bucket.call(
+            "delete",
+            keys.get(0),
+            s3 ->
+                s3.deleteObjects(
+                    delete ->
+                        delete
+                            .bucket(bucket.name())
+                            .delete(batch -> batch.objects(objects).quiet(true))));
+    // The request succeeds even if every key in it fails.
+    List<S3Error> errors =
+        reply.errors().stream().filter(error -> !"NoSuchKey".equals(error.code())).toList();
+    if (!errors.isEmpty()) {
+      S3Error first = errors.get(0);
+      throw new IOException(
+          "Cannot delete s3://%s/%s: %s: %s (%s of %s keys failed)"
+              .formatted(
+                  bucket.name(),
+                  first.key(),
+                  first.code(),
+                  first.message(),
+                  errors.size(),
+                  keys.size()));
+    }
+  }
+
+  @Override
+  public List<PendingUpload> pendingUploads() throws IOException {
+    String root = bucket.objectKey("");
+    // MinIO takes a prefix here for an exact key, so the whole bucket's uploads are filtered.
+    return bucket.call(
+        "list the uploads in",
+        "",
+        s3 ->
+            s3.listMultipartUploadsPaginator(list -> list.bucket(bucket.name())).uploads().stream()
+                .filter(upload -> upload.key().startsWith(root))
+                .<PendingUpload>map(
+                    upload ->
+                        new S3Upload.Pending(
+                            bucket,
+                            upload.key().substring(root.length()),
+                            upload.uploadId(),
+                            upload.initiated()))
+                .toList());
+  }
+
+  @Override
+  public int parallelism() {
+    return concurrency;
+  }
+
+  @Override
+  public void close() {
+    transfers.close();
+    if (ownsClient) {
+      bucket.client().close();
+    }
+  }
+}

@@ -1,0 +1,136 @@
+package dev.cairn.s3;
+
+import dev.cairn.spi.PendingUpload;
+import dev.cairn.spi.Transfers;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.time.Instant;
+import java.util.SortedMap;
+import java.util.concurrent.ConcurrentSkipListMap;
+import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.model.ChecksumAlgorithm;
+import software.amazon.awssdk.services.s3.model.CompletedPart;
+import software.amazon.awssdk.services.s3.model.CreateMultipartUploadRequest;
+import software.amazon.awssdk.services.s3.model.PutObjectRequest;
+import software.amazon.awssdk.services.s3.model.UploadPartRequest;
+
+/** One object's upload, which the server checks against Cairn's own checksums. */
+final class S3Upload implements Transfers.Upload {
+  private final Bucket bucket;
+  private final String key;
+  private final SortedMap<Integer, CompletedPart> parts = new ConcurrentSkipListMap<>();
+  private String uploadId = "";
+
+  /** A multipart upload that has not ended. */
+  record Pending(Bucket bucket, String key, String uploadId, Instant started)
+      implements PendingUpload {
+    @Override
+    public void abort() throws IOException {
+      S3Upload.abort(bucket, key, uploadId);
+    }
+  }
+
+  S3Upload(Bucket bucket, String key) {
+    this.bucket = bucket;
+    this.key = key;
+  }
+
+  @Override
+  public void putWhole(ByteBuffer content, int crc32c) throws IOException {
+    PutObjectRequest request =
+        bucket.put(key, content, crc32c).storageClass(bucket.storageClass()).build();
+    bucket.call("write", key, s3 -> s3.putObject(request, Bucket.body(content)));
+  }
+
+  @Override
+  public void begin() throws IOException {
+    CreateMultipartUploadRequest request =
+        CreateMultipartUploadRequest.builder()
+            .bucket(bucket.name())
+            .key(bucket.objectKey(key))
+            .contentType("application/octet-stream")
+            .storageClass(bucket.storageClass())
+            .serverSideEncryption(bucket.encryption())
+            .ssekmsKeyId(bucket.kmsKey())
+            .checksumAlgorithm(bucket.legacyChecksums() ? null : ChecksumAlgorithm.CRC32_C)
+            .build();
+    uploadId = bucket.call("write", key, s3 -> s3.createMultipartUpload(request)).uploadId();
+  }
+
+  @Override
+  public void putPart(int number, ByteBuffer content, int crc32c) throws IOException {
+    UploadPartRequest request =
+        UploadPartRequest.builder()
+            .bucket(bucket.name())
+            .key(bucket.objectKey(key))
+            .uploadId(uploadId)
+            .partNumber(number)
+            .checksumCRC32C(bucket.crc32cHeader(crc32c))
+            .contentMD5(bucket.md5Header(content))
+            .build();
+    String tag =
+        bucket.call("write", key, s3 -> s3.uploadPart(request, Bucket.body(content))).eTag();
+    parts.put(
+        number,
+        CompletedPart.builder()
+            .partNumber(number)
+            .eTag(tag)
+            .checksumCRC32C(request.checksumCRC32C())
+            .build());
+  }
+
+  @Override
+  public void complete(long size, int crc32c) throws IOException {
+    try {
+      bucket.call(
+          "write",
+          key,
+          s3 ->
+              s3.completeMultipartUpload(
+                  complete ->
+                      complete
+                          .bucket(bucket.name())
+                          .key(bucket.objectKey(key))
+                          .uploadId(uploadId)
+                          .multipartUpload(all -> all.parts(parts.values()))));
+    } catch (IOException e) {
+      // If the first reply was lost, the retry finds that its own success has ended the upload.
+      if (!Failures.code(e.getCause()).equals("NoSuchUpload") || !isStored(size)) {
+        throw e;
+      }
+    }
+  }
+
+  private boolean isStored(long size) {
+    try {
+      return bucket
+              .client()
+              .headObject(head -> head.bucket(bucket.name()).key(bucket.objectKey(key)))
+              .contentLength()
+          == size;
+    } catch (SdkException e) {
+      return false;
+    }
+  }
+
+  @Override
+  public void abort() throws IOException {
+    abort(bucket, key, uploadId);
+  }
+
+  private static void abort(Bucket bucket, String key, String uploadId) throws IOException {
+    try {
+      bucket.call(
+          "abort the upload of",
+          key,
+          s3 ->
+              s3.abortMultipartUpload(
+                  abort ->
+                      abort.bucket(bucket.name()).key(bucket.objectKey(key)).uploadId(uploadId)));
+    } catch (IOException e) {
+      if (!Failures.code(e.getCause()).equals("NoSuchUpload")) {
+        throw e;
+      }
+    }
+  }
+}

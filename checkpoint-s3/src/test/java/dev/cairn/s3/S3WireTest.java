@@ -1,0 +1,202 @@
+package dev.cairn.s3;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.Transfers;
+import dev.cairn.support.S3Server;
+import dev.cairn.support.Server;
+import dev.cairn.support.Wire;
+import dev.cairn.support.WireCases;
+import dev.cairn.testkit.Blobs;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.List;
+import java.util.LongSummaryStatistics;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import software.amazon.awssdk.services.s3.S3Client;
+
+class S3WireTest extends WireCases {
+  private static S3Server server;
+
+  @BeforeAll
+  static void start() throws Exception {
+    server = S3Server.s3proxy();
+  }
+
+  @AfterAll
+  static void stop() throws IOException {
+    server.close();
+  }
+
+  @Override
+  protected Server server() {
+    return server;
+  }
+
+  @Override
+  protected Wire.Reply error(int status, String code) {
+    return new Wire.Reply(
+        status, "", "<Error><Code>" + code + "</Code><Message>Injected</Message></Error>");
+  }
+
+  @Override
+  protected boolean isUploadOf(Wire.Request request, String name) {
+    return request.is("PUT", name);
+  }
+
+  @Override
+  protected boolean isPart(Wire.Request request) {
+    return request.is("PUT", "partnumber=");
+  }
+
+  @Override
+  protected boolean isCompletion(Wire.Request request) {
+    return request.is("POST", "uploadid=");
+  }
+
+  @Test
+  void aConflictOfConditionalWritesIsTriedAgain() throws IOException {
+    wire.inject(
+        2,
+        request -> isUploadOf(request, "manifest.json"),
+        error(409, "ConditionalRequestConflict"));
+    roundTrip(open(""), SMALL);
+    assertThat(wire.isSpent()).isTrue();
+  }
+
+  @Test
+  void oneKeyThatFailsInsideASuccessfulBatchIsReported() throws IOException {
+    StorageManager storage = open("");
+    try (StoreScope scope = storage.storePath("a")) {
+      scope.write("one", SMALL).write("two", SMALL).commit();
+    }
+    wire.inject(
+        1,
+        request -> request.is("POST", "?delete"),
+        new Wire.Reply(
+            200,
+            "",
+            "<DeleteResult><Error><Key>a/files/two</Key><Code>AccessDenied</Code><Message>Held</Message></Error></DeleteResult>"));
+    assertThatThrownBy(() -> storage.delete("a"))
+        .hasMessageContainingAll("a/files/two", "AccessDenied");
+    assertThat(storage.delete("a")).isTrue();
+    assertNothingIsLeft();
+  }
+
+  @Test
+  void aStoreThatRejectsNewerChecksumsWorksWithTheSetting() throws IOException {
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> request.head().matches("(?s).*\nx-amz-(sdk-checksum|checksum|trailer).*"),
+        error(501, "NotImplemented"));
+    assertThatThrownBy(open("")::storePath).hasMessageContaining("legacy_checksums=true");
+    StorageManager legacy = open("&legacy_checksums=true");
+    try (StoreScope scope = legacy.storePath("a")) {
+      scope.write("small", SMALL).write("large", LARGE).commit();
+    }
+    legacy.checkpoint("a").verify();
+    legacy.delete("a");
+    assertNothingIsLeft();
+    assertThat(wire.requests())
+        .filteredOn(head -> head.contains("/files/") && head.startsWith("put"))
+        .isNotEmpty()
+        .allMatch(head -> head.contains("content-md5"));
+  }
+
+  @Test
+  void everyUploadCarriesOurChecksumAndTheChosenClassAndKey() throws IOException {
+    roundTrip(open(""), LARGE);
+    assertThat(wire.requests())
+        .filteredOn(head -> head.startsWith("put"))
+        .hasSize(5)
+        .allMatch(head -> head.contains("x-amz-checksum-crc32c"));
+    // s3proxy has no KMS, so the proxy stands in for a server that has.
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> request.head().contains("aws-kms-key-id: alias/ckpt"),
+        new Wire.Reply(200, "", ""));
+    try (Backend backend = backend("&storage_class=standard_ia&kms_key=alias/ckpt")) {
+      Blobs.put(backend, "file", SMALL);
+      backend.createIfAbsent("manifest", SMALL);
+    }
+    assertThat(wire.requests())
+        .filteredOn(head -> head.contains("server-side-encryption: aws:kms"))
+        .extracting(head -> head.contains("storage-class: standard_ia"))
+        .containsExactly(true, false);
+  }
+
+  @Test
+  void aWrongRegionAndWrongCredentialsAreExplained() throws IOException {
+    assertThatThrownBy(
+            StorageManager.open(server.uri("x").replace(S3Server.SECRET_KEY, "wrong-secret"))::list)
+        .hasMessageContaining("credentials were rejected")
+        .hasMessageNotContaining("wrong-secret");
+    wire.inject(
+        1,
+        request -> true,
+        new Wire.Reply(
+            301, "x-amz-bucket-region: eu-west-1\r\n", error(301, "PermanentRedirect").body()));
+    assertThatThrownBy(open("")::list)
+        .hasMessageContainingAll("not in region us-east-1, but in eu-west-1", "AWS_REGION");
+  }
+
+  @Test
+  void anUploadThatAKillAbandonedIsAbortedAfterTheGracePeriod() throws IOException {
+    StorageManager storage = open("");
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> isCompletion(request) || request.is("DELETE", "uploadid="),
+        error(403, "AccessDenied"));
+    assertThatThrownBy(() -> roundTrip(storage, LARGE)).isInstanceOf(IOException.class);
+    wire.heal();
+    assertThat(storage.planCleanUp(Duration.ofHours(1)).apply()).isEmpty();
+    assertThat(storage.planCleanUp(Duration.ZERO).apply())
+        .singleElement()
+        .asString()
+        .endsWith("/files/file");
+    assertNothingIsLeft();
+  }
+
+  @Test
+  void theCallersClientIsUsedAndLeftOpen() throws IOException {
+    try (S3Client client = server.client()) {
+      try (StorageManager storage =
+          S3StorageManager.builder(Server.BUCKET, "/own//client/").client(client).build()) {
+        roundTrip(storage, LARGE);
+      }
+      assertThat(
+              client
+                  .listObjectsV2(list -> list.bucket(Server.BUCKET).prefix("own/client/"))
+                  .contents())
+          .hasSize(2);
+      assertThatThrownBy(
+              S3StorageManager.builder(Server.BUCKET, "").client(client).region("eu-west-1")::build)
+          .hasMessageContaining("your own client");
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(longs = {6L << 30, 200L << 30, 3L << 40})
+  void hugeFilesFitTenThousandPartsWhetherOrNotTheirSizeIsKnown(long size) {
+    try (Transfers transfers = new Transfers(5 << 20, 1, 1)) {
+      for (long announced : List.of(size, -1L)) {
+        LongSummaryStatistics parts =
+            IntStream.rangeClosed(1, 10_000)
+                .mapToLong(part -> transfers.partSize(announced, part))
+                .summaryStatistics();
+        assertThat(parts.getSum()).isGreaterThanOrEqualTo(size);
+        assertThat(parts.getMin()).isGreaterThanOrEqualTo(5 << 20);
+        assertThat(parts.getMax()).isLessThanOrEqualTo(5L << 30);
+      }
+    }
+  }
+}

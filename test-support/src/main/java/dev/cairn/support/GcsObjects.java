@@ -1,0 +1,173 @@
+package dev.cairn.support;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.nio.ByteBuffer;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
+import java.util.ArrayList;
+import java.util.Base64;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableMap;
+import java.util.TreeMap;
+import java.util.zip.CRC32C;
+
+/** The objects of {@link GcsServer}, and the rules for changing and listing them. */
+final class GcsObjects {
+  private static final int MAX_PAGE = 1_000;
+  private static final int MAX_SOURCES = 32;
+
+  /** An error reply. */
+  static final class Refusal extends Exception {
+    private static final long serialVersionUID = 1L;
+
+    final int status;
+
+    Refusal(int status, String message) {
+      super(message, null, false, false);
+      this.status = status;
+    }
+  }
+
+  record Stored(JsonObject resource, ByteBuffer content) {
+    String generation() {
+      return resource.get("generation").getAsString();
+    }
+  }
+
+  private final NavigableMap<String, Stored> objects = new TreeMap<>();
+  private long lastGeneration;
+
+  static void check(boolean holds, int status, String otherwise) throws Refusal {
+    if (!holds) {
+      throw new Refusal(status, otherwise);
+    }
+  }
+
+  synchronized Stored get(String name, Map<String, String> query) throws Refusal {
+    Stored stored = objects.get(name);
+    if (stored == null
+        || !query.getOrDefault("generation", stored.generation()).equals(stored.generation())) {
+      throw new Refusal(404, "No such object: " + Server.BUCKET + "/" + name);
+    }
+    checkPrecondition(name, query);
+    return stored;
+  }
+
+  synchronized void checkPrecondition(String name, Map<String, String> query) throws Refusal {
+    Stored stored = objects.get(name);
+    String generation = stored == null ? "0" : stored.generation();
+    check(
+        query.getOrDefault("ifGenerationMatch", generation).equals(generation),
+        412,
+        "At least one of the pre-conditions you specified did not hold.");
+  }
+
+  JsonObject insert(String name, JsonObject metadata, byte[] content, Map<String, String> query)
+      throws Refusal {
+    check(
+        !name.isEmpty()
+            && name.getBytes(UTF_8).length <= 1_024
+            && !name.matches("(?s).*[\\r\\n].*|\\.\\.?"),
+        400,
+        "Invalid object name");
+    CRC32C crc = new CRC32C();
+    crc.update(content);
+    String crc32c =
+        Base64.getEncoder()
+            .encodeToString(ByteBuffer.allocate(4).putInt((int) crc.getValue()).array());
+    String claimed = text(metadata, "crc32c", crc32c);
+    check(
+        claimed.equals(crc32c),
+        400,
+        "Provided CRC32C \"" + claimed + "\" doesn't match calculated CRC32C \"" + crc32c + "\".");
+    JsonObject resource = new JsonObject();
+    resource.addProperty("kind", "storage#object");
+    resource.addProperty("bucket", Server.BUCKET);
+    resource.addProperty("name", name);
+    resource.addProperty("size", Integer.toString(content.length));
+    resource.addProperty("crc32c", crc32c);
+    resource.addProperty("metageneration", "1");
+    resource.addProperty("storageClass", text(metadata, "storageClass", "STANDARD"));
+    resource.addProperty("updated", Instant.now().truncatedTo(ChronoUnit.MILLIS).toString());
+    if (query.containsKey("kmsKeyName")) {
+      resource.addProperty("kmsKeyName", query.get("kmsKeyName"));
+    }
+    synchronized (this) {
+      checkPrecondition(name, query);
+      resource.addProperty("generation", Long.toString(++lastGeneration));
+      objects.put(name, new Stored(resource, ByteBuffer.wrap(content)));
+    }
+    return resource;
+  }
+
+  static String text(JsonObject json, String field, String otherwise) {
+    JsonElement value = json.get(field);
+    return value == null || value.isJsonNull() ? otherwise : value.getAsString();
+  }
+
+  JsonObject compose(String name, JsonObject request, Map<String, String> query) throws Refusal {
+    JsonArray sources = request.getAsJsonArray("sourceObjects");
+    check(
+        !sources.isEmpty() && sources.size() <= MAX_SOURCES,
+        400,
+        "The number of source components must be from 1 to 32");
+    List<ByteBuffer> parts = new ArrayList<>();
+    for (JsonElement source : sources) {
+      parts.add(get(text(source.getAsJsonObject(), "name", ""), Map.of()).content().duplicate());
+    }
+    ByteBuffer whole = ByteBuffer.allocate(parts.stream().mapToInt(ByteBuffer::remaining).sum());
+    parts.forEach(whole::put);
+    return insert(name, request.getAsJsonObject("destination"), whole.array(), query);
+  }
+
+  synchronized void delete(String name, Map<String, String> query) throws Refusal {
+    get(name, query);
+    objects.remove(name);
+  }
+
+  synchronized JsonObject list(Map<String, String> query) {
+    String prefix = query.getOrDefault("prefix", "");
+    String delimiter = query.getOrDefault("delimiter", "");
+    int room = Math.min(MAX_PAGE, Integer.parseInt(query.getOrDefault("maxResults", "1000")));
+    JsonArray items = new JsonArray();
+    JsonArray prefixes = new JsonArray();
+    JsonObject page = new JsonObject();
+    String token = query.get("pageToken");
+    String name =
+        objects.ceilingKey(
+            token == null ? prefix : new String(Base64.getUrlDecoder().decode(token), UTF_8));
+    while (name != null && name.startsWith(prefix)) {
+      if (items.size() + prefixes.size() == room) {
+        page.addProperty(
+            "nextPageToken", Base64.getUrlEncoder().encodeToString(name.getBytes(UTF_8)));
+        break;
+      }
+      int cut = delimiter.isEmpty() ? -1 : name.indexOf(delimiter, prefix.length());
+      if (cut < 0) {
+        items.add(requireNonNull(objects.get(name)).resource());
+        name = objects.higherKey(name);
+      } else {
+        prefixes.add(name.substring(0, cut + 1));
+        name = objects.higherKey(name.substring(0, cut + 1) + Character.MAX_VALUE);
+      }
+    }
+    page.addProperty("kind", "storage#objects");
+    // Like Google, leave out what is empty, and what the client did not ask for.
+    String fields = query.getOrDefault("fields", "items,prefixes,nextPageToken");
+    Map.of("items", items, "prefixes", prefixes)
+        .forEach(
+            (field, values) -> {
+              if (!values.isEmpty()) {
+                page.add(field, values);
+              }
+            });
+    page.keySet().removeIf(field -> !field.equals("kind") && !fields.contains(field));
+    return page;
+  }
+}
