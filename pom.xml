@@ -19,6 +19,8 @@
     <module>samples</module>
     <module>checkpoint-s3</module>
     <module>checkpoint-gcs</module>
+    <module>checkpoint-config</module>
+    <module>checkpoint-cli</module>
   </modules>
 
   <properties>

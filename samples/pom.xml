@@ -26,8 +26,41 @@
       <scope>runtime</scope>
     </dependency>
     <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-s3</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-gcs</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>ml.dmlc</groupId>
+      <artifactId>xgboost4j_2.12</artifactId>
+      <version>3.4.0</version>
+      <exclusions>
+        <!-- Only its Rabit all-reduce is used, which needs the next two and the system's libgomp. -->
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>commons-logging</groupId>
+      <artifactId>commons-logging</artifactId>
+      <version>1.3.5</version>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+      <scope>runtime</scope>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
@@ -49,6 +82,11 @@
       <artifactId>pytorch-native-cpu</artifactId>
       <classifier>${pytorch.platform}</classifier>
       <scope>runtime</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-testkit</artifactId>
+      <scope>test</scope>
     </dependency>
     <dependency>
       <groupId>dev.cairn</groupId>

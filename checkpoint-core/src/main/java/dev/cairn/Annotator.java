@@ -13,22 +13,14 @@ final class Annotator {
     this.catalog = new Catalog(root);
   }
 
-  /**
-   * A pinner writes its note and then looks for a deleter's mark. A deleter writes its mark and
-   * then looks for a pin. So at least one of them sees the other.
-   */
   void pin(String id) throws IOException {
     catalog.manifest(id);
-    String key = Layout.notes(id) + Notes.PIN;
-    root.create(key, Json.strings(Map.of("kind", Notes.PIN)));
-    boolean deleting = Mark.read(root, id).filter(Mark::isDeleting).isPresent();
-    requireStillThere(id, key);
-    if (deleting) {
-      // The note stays: another pinner may already be relying on it.
+    boolean pinned = Fate.PINNED.seal(root, id);
+    requireStillThere(id, Fate.key(id));
+    if (!pinned) {
       throw new CheckpointNotFoundException(
           root.describe(id)
-              + " is being deleted, so the pin may not hold. If it is still listed later, run a"
-              + " clean-up and pin it again");
+              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
     }
   }
 
@@ -36,7 +28,9 @@ final class Annotator {
     if (!catalog.isCommitted(id)) {
       throw catalog.notFound(id);
     }
-    root.delete(Layout.notes(id) + Notes.PIN);
+    if (Fate.read(root, id) == Fate.PINNED) {
+      root.delete(Fate.key(id));
+    }
   }
 
   void addMetric(String id, String name, double value) throws IOException {

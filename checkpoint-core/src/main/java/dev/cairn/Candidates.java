@@ -4,13 +4,14 @@ import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.Collections;
 import java.util.Deque;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import org.jspecify.annotations.Nullable;
+import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -20,7 +21,7 @@ import org.slf4j.LoggerFactory;
  */
 final class Candidates {
   private static final Logger log = LoggerFactory.getLogger(Candidates.class);
-  private static final int MAX_LISTINGS = 50;
+  private static final int MAX_RETRIES = 50;
 
   /** Lists the ids to try, the preferred one first. */
   interface Listing {
@@ -31,9 +32,7 @@ final class Candidates {
   private final String run;
   private final Listing listing;
   private final Map<String, String> damaged = new LinkedHashMap<>();
-  private final Deque<String> queue = new ArrayDeque<>();
-  private @Nullable List<String> lastListed;
-  private int listings;
+  private int retries;
 
   Candidates(Root root, String run, Listing listing) {
     this.root = root;
@@ -59,19 +58,62 @@ final class Candidates {
    * @throws CorruptCheckpointException if it has some, and all are damaged
    */
   Optional<Checkpoint> next() throws IOException {
+    while (true) {
+      List<String> listed = listing.get();
+      Deque<String> absent = new ArrayDeque<>();
+      Optional<Checkpoint> found = first(listed, absent);
+      if ((found.isPresent() && areBeingWritten(absent)) || isSettled(listed, absent)) {
+        return found.isPresent() ? found : none();
+      }
+      vanished();
+    }
+  }
+
+  private Optional<Checkpoint> first(List<String> listed, Deque<String> absent) throws IOException {
     Catalog catalog = new Catalog(root);
-    while (!queue.isEmpty() || listAgain()) {
-      String id = queue.remove();
+    for (String id : listed) {
       try {
-        return Optional.of(Checkpoint.open(root, id));
+        if (!damaged.containsKey(id)) {
+          return Optional.of(Checkpoint.open(root, id));
+        }
       } catch (CorruptCheckpointException e) {
         damaged(id, LocalFiles.reason(e));
       } catch (CheckpointNotFoundException e) {
         if (catalog.hasLostManifest(id)) {
           damaged(id, LocalFiles.reason(catalog.lostManifest(id)));
+        } else {
+          absent.push(id);
         }
       }
     }
+    return Optional.empty();
+  }
+
+  /** Passing over a save that has not ended loses nothing. Passing over a deleted one may. */
+  private boolean areBeingWritten(Collection<String> absent) throws IOException {
+    for (String id : absent) {
+      if (Mark.read(root, id).map(Mark::isDeleting).orElse(true)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /**
+   * A checkpoint is deleted only after a newer one has been committed. So a second look that goes
+   * from the oldest upwards, and ends with a listing, cannot miss that one.
+   */
+  private boolean isSettled(List<String> listed, Collection<String> absentOldestFirst)
+      throws IOException {
+    for (String id : absentOldestFirst) {
+      if (new Catalog(root).isCommitted(id)) {
+        return false;
+      }
+    }
+    return Set.copyOf(listed).containsAll(listing.get());
+  }
+
+  private Optional<Checkpoint> none() throws CorruptCheckpointException {
     if (!damaged.isEmpty()) {
       throw new CorruptCheckpointException(
           ("Run %s in %s has no checkpoint that is whole, and will not start again from nothing."
@@ -81,38 +123,23 @@ final class Candidates {
     return Optional.empty();
   }
 
-  private boolean listAgain() throws IOException {
-    while (true) {
-      List<String> listed = listing.get();
-      if (listed.equals(lastListed) && listings > 1) {
-        return false;
-      } else if (++listings > MAX_LISTINGS) {
-        throw new IOException(
-            "The checkpoints of run "
-                + run
-                + " in "
-                + root.location()
-                + " are deleted faster than they can be read");
-      }
-      lastListed = listed;
-      listed.stream().filter(id -> !damaged.containsKey(id)).forEach(queue::add);
-      if (!queue.isEmpty()) {
-        return true;
-      }
-    }
-  }
-
   void damaged(String id, String reason) {
     log.warn("{}. Trying an older checkpoint.", reason);
     damaged.put(id, reason);
   }
 
   /**
-   * Starts again from a new listing: whatever deleted that checkpoint has committed a newer one.
+   * Counts a race that was lost to a writer, so that losing for ever is an error and not a hang.
    */
-  void vanished() {
-    queue.clear();
-    lastListed = null;
+  void vanished() throws IOException {
+    if (++retries > MAX_RETRIES) {
+      throw new IOException(
+          "The checkpoints of run "
+              + run
+              + " in "
+              + root.location()
+              + " are deleted faster than they can be read");
+    }
   }
 
   void loaded(Checkpoint checkpoint) {

@@ -28,15 +28,21 @@ final class Catalog {
   private static final Set<String> OWN_NAMES =
       Set.of(Layout.FILES, Layout.MANIFEST, Layout.NOTES, Layout.MARK);
 
-  /** A committed checkpoint with its notes applied. */
-  record Entry(StorageMetadata metadata, Notes notes) {
+  /**
+   * A committed checkpoint with its notes applied.
+   *
+   * @param marked whether a deleter's mark was seen on it, so that it may be gone in a moment
+   */
+  record Entry(StorageMetadata metadata, Notes notes, boolean marked) {
     String id() {
       return metadata.storageId();
     }
 
     Entry withoutPin() {
       return new Entry(
-          metadata, new Notes(false, notes.damaged(), notes.unknown(), notes.metrics()));
+          metadata,
+          new Notes(Fate.OPEN, notes.damaged(), notes.unknown(), notes.metrics()),
+          marked);
     }
   }
 
@@ -157,7 +163,39 @@ final class Catalog {
 
   Entry withNotes(StorageMetadata metadata) throws IOException {
     Notes notes = Notes.read(root, metadata.storageId());
-    return new Entry(notes.applyTo(metadata), notes);
+    return new Entry(notes.applyTo(metadata), notes, false);
+  }
+
+  /**
+   * Reads a checkpoint for a listing. No store can make a manifest's creation depend on other
+   * blobs, so a paused writer's can land after its files were swept. That leaves no files, or a
+   * deleter's traces, and those are the two cases in which the files are looked at.
+   */
+  private Entry inspect(String id) throws IOException {
+    List<String> children = root.backend().children(Layout.directory(id));
+    if (!children.contains(Layout.MANIFEST)) {
+      throw notFound(id);
+    }
+    Manifest manifest = manifest(id);
+    Notes notes = children.contains(Layout.NOTES) ? Notes.read(root, id) : Notes.NONE;
+    boolean marked =
+        notes.fate() == Fate.CONDEMNED
+            || (children.contains(Layout.MARK)
+                && Mark.read(root, id).map(Mark::isDeleting).orElse(true));
+    if ((marked || !children.contains(Layout.FILES)) && !hasAllFiles(manifest)) {
+      manifest(id); // An ordinary deletion has removed this by now, and that is no damage.
+      throw new CorruptCheckpointException(
+          root.describe(id) + " is damaged: it has a manifest, but its files are missing");
+    }
+    return new Entry(notes.applyTo(manifest.metadata()), notes, marked);
+  }
+
+  boolean hasAllFiles(Manifest manifest) throws IOException {
+    String id = manifest.metadata().storageId();
+    return manifest.files().isEmpty()
+        || Set.copyOf(root.keysUnder(Layout.files(id)))
+            .containsAll(
+                manifest.files().keySet().stream().map(name -> Layout.file(id, name)).toList());
   }
 
   Survey survey(List<String> ids) throws IOException {
@@ -169,7 +207,7 @@ final class Catalog {
             ids,
             id -> {
               try {
-                entries.add(entry(id));
+                entries.add(inspect(id));
               } catch (CheckpointNotFoundException e) {
                 others.add(id);
               } catch (CorruptCheckpointException | UnsupportedFormatException e) {

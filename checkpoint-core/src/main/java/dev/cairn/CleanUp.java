@@ -65,7 +65,11 @@ final class CleanUp {
       return Optional.empty();
     }
     boolean committed = catalog.isCommitted(id);
-    if (!committed && !mark.get().belongsTo(root)) {
+    if (committed && Fate.read(root, id) == Fate.CONDEMNED) {
+      return Optional.of(
+          new Plan.Item(
+              id, "its deletion was begun, but it is still whole. Delete it to finish that", null));
+    } else if (!committed && !mark.get().belongsTo(root)) {
       String reason =
           "unfinished, but begun in " + mark.get().root() + ", so it may be a copy in progress";
       return Optional.of(new Plan.Item(id, reason, null));

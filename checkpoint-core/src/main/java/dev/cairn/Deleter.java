@@ -5,6 +5,7 @@ import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.Predicate;
 
 /**
@@ -40,17 +41,30 @@ final class Deleter {
 
   /** Deletes a committed checkpoint, unless its notes say otherwise once it is marked. */
   boolean deleteUnless(String id, Predicate<Notes> spare) throws IOException {
-    Mark mark = Mark.forDeleting(root);
-    boolean marked = place(mark, id);
-    if (spare.test(Notes.read(root, id)) && catalog.isCommitted(id)) {
-      // A mark that was there before may be that of a deleter that looked before the pin came.
-      if (marked) {
-        root.delete(Layout.mark(id));
-      }
-      return false;
+    boolean marked = place(Mark.forDeleting(root), id);
+    if ((spare.test(Notes.read(root, id)) || !Fate.CONDEMNED.seal(root, id))
+        && catalog.isCommitted(id)) {
+      return giveWay(id, marked);
     }
     removeAll(id);
     return true;
+  }
+
+  /** A mark that was there before is another deleter's to remove. */
+  private boolean giveWay(String id, boolean ownMark) throws IOException {
+    if (ownMark) {
+      root.delete(Layout.mark(id));
+    }
+    return false;
+  }
+
+  /** A manifest that lands late can be pinned like any other. A full disk has room for neither. */
+  private boolean isPinnedAfterAll(String id) throws IOException {
+    try {
+      return !Fate.CONDEMNED.seal(root, id) && catalog.isCommitted(id);
+    } catch (WriteRefusedException e) {
+      return false;
+    }
   }
 
   /**
@@ -62,11 +76,8 @@ final class Deleter {
    */
   boolean sweep(String id) throws IOException {
     boolean marked = place(Mark.forDeleting(root), id);
-    if (catalog.isCommitted(id)) {
-      if (marked) {
-        root.delete(Layout.mark(id));
-      }
-      return false;
+    if (catalog.isCommitted(id) || isPinnedAfterAll(id)) {
+      return giveWay(id, marked);
     }
     abortUploads(id);
     removeAll(id);
@@ -120,11 +131,15 @@ final class Deleter {
                   + " Delete it again later")
               .formatted(root.describe(id), left.get(0)));
     }
+    // Last, because it is what shows a manifest that lands in the meantime for what it is.
+    root.delete(Fate.key(id));
     root.delete(Layout.mark(id));
   }
 
   private List<String> contents(String id) throws IOException {
-    String mark = Layout.mark(id);
-    return root.keysUnder(Layout.directory(id)).stream().filter(key -> !key.equals(mark)).toList();
+    Set<String> last = Set.of(Layout.mark(id), Fate.key(id));
+    return root.keysUnder(Layout.directory(id)).stream()
+        .filter(key -> !last.contains(key))
+        .toList();
   }
 }

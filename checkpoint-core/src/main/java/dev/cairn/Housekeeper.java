@@ -56,7 +56,7 @@ final class Housekeeper {
    * The order is what makes this safe beside a newer writer: commit, list, check claims, delete.
    */
   void afterCommit(StorageMetadata committed) throws StaleWriterException {
-    remember(new Catalog.Entry(committed, Notes.NONE));
+    remember(new Catalog.Entry(committed, Notes.NONE, false));
     try {
       List<RunId> series = catalog.series(claim.run());
       claim.check();
@@ -82,7 +82,7 @@ final class Housekeeper {
   /** Brings what is known up to date with a listing, and returns the ids that are not committed. */
   private List<String> survey(List<RunId> series) throws IOException {
     Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
-    known.keySet().retainAll(listed);
+    known.values().removeIf(entry -> entry.marked() || !listed.contains(entry.id()));
     List<String> unseen =
         listed.stream()
             .filter(id -> !known.containsKey(id) && !leftAlone.contains(id))
@@ -128,7 +128,8 @@ final class Housekeeper {
 
   private void refresh(String id) throws IOException {
     Catalog.Entry entry = requireNonNull(known.get(id));
-    remember(catalog.withNotes(entry.metadata()));
+    Notes notes = Notes.read(root, id);
+    remember(new Catalog.Entry(notes.applyTo(entry.metadata()), notes, entry.marked()));
   }
 
   private Plan plan(Collection<Catalog.Entry> entries) {

@@ -5,9 +5,9 @@ import java.util.Map;
 import java.util.Optional;
 
 /**
- * The {@code unfinished} blob. It reserves an id, keeps a pin and a delete apart, and is the only
- * proof that a directory without a manifest is Cairn's debris. The root's URI in it tells this
- * store's debris from a copy, still in progress, of another store.
+ * The {@code unfinished} blob. It reserves an id, and is the only proof that a directory without a
+ * manifest is Cairn's debris. The root's URI in it tells this store's debris from a copy, still in
+ * progress, of another store.
  *
  * <p>On a mount without links a kill can tear a mark. Its fields are then empty.
  */

@@ -15,15 +15,15 @@ import java.util.regex.Pattern;
 /**
  * The write-once additions to a checkpoint.
  *
- * @param pinned whether it has a pin
+ * @param fate whether it is pinned, or its deletion has begun
  * @param damaged whether a resume found it damaged
  * @param unknown whether it has a note that this version cannot read, which may be protecting it
  * @param metrics the metrics added after the commit
  */
-record Notes(boolean pinned, boolean damaged, boolean unknown, Map<String, Double> metrics) {
+record Notes(Fate fate, boolean damaged, boolean unknown, Map<String, Double> metrics) {
   static final String PIN = "pin";
   static final String DAMAGED = "damaged";
-  static final Notes NONE = new Notes(false, false, false, Map.of());
+  static final Notes NONE = new Notes(Fate.OPEN, false, false, Map.of());
 
   private static final Pattern METRIC = Pattern.compile("metric-[0-9a-f]{32}");
 
@@ -39,11 +39,12 @@ record Notes(boolean pinned, boolean damaged, boolean unknown, Map<String, Doubl
         unknown |= !name.equals(PIN) && !name.equals(DAMAGED);
       }
     }
-    return new Notes(names.contains(PIN), names.contains(DAMAGED), unknown, metrics);
+    Fate fate = names.contains(PIN) ? Fate.read(root, id) : Fate.OPEN;
+    return new Notes(fate, names.contains(DAMAGED), unknown, metrics);
   }
 
   /** Lists the notes. A name that starts with a dot is some program's temporary file. */
-  static List<String> names(Root root, String id) throws IOException {
+  private static List<String> names(Root root, String id) throws IOException {
     return root.backend().children(Layout.notes(id)).stream()
         .filter(name -> !name.startsWith("."))
         .toList();
@@ -82,8 +83,12 @@ record Notes(boolean pinned, boolean damaged, boolean unknown, Map<String, Doubl
         });
   }
 
+  boolean pinned() {
+    return fate == Fate.PINNED;
+  }
+
   StorageMetadata applyTo(StorageMetadata metadata) {
-    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned);
+    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned());
     metrics.entrySet().stream()
         .filter(metric -> !metadata.metrics().containsKey(metric.getKey()))
         .limit(Limits.METRICS - metadata.metrics().size())
@@ -93,7 +98,7 @@ record Notes(boolean pinned, boolean damaged, boolean unknown, Map<String, Doubl
 
   /** Returns why retention must leave the checkpoint alone, whatever the policy. */
   Optional<String> protection() {
-    if (pinned) {
+    if (pinned()) {
       return Optional.of("pinned");
     } else if (damaged) {
       return Optional.of("found damaged, and kept for inspection");

@@ -1,5 +1,6 @@
 package dev.cairn;
 
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
@@ -53,7 +54,7 @@ public final class Ranks {
     Map<String, String> env = new TreeMap<>(environment);
     env.values().removeIf(String::isBlank);
     if (env.containsKey(TORCHRUN.rank())) {
-      return read(TORCHRUN, env);
+      return checked(read(TORCHRUN, env), env);
     }
     if (env.containsKey("LOCAL_RANK")) {
       throw halfSet("LOCAL_RANK", TORCHRUN.rank(), env);
@@ -75,6 +76,23 @@ public final class Ranks {
     Ranks ranks = read(launcher, env);
     if (env.containsKey(TORCHRUN.size()) && number(TORCHRUN.size(), env) != ranks.worldSize) {
       throw refusal(show(TORCHRUN.size(), env) + " contradicts " + show(launcher.size(), env));
+    }
+    return ranks;
+  }
+
+  /**
+   * An outer launcher starts one torchrun for each of its own ranks. A RANK that was exported once
+   * for all of them instead would make every process the chief.
+   */
+  private static Ranks checked(Ranks ranks, Map<String, String> env) {
+    for (Launcher outer : List.of(OPEN_MPI, SLURM_STEP)) {
+      if (env.containsKey(outer.size()) && env.containsKey(outer.rank())) {
+        if (number(outer.size(), env) > ranks.worldSize) {
+          throw refusal(show(TORCHRUN.size(), env) + " contradicts " + show(outer.size(), env));
+        } else if (!env.containsKey("LOCAL_RANK") && number(outer.rank(), env) > ranks.rank) {
+          throw refusal(show(TORCHRUN.rank(), env) + " contradicts " + show(outer.rank(), env));
+        }
+      }
     }
     return ranks;
   }

@@ -3,10 +3,8 @@ package dev.cairn;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
-import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -109,15 +107,17 @@ final class Reservation {
     return true;
   }
 
-  /** A sweeper that is still at work has its mark in place, and one that is done left no files. */
+  /**
+   * A sweeper that is done left no files. One that is still at work has its mark in place, and will
+   * give way only if it has yet to look for the manifest.
+   */
   private boolean survivedSweep(byte[] manifest) throws IOException {
-    if (Mark.read(root, id).filter(Mark::isDeleting).isPresent()) {
-      return false;
+    if (Mark.read(root, id).filter(Mark::isDeleting).isPresent()
+        || Fate.read(root, id) == Fate.CONDEMNED) {
+      throw new IOException("another process began to delete it during the commit");
     }
-    Set<String> stored = new HashSet<>(root.keysUnder(Layout.directory(id)));
-    return stored.contains(Layout.manifest(id))
-        && ManifestJson.decode(manifest, id).files().keySet().stream()
-            .allMatch(name -> stored.contains(Layout.file(id, name)));
+    Catalog catalog = new Catalog(root);
+    return catalog.hasAllFiles(ManifestJson.decode(manifest, id)) && catalog.isCommitted(id);
   }
 
   private IOException sweptAway() {

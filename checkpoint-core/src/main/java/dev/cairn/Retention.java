@@ -19,17 +19,14 @@ final class Retention {
   }
 
   Plan plan(Catalog.Survey survey) {
-    List<StorageMetadata> sound =
-        survey.entries().stream()
-            .filter(entry -> !entry.notes().damaged())
-            .map(Catalog.Entry::metadata)
-            .toList();
-    Map<String, String> kept = new HashMap<>(policy.keep(sound, root.options().now()));
-    Map<Optional<String>, String> newest = new HashMap<>();
-    sound.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
-    newest.forEach(
-        (run, id) ->
-            kept.putIfAbsent(id, run.map(r -> "the newest in run " + r).orElse("the newest")));
+    List<Catalog.Entry> sound =
+        survey.entries().stream().filter(entry -> !entry.notes().damaged()).toList();
+    Map<String, String> kept = keep(sound);
+    // Whoever marked a checkpoint may or may not go on to delete it, so allow for both.
+    List<Catalog.Entry> unmarked = sound.stream().filter(entry -> !entry.marked()).toList();
+    if (unmarked.size() < sound.size()) {
+      keep(unmarked).forEach(kept::putIfAbsent);
+    }
 
     List<Plan.Item> items = new ArrayList<>();
     for (Catalog.Entry entry : survey.entries()) {
@@ -45,16 +42,33 @@ final class Retention {
     return new Plan(root.workers(), items);
   }
 
+  private Map<String, String> keep(List<Catalog.Entry> entries) {
+    List<StorageMetadata> all = entries.stream().map(Catalog.Entry::metadata).toList();
+    Map<String, String> kept = new HashMap<>(policy.keep(all, root.options().now()));
+    Map<Optional<String>, String> newest = new HashMap<>();
+    all.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
+    newest.forEach(
+        (run, id) ->
+            kept.putIfAbsent(
+                id, run.map(name -> "the newest in run " + name).orElse("the newest")));
+    return kept;
+  }
+
   private boolean delete(Catalog.Entry planned) throws IOException {
     try {
       // A caller-chosen id may have been deleted and used again since the plan was made.
       if (planned.metadata().run().isEmpty()
-          && !new Catalog(root).entry(planned.id()).equals(planned)) {
+          && !new Catalog(root).entry(planned.id()).metadata().equals(planned.metadata())) {
         return false;
       }
     } catch (CheckpointNotFoundException e) {
       return false;
     }
-    return new Deleter(root).deleteUnless(planned.id(), notes -> !notes.equals(planned.notes()));
+    return new Deleter(root)
+        .deleteUnless(
+            planned.id(),
+            notes ->
+                notes.protection().isPresent()
+                    || !notes.metrics().equals(planned.notes().metrics()));
   }
 }

@@ -9,6 +9,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
 import java.nio.file.AccessDeniedException;
+import java.nio.file.FileSystemLoopException;
 import java.nio.file.NoSuchFileException;
 import java.util.Arrays;
 import java.util.List;
@@ -71,7 +72,7 @@ final class Root implements Closeable {
   Optional<byte[]> read(String key, int limit) throws IOException {
     try (InputStream in = Channels.newInputStream(backend().read(key, 0, limit + 1L))) {
       return Optional.of(in.readAllBytes());
-    } catch (NoSuchFileException e) {
+    } catch (NoSuchFileException | FileSystemLoopException e) {
       return Optional.empty();
     }
   }

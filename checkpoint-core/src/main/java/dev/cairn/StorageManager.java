@@ -125,7 +125,8 @@ public class StorageManager implements Closeable {
 
   /**
    * Returns the committed checkpoints, oldest first. Those of one run are in commit order, whatever
-   * the clocks said. One whose manifest cannot be read is left out with a warning.
+   * the clocks said. One whose manifest cannot be read, or whose files are all gone, is left out
+   * with a warning.
    */
   public final List<StorageMetadata> list() throws IOException {
     return catalog.list(catalog.ids());

@@ -55,6 +55,15 @@ public final class SafetensorsHeader {
    */
   public record Tensor(String name, String dtype, List<Long> shape, long offset, long size) {}
 
+  /** The bytes were read, and are not a safetensors file. */
+  public static final class MalformedException extends IOException {
+    private static final long serialVersionUID = 1L;
+
+    MalformedException(String message, Throwable cause) {
+      super(message, cause);
+    }
+  }
+
   private final List<Tensor> tensors;
   private final long dataStart;
 
@@ -113,7 +122,7 @@ public final class SafetensorsHeader {
    *
    * @param fileSize the size of the whole file
    * @param where the file's name, for messages
-   * @throws IOException if this is not a well-formed safetensors file of that size
+   * @throws MalformedException if this is not a well-formed safetensors file of that size
    */
   public static SafetensorsHeader read(InputStream in, long fileSize, String where)
       throws IOException {
@@ -139,7 +148,7 @@ public final class SafetensorsHeader {
     } catch (JsonProcessingException | CharacterCodingException e) {
       String reason =
           e instanceof JsonProcessingException j ? j.getOriginalMessage() : "it is not UTF-8";
-      throw new IOException(where + " is not a valid safetensors file: " + reason, e);
+      throw new MalformedException(where + " is not a valid safetensors file: " + reason, e);
     }
   }
 

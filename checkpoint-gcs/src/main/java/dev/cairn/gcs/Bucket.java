@@ -81,7 +81,8 @@ record Bucket(
     }
     if (stored == null) {
       throw new IOException(uri + "/" + key + " was deleted while it was being written");
-    } else if (stored.getSize() != size || !Transfers.base64(crc32c).equals(stored.getCrc32c())) {
+    } else if (GcsBackend.sizeOf(stored) != size
+        || !Transfers.base64(crc32c).equals(stored.getCrc32c())) {
       throw new FileAlreadyExistsException(uri + "/" + key, null, "it exists with other content");
     }
   }

@@ -20,6 +20,7 @@ import java.nio.channels.ReadableByteChannel;
 import java.nio.file.NoSuchFileException;
 import java.util.Collection;
 import java.util.List;
+import java.util.Objects;
 import java.util.stream.Stream;
 
 /** Blobs as Cloud Storage objects. */
@@ -36,7 +37,7 @@ final class GcsBackend implements Backend {
     this.bucket = bucket;
     this.once = Clients.withoutRetries(bucket.client());
     // The SDK drops the key from a compose request, and the result would not be encrypted with it.
-this.composite = composite && bucket.kmsKey() == null;
+    this.composite = composite && bucket.kmsKey() == null;
     this.concurrency = concurrency;
     this.attempts = attempts;
     this.transfers = new Transfers(partSize, concurrency, attempts);
@@ -161,9 +162,14 @@ this.composite = composite && bucket.kmsKey() == null;
             blob ->
                 new BlobInfo(
                     blob.getName().substring(skip),
-                    blob.getSize(),
+                    sizeOf(blob),
                     blob.getUpdateTimeOffsetDateTime().toInstant()))
         .toList();
+  }
+
+  /** Google's testbench leaves a size of 0 out. */
+  static long sizeOf(Blob blob) {
+    return Objects.requireNonNullElse(blob.getSize(), 0L);
   }
 
   private List<Blob> list(String prefix, BlobListOption... more) throws IOException {

@@ -170,6 +170,18 @@ abstract class DamageCases extends Cases {
   }
 
   @Test
+  void anEvaluatorDoesNotFallBackToAPinnedCheckpointWhenTheNewestIsRotatedAway()
+      throws IOException {
+    try (Run run = run(storage, RetentionPolicy.last(1))) {
+      storage.pin(save(run, 1));
+      save(run, 2);
+      StorageManager evaluator =
+          process(view().before(on(Kind.READ, "manifest.json"), () -> save(run, 3)));
+      assertEquals(Optional.of("step 3"), Run.reader(evaluator, "job").latest(Cases::stateOf));
+    }
+  }
+
+  @Test
   void anEvaluatorWhoseCheckpointIsRotatedAwayTakesTheNewerOne() throws IOException {
     try (Run run = run(storage, RetentionPolicy.last(1))) {
       for (String file : List.of("manifest.json", STATE)) {

@@ -7,6 +7,9 @@ import com.google.gson.JsonObject;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.support.Child;
+import dev.cairn.support.GcsServer;
+import dev.cairn.support.S3Server;
+import dev.cairn.support.Server;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
@@ -89,26 +92,37 @@ class TrainTest {
     }
   }
 
-  private static void killThenFinish(Object store, int kills) throws IOException {
+  private static void killThenFinish(
+      Map<String, String> environment, Object store, Object storeFromHere, int kills)
+      throws IOException {
     Object[] arguments = {
       "--storage", store, "--until-epoch", EPOCHS, "--save-every-steps", 5, "--keep-last", 1
     };
     Random random = new Random(1);
     for (int kill = 0; kill < kills; kill++) {
-      try (Child child = start(Map.of(), arguments)) {
+      try (Child child = start(environment, arguments)) {
         child.awaitText("Saved");
         LockSupport.parkNanos(random.nextInt(150_000_000));
         child.kill();
         child.expect(137);
       }
     }
-    assertThat(train(Map.of(), arguments).get("resumed").getAsBoolean()).isTrue();
-    assertThat(Samples.tensors(store, "train")).isEqualTo(unbroken);
+    assertThat(train(environment, arguments).get("resumed").getAsBoolean()).isTrue();
+    assertThat(Samples.tensors(storeFromHere, "train")).isEqualTo(unbroken);
   }
 
   @Test
   void aRunThatIsKilledAtRandomMomentsEndsWithTheSameBits() throws IOException {
-    killThenFinish(directory, 4);
+    killThenFinish(Map.of(), directory, directory, 4);
+  }
+
+  @Test
+  void onlyTheUriChangesOnS3AndOnGcs() throws Exception {
+    try (Server s3 = S3Server.s3proxy();
+        Server gcs = new GcsServer()) {
+      killThenFinish(s3.environment(), "s3://bucket/job", s3.uri("job"), 2);
+      killThenFinish(gcs.environment(), "gs://bucket/job", gcs.uri("job"), 2);
+    }
   }
 
   @ParameterizedTest

@@ -1,0 +1,35 @@
+package dev.cairn.cli;
+
+import dev.cairn.Finding;
+import dev.cairn.StorageManager;
+import java.io.IOException;
+import java.util.List;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "doctor",
+    description =
+        "Tries the store for real, and says which guarantees hold there. It writes and removes 64 MiB.",
+    footer = "  cairn doctor /mnt/shared/checkpoints")
+final class Doctor extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Override
+  public Integer call() throws IOException {
+    try (StorageManager storage = openOrCreate(store)) {
+      List<Finding> findings = storage.diagnose();
+      terminal()
+          .table(
+              findings.stream()
+                  .map(
+                      each -> List.of(each.passed() ? "ok" : "FAILED", each.check(), each.detail()))
+                  .toList());
+      if (!findings.stream().allMatch(Finding::passed)) {
+        throw new IOException("Not every guarantee holds in " + storage);
+      }
+    }
+    return 0;
+  }
+}

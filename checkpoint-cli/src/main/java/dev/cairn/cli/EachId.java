@@ -1,0 +1,43 @@
+package dev.cairn.cli;
+
+import dev.cairn.StorageManager;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Parameters;
+
+/** A command that does one thing to each of several checkpoints, and goes on after a failure. */
+abstract class EachId extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Parameters(index = "1..*", arity = "1..*", paramLabel = "ID", description = ID)
+  private List<String> ids = new ArrayList<>();
+
+  @Mixin private final Latest latest = new Latest();
+
+  abstract void apply(StorageManager storage, String id) throws IOException;
+
+  @Override
+  public Integer call() throws IOException {
+    int status = 0;
+    try (StorageManager storage = open(store)) {
+      // All first, or a deletion would change what 'latest' means.
+      Set<String> resolved = new LinkedHashSet<>();
+      for (String id : ids) {
+        resolved.add(latest.resolve(storage, id));
+      }
+      for (String id : resolved) {
+        try {
+          apply(storage, id);
+        } catch (IOException e) {
+          status = cairn().report(e);
+        }
+      }
+    }
+    return status;
+  }
+}

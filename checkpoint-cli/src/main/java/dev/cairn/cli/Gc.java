@@ -1,0 +1,143 @@
+package dev.cairn.cli;
+
+import dev.cairn.Plan;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.config.StoreConfig;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "gc",
+    description = {
+      "Prints what stays and what goes, and why, and then removes what goes.",
+      "The --keep options count within each run, and replace a configured policy. With no policy, only debris goes."
+          + " Pinned checkpoints and each run's newest always stay."
+    },
+    footer =
+        "  cairn gc ./checkpoints --keep-last 3 --keep-best 1 --metric val_acc --mode max --dry-run")
+final class Gc extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Option(names = "--keep-last", paramLabel = "N", description = "Keep the N newest.")
+  private @Nullable Integer keepLast;
+
+  @Option(names = "--keep-best", paramLabel = "N", description = "Keep the N best by --metric.")
+  private @Nullable Integer keepBest;
+
+  @Option(
+      names = "--metric",
+      paramLabel = "M",
+      description = "The metric for --keep-best, or for a configured policy.")
+  private @Nullable String metric;
+
+  @Option(
+      names = "--mode",
+      paramLabel = "min|max",
+      description = "Which end of the metric is better.")
+  private RetentionPolicy.@Nullable Mode mode;
+
+  @Option(
+      names = "--grace",
+      paramLabel = "TIME",
+      description = "How long debris must have been idle. Default: 1d.")
+  private Duration grace = Duration.ofDays(1);
+
+  @Option(names = "--dry-run", description = "Print the plan, and change nothing.")
+  private boolean dryRun;
+
+  @Override
+  public Integer call() throws IOException {
+    Optional<RetentionPolicy> policy = policy();
+    try (StorageManager storage = open(store)) {
+      List<Plan> plans = new ArrayList<>();
+      if (policy.isPresent()) {
+        checkMetrics(storage, policy.get());
+        plans.add(storage.plan(policy.get()));
+      }
+      plans.add(storage.planCleanUp(grace));
+      List<Plan.Item> items = plans.stream().flatMap(plan -> plan.items().stream()).toList();
+      terminal()
+          .table(
+              items.stream()
+                  .map(
+                      item -> List.of(item.stays() ? "keep" : "remove", item.name(), item.reason()))
+                  .toList());
+      if (dryRun) {
+        terminal()
+            .note(
+                "Dry run: "
+                    + items.stream().filter(item -> !item.stays()).count()
+                    + " would be removed.");
+        return 0;
+      }
+      int removed = 0;
+      for (Plan plan : plans) {
+        removed += plan.apply().size();
+      }
+      terminal()
+          .note(
+              "Removed "
+                  + removed
+                  + "."
+                  + (policy.isPresent() ? "" : " With no policy, every checkpoint stays."));
+    }
+    return 0;
+  }
+
+  private Optional<RetentionPolicy> policy() throws IOException {
+    if ((metric == null) != (mode == null) || (keepBest != null && metric == null)) {
+      throw new IllegalArgumentException(
+          "--keep-best needs --metric and --mode, and those two go together");
+    }
+    RetentionPolicy last = RetentionPolicy.last(Objects.requireNonNullElse(keepLast, 0));
+    Optional<StoreConfig> config =
+        keepLast == null && keepBest == null ? config(store) : Optional.empty();
+    if (metric == null || mode == null) {
+      return keepLast != null ? Optional.of(last.perRun()) : configured(config);
+    } else if (keepBest != null) {
+      return Optional.of(last.plus(RetentionPolicy.best(keepBest, metric, mode)).perRun());
+    } else if (config.isEmpty()) {
+      throw new IllegalArgumentException("--metric needs --keep-best");
+    }
+    return Optional.of(config.get().retention(metric, mode));
+  }
+
+  private static Optional<RetentionPolicy> configured(Optional<StoreConfig> config) {
+    try {
+      return config.flatMap(StoreConfig::retention);
+    } catch (IllegalStateException e) {
+      throw new IllegalArgumentException(
+          e.getMessage() + ". Add one, or give --metric and --mode", e);
+    }
+  }
+
+  /** With a misspelt metric nothing is the best, and the best would be deleted. */
+  private static void checkMetrics(StorageManager storage, RetentionPolicy policy)
+      throws IOException {
+    List<StorageMetadata> all = policy.metrics().isEmpty() ? List.of() : storage.list();
+    Set<String> recorded = new TreeSet<>();
+    all.forEach(checkpoint -> recorded.addAll(checkpoint.metrics().keySet()));
+    if (!all.isEmpty() && !recorded.containsAll(policy.metrics())) {
+      throw new IOException(
+          "No checkpoint in "
+              + storage
+              + " has the metric "
+              + String.join(", ", policy.metrics())
+              + ", so nothing was removed. They have: "
+              + recorded);
+    }
+  }
+}

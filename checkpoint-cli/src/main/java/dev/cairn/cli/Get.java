@@ -1,0 +1,72 @@
+package dev.cairn.cli;
+
+import dev.cairn.Checkpoint;
+import dev.cairn.StorageManager;
+import java.io.IOException;
+import java.nio.file.FileSystems;
+import java.nio.file.Path;
+import java.nio.file.PathMatcher;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Predicate;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "get",
+    description = "Restores a checkpoint into a directory, verified. It overwrites nothing.",
+    footer = "  cairn get s3://bucket/exp-7 latest ./model --include 'model*'")
+final class Get extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Parameters(index = "1", paramLabel = "ID", description = ID)
+  private String id = "";
+
+  @Parameters(
+      index = "2",
+      paramLabel = "DIR",
+      description = "Where the files go. It is created if need be.")
+  private Path directory = Path.of("");
+
+  @Option(
+      names = "--include",
+      paramLabel = "GLOB",
+      description =
+          "Only files and directories that match. Without a slash, at any depth. Repeatable.")
+  private List<String> globs = new ArrayList<>();
+
+  @Mixin private final Latest latest = new Latest();
+
+  @Override
+  public Integer call() throws IOException {
+    List<Predicate<String>> filters = globs.stream().map(Get::filter).toList();
+    try (StorageManager storage = open(store)) {
+      Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
+      for (int i = 0; i < globs.size(); i++) {
+        if (checkpoint.metadata().resources().keySet().stream().noneMatch(filters.get(i))) {
+          throw new IOException("Nothing in " + checkpoint + " matches " + globs.get(i));
+        }
+      }
+      checkpoint.restoreTo(directory, filters.stream().reduce(Predicate::or).orElse(name -> true));
+    }
+    return 0;
+  }
+
+  private static Predicate<String> filter(String glob) {
+    PathMatcher matcher =
+        FileSystems.getDefault().getPathMatcher("glob:" + glob.replaceAll("^\\./|/$", ""));
+    return name -> {
+      for (Path path = Path.of(name); path != null; path = path.getParent()) {
+        if (matcher.matches(path)
+            || matcher.matches(path.getFileName())
+            || matcher.matches(Path.of(".").resolve(path))) {
+          return true;
+        }
+      }
+      return false;
+    };
+  }
+}

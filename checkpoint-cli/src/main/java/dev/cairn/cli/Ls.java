@@ -1,0 +1,77 @@
+package dev.cairn.cli;
+
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.spi.Durations;
+import java.io.IOException;
+import java.math.BigDecimal;
+import java.math.MathContext;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "ls",
+    description = "Lists the checkpoints, oldest first.",
+    footer = "  cairn ls ./checkpoints --json")
+final class Ls extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Option(names = "--json", description = "Print an array of objects instead of a table.")
+  private boolean json;
+
+  @Option(names = "--run", paramLabel = "NAME", description = "List only this run.")
+  private @Nullable String run;
+
+  @Override
+  public Integer call() throws IOException {
+    List<StorageMetadata> all;
+    try (StorageManager storage = open(store)) {
+      all = run == null ? storage.list() : Run.reader(storage, run).list();
+    }
+    if (json) {
+      all.stream()
+          .map(StorageMetadata::toJson)
+          .collect(Collectors.joining(", ", "[", "]"))
+          .lines()
+          .forEach(terminal()::print);
+      return 0;
+    }
+    List<List<String>> rows =
+        new ArrayList<>(List.of(List.of("ID", "SIZE", "AGE", "STEP", "PINNED", "METRICS")));
+    for (StorageMetadata each : all) {
+      rows.add(
+          List.of(
+              each.storageId(),
+              Terminal.size(each.totalBytes()),
+              age(each),
+              each.step().isPresent() ? Long.toString(each.step().getAsLong()) : "-",
+              each.pinned() ? "pinned" : "-",
+              each.metrics().entrySet().stream()
+                  .map(metric -> metric.getKey() + "=" + brief(metric.getValue()))
+                  .collect(Collectors.joining(" "))));
+    }
+    terminal().table(rows);
+    return 0;
+  }
+
+  /** Returns the largest unit alone. */
+  private static String age(StorageMetadata checkpoint) {
+    long seconds = Math.max(0, Duration.between(checkpoint.createdAt(), Instant.now()).toSeconds());
+    return Durations.format(Duration.ofSeconds(seconds)).replaceFirst("([a-z]).*", "$1");
+  }
+
+  private static String brief(double value) {
+    return Double.isFinite(value)
+        ? Double.toString(BigDecimal.valueOf(value).round(new MathContext(5)).doubleValue())
+        : Double.toString(value);
+  }
+}

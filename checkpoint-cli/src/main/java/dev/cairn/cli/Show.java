@@ -1,0 +1,87 @@
+package dev.cairn.cli;
+
+import dev.cairn.Checkpoint;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.spi.SafetensorsHeader;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.channels.Channels;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "show",
+    description =
+        "Shows a checkpoint's metadata, files and tensors. It reads only the files' headers.",
+    footer = "  cairn show ./checkpoints latest --run mnist")
+final class Show extends Subcommand {
+  @Parameters(index = "0", paramLabel = "STORE", description = STORE)
+  private String store = "";
+
+  @Parameters(index = "1", paramLabel = "ID", description = ID)
+  private String id = "";
+
+  @Mixin private final Latest latest = new Latest();
+
+  @Override
+  public Integer call() throws IOException {
+    try (StorageManager storage = open(store)) {
+      Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
+      terminal().table(describe(checkpoint.metadata()));
+      List<List<String>> files = new ArrayList<>();
+      checkpoint
+          .metadata()
+          .resources()
+          .forEach(
+              (name, size) ->
+                  files.add(List.of("  " + name, name.endsWith("/") ? "" : Terminal.size(size))));
+      section("Files", files);
+      for (Map.Entry<String, Long> file : checkpoint.metadata().resources().entrySet()) {
+        if (file.getKey().endsWith(".safetensors")) {
+          section(
+              "Tensors in " + file.getKey(), tensors(checkpoint, file.getKey(), file.getValue()));
+        }
+      }
+    }
+    return 0;
+  }
+
+  private void section(String heading, List<List<String>> rows) {
+    terminal().print("");
+    terminal().print(heading);
+    terminal().table(rows);
+  }
+
+  private static List<List<String>> describe(StorageMetadata metadata) {
+    List<List<String>> rows = new ArrayList<>();
+    rows.add(List.of("Id", metadata.storageId()));
+    rows.add(List.of("Created", metadata.createdAt().toString()));
+    rows.add(List.of("Size", Terminal.size(metadata.totalBytes())));
+    metadata.step().ifPresent(step -> rows.add(List.of("Step", Long.toString(step))));
+    metadata.run().ifPresent(run -> rows.add(List.of("Run", run)));
+    metadata.continues().ifPresent(earlier -> rows.add(List.of("Continues", earlier)));
+    metadata.framework().ifPresent(framework -> rows.add(List.of("Framework", framework)));
+    metadata.format().ifPresent(format -> rows.add(List.of("Format", format)));
+    rows.add(List.of("Pinned", metadata.pinned() ? "yes" : "no"));
+    metadata.labels().forEach((key, value) -> rows.add(List.of("Label", key + "=" + value)));
+    metadata.metrics().forEach((name, value) -> rows.add(List.of("Metric", name + "=" + value)));
+    return rows;
+  }
+
+  private static List<List<String>> tensors(Checkpoint checkpoint, String file, long size)
+      throws IOException {
+    try (InputStream in = Channels.newInputStream(checkpoint.newChannel(file))) {
+      return SafetensorsHeader.read(in, size, file).tensors().stream()
+          .map(tensor -> List.of("  " + tensor.name(), tensor.dtype(), tensor.shape().toString()))
+          .toList();
+    } catch (SafetensorsHeader.MalformedException e) {
+      // The checkpoint is whole. It is the file that was stored that is not what its name says.
+      return List.of(List.of("  " + e.getMessage()));
+    }
+  }
+}

@@ -1,0 +1,87 @@
+package dev.cairn.cli;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.StorageOptions;
+import dev.cairn.config.StoreConfig;
+import dev.cairn.spi.StoreUri;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.ParentCommand;
+
+/** What the commands share: opening a STORE, and resolving an ID. */
+abstract class Subcommand implements Callable<Integer> {
+  static final String LATEST = "latest";
+  static final String STORE = "A path, a URI or a configuration file.";
+  static final String ID = "A checkpoint's id, or 'latest'.";
+
+  @ParentCommand private @Nullable Cairn cairn;
+
+  /** The option that says whose checkpoint {@code latest} is. */
+  static final class Latest {
+    @Option(names = "--run", paramLabel = "NAME", description = "The run that 'latest' refers to.")
+    @Nullable String run;
+
+    String resolve(StorageManager storage, String id) throws IOException {
+      if (!id.equals(LATEST)) {
+        return id;
+      }
+      List<StorageMetadata> all = run == null ? storage.list() : Run.reader(storage, run).list();
+      Set<String> runs = new TreeSet<>();
+      all.forEach(checkpoint -> runs.add(checkpoint.run().orElse("(no run)")));
+      if (all.isEmpty()) {
+        throw new IOException(
+            "There is no checkpoint" + (run == null ? "" : " of run " + run) + " in " + storage);
+      } else if (runs.size() > 1) {
+        throw new IllegalArgumentException(
+            "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
+      }
+      return all.get(all.size() - 1).storageId();
+    }
+  }
+
+  Cairn cairn() {
+    return requireNonNull(cairn);
+  }
+
+  Terminal terminal() {
+    return cairn().terminal;
+  }
+
+  static Optional<StoreConfig> config(String store) throws IOException {
+    StoreUri uri = StoreUri.parse(store);
+    boolean isFile =
+        uri.scheme().equals("file")
+            && uri.path().matches("(?i).*\\.(yaml|yml|json)")
+            && !Files.isDirectory(Path.of(uri.path()));
+    return isFile ? Optional.of(StoreConfig.read(Path.of(uri.path()))) : Optional.empty();
+  }
+
+  /** Opens a store that may not exist yet. */
+  StorageManager openOrCreate(String store) throws IOException {
+    StorageOptions options = StorageOptions.defaults().withProgress(terminal());
+    Optional<StoreConfig> config = config(store);
+    return config.isPresent() ? config.get().open(options) : StorageManager.open(store, options);
+  }
+
+  /** Opens a store that must exist, so that a mistyped path does not pass for an empty store. */
+  StorageManager open(String store) throws IOException {
+    StoreUri uri = StoreUri.parse(config(store).map(StoreConfig::location).orElse(store));
+    if (uri.scheme().equals("file") && Files.notExists(Path.of(uri.path()))) {
+      throw new NoSuchFileException(uri.path());
+    }
+    return openOrCreate(store);
+  }
+}

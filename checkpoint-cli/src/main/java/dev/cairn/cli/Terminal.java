@@ -1,0 +1,160 @@
+package dev.cairn.cli;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import dev.cairn.ProgressListener;
+import java.io.FileDescriptor;
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.OutputStreamWriter;
+import java.io.PrintStream;
+import java.io.PrintWriter;
+import java.io.Writer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+
+/** The two outputs. All text is escaped on its way out, because stored text can be anybody's. */
+final class Terminal implements ProgressListener {
+  private static final int BAR_WIDTH = 30;
+  private static final long REDRAW_NANOS = 100_000_000;
+
+  private final PrintWriter out;
+  private final PrintWriter err;
+  private final boolean interactive;
+  private long lastDrawn = System.nanoTime();
+  private boolean barShown;
+
+  Terminal(Writer out, Writer err, boolean interactive) {
+    this.out = new PrintWriter(out, true);
+    this.err = new PrintWriter(err, true);
+    this.interactive = interactive;
+  }
+
+  static Terminal ofProcess() {
+    Terminal terminal =
+        new Terminal(
+            new OutputStreamWriter(new FileOutputStream(FileDescriptor.out), UTF_8),
+            new OutputStreamWriter(new FileOutputStream(FileDescriptor.err), UTF_8),
+            errorsGoToTerminal());
+    // The library's warnings quote stored text too.
+    System.setErr(
+        new PrintStream(System.err, true, UTF_8) {
+          @Override
+          public void println(@Nullable String line) {
+            terminal.note(String.valueOf(line));
+          }
+        });
+    return terminal;
+  }
+
+  private static boolean errorsGoToTerminal() {
+    try {
+      return !"dumb".equals(System.getenv("TERM"))
+          && Files.readSymbolicLink(Path.of("/proc/self/fd/2"))
+              .toString()
+              .matches("/dev/(pts/|tty).*");
+    } catch (IOException | UnsupportedOperationException notLinux) {
+      return hasConsole();
+    }
+  }
+
+  @SuppressWarnings("SystemConsoleNull") // Console.isTerminal came after Java 17.
+  private static boolean hasConsole() {
+    return System.console() != null;
+  }
+
+  PrintWriter out() {
+    return out;
+  }
+
+  PrintWriter err() {
+    return err;
+  }
+
+  /** Prints one line of the result. */
+  synchronized void print(String line) {
+    clearBar();
+    out.println(escape(line));
+  }
+
+  /** Prints one line for a person. */
+  synchronized void note(String line) {
+    clearBar();
+    err.println(escape(line));
+  }
+
+  /** Prints rows in columns. */
+  void table(List<List<String>> rows) {
+    int[] widths = new int[rows.stream().mapToInt(List::size).max().orElse(0)];
+    for (List<String> row : rows) {
+      for (int i = 0; i < row.size(); i++) {
+        widths[i] = Math.max(widths[i], escape(row.get(i)).length());
+      }
+    }
+    for (List<String> row : rows) {
+      StringBuilder line = new StringBuilder();
+      for (int i = 0; i < row.size(); i++) {
+        line.append(row.get(i)).append(" ".repeat(widths[i] - escape(row.get(i)).length() + 2));
+      }
+      print(line.toString().stripTrailing());
+    }
+  }
+
+  /**
+   * Escapes as JSON does, so that JSON stays valid: control characters, and those that reorder
+   * text.
+   */
+  static String escape(String text) {
+    StringBuilder escaped = new StringBuilder();
+    for (int i = 0; i < text.length(); i++) {
+      char c = text.charAt(i);
+      boolean unsafe =
+          Character.isISOControl(c) || (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
+      escaped.append(unsafe ? "\\u%04x".formatted((int) c) : String.valueOf(c));
+    }
+    return escaped.toString();
+  }
+
+  static String size(long bytes) {
+    int unit = Math.min(4, (63 - Long.numberOfLeadingZeros(bytes | 1)) / 10);
+    return unit == 0
+        ? bytes + " B"
+        : String.format(
+            Locale.ROOT,
+            "%.1f %ciB",
+            bytes / (double) (1L << (10 * unit)),
+            "KMGT".charAt(unit - 1));
+  }
+
+  @Override
+  public synchronized void progressed(String storageId, long doneBytes, long totalBytes) {
+    if (doneBytes >= totalBytes) {
+      clearBar();
+    } else if (interactive && System.nanoTime() - lastDrawn > REDRAW_NANOS) {
+      int filled = (int) (BAR_WIDTH * (double) doneBytes / totalBytes);
+      err.print(
+          "\r["
+              + "#".repeat(filled)
+              + "-".repeat(BAR_WIDTH - filled)
+              + "] "
+              + size(doneBytes)
+              + " of "
+              + size(totalBytes)
+              + "\033[K");
+      err.flush();
+      lastDrawn = System.nanoTime();
+      barShown = true;
+    }
+  }
+
+  private void clearBar() {
+    if (barShown) {
+      err.print("\r\033[K");
+      err.flush();
+      barShown = false;
+    }
+  }
+}

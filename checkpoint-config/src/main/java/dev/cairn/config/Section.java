@@ -1,0 +1,123 @@
+package dev.cairn.config;
+
+import java.io.IOException;
+import java.util.Collection;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.OptionalInt;
+import java.util.TreeSet;
+import org.yaml.snakeyaml.nodes.MappingNode;
+import org.yaml.snakeyaml.nodes.Node;
+import org.yaml.snakeyaml.nodes.NodeTuple;
+import org.yaml.snakeyaml.nodes.ScalarNode;
+import org.yaml.snakeyaml.nodes.Tag;
+
+/**
+ * One value of a configuration, read as a map or as text. Values are taken as typed, so quotes and
+ * YAML's guesses at types make no difference. No message repeats a value, which may be a secret.
+ */
+final class Section {
+  private final String source;
+  private final String name;
+  private final Node node;
+
+  Section(String source, String name, Node node) {
+    this.source = source;
+    this.name = name;
+    this.node = node;
+  }
+
+  boolean isMap() {
+    return node instanceof MappingNode;
+  }
+
+  IOException error(String problem) {
+    return new IOException(
+        source + ", line " + (node.getStartMark().getLine() + 1) + ": " + name + " " + problem);
+  }
+
+  private List<NodeTuple> entries() throws IOException {
+    if (node instanceof MappingNode map) {
+      return map.getValue();
+    }
+    throw error("must be a map of 'key: value' lines");
+  }
+
+  private static String keyOf(NodeTuple entry) {
+    return entry.getKeyNode() instanceof ScalarNode key ? strip(key.getValue()) : "";
+  }
+
+  /** Returns the value of a key, unless that is absent or null. */
+  Optional<Section> get(String key) throws IOException {
+    List<NodeTuple> found = entries().stream().filter(entry -> keyOf(entry).equals(key)).toList();
+    if (found.size() > 1) {
+      throw new Section(source, key, found.get(1).getKeyNode()).error("is given twice");
+    }
+    return found.stream()
+        .map(NodeTuple::getValueNode)
+        .filter(value -> !value.getTag().equals(Tag.NULL))
+        .map(value -> new Section(source, key, value))
+        .findAny();
+  }
+
+  void refuseKeysOtherThan(Collection<String> known) throws IOException {
+    for (NodeTuple entry : entries()) {
+      String key = keyOf(entry);
+      if (!known.contains(key)) {
+        // In 'secret_key:abc', which lacks its space, all of that is the key.
+        String shown = key.replaceFirst("(?s)[^\\p{L}\\p{N}_ -].*", "...");
+        throw new Section(
+                source,
+                "the key '" + shown.substring(0, Math.min(shown.length(), 60)) + "'",
+                entry.getKeyNode())
+            .error("is unknown here. Known keys: " + String.join(", ", new TreeSet<>(known)));
+      }
+    }
+  }
+
+  String text() throws IOException {
+    if (!(node instanceof ScalarNode scalar)) {
+      throw error("must be a single value");
+    }
+    String text = strip(scalar.getValue());
+    if (text.indexOf(0xFFFD) >= 0) {
+      throw error("is not valid UTF-8. Save the file as UTF-8");
+    } else if (text.matches("(?s)[“”‘’].*")) {
+      throw error("has curly quotes. Use straight ones");
+    }
+    return text;
+  }
+
+  Optional<String> text(String key) throws IOException {
+    Optional<Section> value = get(key);
+    return value.isEmpty()
+        ? Optional.empty()
+        : Optional.of(value.get().text()).filter(text -> !text.isEmpty());
+  }
+
+  String required(String key) throws IOException {
+    return text(key).orElseThrow(() -> error("needs '" + key + "'"));
+  }
+
+  OptionalInt count(String key) throws IOException {
+    Optional<String> text =
+        text(key).map(typed -> typed.replaceFirst("^\\+", "").replaceFirst("\\.0*$", ""));
+    if (text.isPresent() && !text.get().matches("[0-9]{1,9}")) {
+      throw get(key).orElseThrow().error("must be a whole number, 0 or more");
+    }
+    return text.stream().mapToInt(Integer::parseInt).findAny();
+  }
+
+  boolean flag(String key, boolean otherwise) throws IOException {
+    String text = text(key).orElse(Boolean.toString(otherwise)).toLowerCase(Locale.ROOT);
+    if (!text.matches("true|yes|on|false|no|off")) {
+      throw get(key).orElseThrow().error("must be true or false");
+    }
+    return text.matches("true|yes|on");
+  }
+
+  private static String strip(String text) {
+    return text.replace('\u00A0', ' ').strip();
+  }
+}

@@ -1,0 +1,105 @@
+package dev.cairn.config;
+
+import dev.cairn.spi.Settings;
+import dev.cairn.spi.StoreUri;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.stream.Stream;
+
+/** Finds the store that a {@code checkpoint_storage} block names. */
+final class StorageBlock {
+  static final String EXPERIMENT_BEST = "save_experiment_best";
+  static final String TRIAL_BEST = "save_trial_best";
+  static final String TRIAL_LATEST = "save_trial_latest";
+
+  private static final List<String> COMMON_KEYS =
+      List.of("type", EXPERIMENT_BEST, TRIAL_BEST, TRIAL_LATEST);
+  private static final Map<String, List<String>> KEYS =
+      Map.of(
+          "shared_fs", List.of("host_path", "storage_path", "propagation"),
+          "directory", List.of("container_path"),
+          "s3", List.of("bucket", "prefix", "endpoint_url", "access_key", "secret_key"),
+          "gcs", List.of("bucket", "prefix"));
+
+  private StorageBlock() {}
+
+  /** Returns the store. A relative path counts from {@code base}. */
+  static StoreUri locate(Section block, Path base) throws IOException {
+    try {
+      if (!block.isMap()) {
+        StoreUri uri = StoreUri.parse(block.text());
+        return uri.scheme().equals("file") ? local(base.resolve(uri.path())) : uri;
+      }
+      String type = block.text("type").orElse("").toLowerCase(Locale.ROOT);
+      List<String> keys = KEYS.get(type);
+      if (type.isEmpty()) {
+        block.refuseKeysOtherThan(
+            Stream.concat(COMMON_KEYS.stream(), KEYS.values().stream().flatMap(List::stream))
+                .toList());
+      }
+      if (keys == null) {
+        String problem =
+            type.equals("azure")
+                ? "is azure, for which Cairn has no backend"
+                : "must be shared_fs, directory, s3 or gcs";
+        throw block.get("type").orElseThrow(() -> block.error("needs 'type'")).error(problem);
+      }
+      block.refuseKeysOtherThan(Stream.concat(COMMON_KEYS.stream(), keys.stream()).toList());
+      return switch (type) {
+        case "shared_fs" -> sharedFs(block, base);
+        case "directory" -> local(path(base, block.required("container_path")));
+        case "s3" -> bucket("s3", block).withSettings(s3Settings(block));
+        default -> bucket("gs", block);
+      };
+    } catch (IllegalArgumentException e) {
+      throw block.error("is not valid. " + e.getMessage());
+    }
+  }
+
+  private static StoreUri sharedFs(Section block, Path base) throws IOException {
+    Path host = path(base, block.required("host_path"));
+    Path storage = path(host, block.text("storage_path").orElse("."));
+    if (!storage.startsWith(host)) {
+      throw block.get("storage_path").orElseThrow().error("must lie inside host_path");
+    }
+    return local(storage);
+  }
+
+  private static Path path(Path base, String typed) {
+    StoreUri uri = StoreUri.parse(typed);
+    if (!uri.scheme().equals("file")) {
+      throw new IllegalArgumentException("A path is needed where it has " + uri);
+    }
+    return base.resolve(uri.path()).normalize();
+  }
+
+  private static StoreUri local(Path path) {
+    return StoreUri.parse(path.normalize().toString());
+  }
+
+  /** People also write the bucket as a URI, or with a slash. */
+  private static StoreUri bucket(String scheme, Section block) throws IOException {
+    String[] bucket =
+        block.required("bucket").replaceFirst("(?i)^" + scheme + "://", "").split("/", 2);
+    return StoreUri.of(
+        scheme,
+        bucket[0],
+        (bucket.length > 1 ? bucket[1] + "/" : "") + block.text("prefix").orElse(""));
+  }
+
+  private static Map<String, String> s3Settings(Section block) throws IOException {
+    Map<String, String> settings = new HashMap<>();
+    block
+        .text("endpoint_url")
+        .ifPresent(url -> settings.put("endpoint", Settings.endpoint(url).toString()));
+    if (block.text("access_key").isPresent() || block.text("secret_key").isPresent()) {
+      settings.put("access_key", block.required("access_key"));
+      settings.put("secret_key", block.required("secret_key"));
+    }
+    return settings;
+  }
+}

@@ -1,0 +1,180 @@
+package dev.cairn.config;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.StoreScope;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Instant;
+import java.util.List;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
+
+class StoreConfigTest {
+  private static final String EXPERIMENT =
+      """
+      name: mnist
+      searcher:
+        metric: acc
+        smaller_is_better: false
+      checkpoint_storage:
+        type: s3
+        bucket: models
+        prefix: team/exp
+        save_experiment_best: 1
+        save_trial_best: 0
+        save_trial_latest: 2
+      """;
+
+  private static final List<StorageMetadata> HISTORY =
+      List.of(
+          trial("a", 1, 0.9),
+          trial("a", 2, 0.1),
+          trial("a", 3, 0.5),
+          trial("a", 4, 0.4),
+          trial("b", 1, 0.3),
+          trial("b", 2, 0.2),
+          trial("b", 3, 0.25));
+
+  @TempDir Path directory;
+
+  private static StorageMetadata trial(String trial, int step, double accuracy) {
+    return StorageMetadata.builder(trial + step)
+        .label("trial_id", trial)
+        .step(step)
+        .metric("acc", accuracy)
+        .build();
+  }
+
+  private static Set<String> survivors(StoreConfig config) {
+    return config.retention().orElseThrow().keep(HISTORY, Instant.EPOCH).keySet();
+  }
+
+  private StoreConfig read(byte[] content) throws IOException {
+    return StoreConfig.read(Files.write(directory.resolve("exp.yaml"), content));
+  }
+
+  static Stream<byte[]> spellings() {
+    String json =
+        "{\n\t\"searcher\": {\"metric\": \"acc\", \"smaller_is_better\": false},\n\t\"checkpoint_storage\": {\"type\":\"s3\", \"bucket\": \"models\","
+            + " \"prefix\": \"team\\/exp\", \"access_key\": null, \"save_experiment_best\": 1, \"save_trial_best\": \"0\", \"save_trial_latest\": 2.0}}";
+    return Stream.concat(
+        Stream.of(
+                EXPERIMENT,
+                "\uFEFF" + EXPERIMENT.replace("\n", "\r\n"),
+                "---\n# A comment\n" + EXPERIMENT.replace("\n", " \t# why\n") + "---\n",
+                EXPERIMENT
+                    .replace(": 2", ": '2'")
+                    .replace("false", "\"No\"")
+                    .replace("s3", "' S3 '"),
+                EXPERIMENT.replace("models", "S3://models/").replace("team/exp", "/team//exp/"),
+                "base: &base {type: s3, bucket: other}\n"
+                    + EXPERIMENT.replace("type: s3", "<<: *base"),
+                json)
+            .map(text -> text.getBytes(UTF_8)),
+        Stream.of(
+            ("\uFEFF" + EXPERIMENT).getBytes(StandardCharsets.UTF_16LE),
+            ("# café\n" + EXPERIMENT).getBytes(ISO_8859_1)));
+  }
+
+  @ParameterizedTest
+  @MethodSource("spellings")
+  void aFileAsPeopleSaveItGivesTheSameResult(byte[] content) throws IOException {
+    StoreConfig config = read(content);
+    assertThat(config.location()).isEqualTo("s3://models/team/exp");
+    assertThat(survivors(config)).containsExactlyInAnyOrder("a1", "a3", "a4", "b2", "b3");
+  }
+
+  @Test
+  void determinedsDefaultsApply() throws IOException {
+    assertThat(
+            survivors(
+                StoreConfig.parse("searcher: {metric: acc}\ncheckpoint_storage: GS://models/")))
+        .containsExactlyInAnyOrder("a2", "a4", "b2", "b3");
+  }
+
+  @Test
+  void aBareBlockHasAPolicyOnlyIfItGivesOne() throws IOException {
+    assertThat(StoreConfig.parse("type: gcs\nbucket: models").retention()).isEmpty();
+    assertThat(survivors(StoreConfig.parse("type: gcs\nbucket: models\nsave_trial_latest: 1")))
+        .containsExactlyInAnyOrder("a4", "b3");
+    assertThatThrownBy(
+            StoreConfig.parse("type: gcs\nbucket: models\nsave_trial_best: 1")::retention)
+        .hasMessageContaining("searcher.metric");
+  }
+
+  @Test
+  void pathsAreResolvedAsDeterminedResolvesThem() throws IOException {
+    assertThat(
+            StoreConfig.parse("{type: shared_fs, host_path: /mnt/, storage_path: a/b/}").location())
+        .isEqualTo("/mnt/a/b");
+    assertThat(
+            StoreConfig.parse(
+                    "{type: shared_fs, host_path: /mnt, storage_path: /mnt/a, propagation: rprivate}")
+                .location())
+        .isEqualTo("/mnt/a");
+    assertThat(StoreConfig.parse("{type: directory, container_path: ~/ckpt}").location())
+        .isEqualTo(System.getProperty("user.home") + "/ckpt");
+    try (StorageManager storage =
+            read("type: directory\ncontainer_path: store".getBytes(UTF_8)).open();
+        StoreScope scope = storage.storePath("a")) {
+      scope.commit();
+    }
+    assertThat(directory.resolve("store/a/manifest.json")).exists();
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      quoteCharacter = '`',
+      textBlock =
+          """
+          type: s3;bucket: b;save_trial_lastest: 1             | line 3: the key 'save_trial_lastest' is unknown
+          typ: s3;bucket: b                                    | line 1: the key 'typ' is unknown
+          type: gcs;bucket: b;secret_key: hunter2              | the key 'secret_key' is unknown
+          type: s3;bucket: b;bucket: c                         | line 3: bucket is given twice
+          type: s3                                             | needs 'bucket'
+          type: azure                                          | no backend
+          type: s3;bucket: b;prefix: a/../b                    | '..'
+          type: s3;bucket: b;save_trial_best: -1               | save_trial_best must be a whole number
+          type: s3;bucket: b;secret_key: hunter2               | needs 'access_key'
+          type: s3;bucket: b;secret_key: "hunter2              | not valid YAML
+          type: s3;bucket: b;secret_key: *hunter2              | line 3
+          {type: s3, bucket: b, secret_key:hunter2}            | 'secret_key...'
+          type: s3;bucket: b;endpoint_url: http://me:hunter2@h | no credentials
+          checkpoint_storage: s3://me:hunter2@b/               | Credentials
+          type: shared_fs;host_path: /mnt;storage_path: ../etc | inside host_path
+          searcher: {metric: acc};checkpoint_storge: /mnt      | has no checkpoint_storage
+          """)
+  void aMistakeIsNamedWithoutShowingASecret(String lines, String expected) {
+    assertThatThrownBy(() -> StoreConfig.parse(lines.replace(';', '\n')))
+        .isInstanceOf(IOException.class)
+        .hasMessageContaining(expected)
+        .hasMessageNotContaining("hunter2")
+        .hasNoCause();
+  }
+
+  @Test
+  void inputBeyondTheLimitsIsRefused() {
+    assertThatThrownBy(() -> StoreConfig.parse("[".repeat(100_000))).hasMessageContaining("limit");
+    assertThatThrownBy(() -> read(new byte[10 << 20])).hasMessageContaining("limit");
+  }
+
+  @Test
+  void aBackendThatIsNotOnTheClasspathIsNamed() {
+    assertThatThrownBy(() -> StoreConfig.parse(EXPERIMENT).open())
+        .hasMessageContaining("Add dev.cairn:checkpoint-s3");
+  }
+}

@@ -1,0 +1,69 @@
+package dev.cairn.djl;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import ai.djl.ndarray.types.Shape;
+import ai.djl.training.dataset.Batch;
+import dev.cairn.Collective;
+import dev.cairn.Ranks;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.testkit.StorageExtension;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.stream.LongStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+
+@ExtendWith(StorageExtension.class)
+class DataSharingTest {
+  private record Seen(List<Long> examples, List<Float> draws) {}
+
+  private static Seen walkOneEpoch(StorageManager storage, Ranks ranks) throws Exception {
+    List<Long> examples = new ArrayList<>();
+    List<Float> draws = new ArrayList<>();
+    // The engine's generators are global, so ranks in one JVM take turns, and agree by themselves.
+    Collective echo = value -> Collections.nCopies(ranks.worldSize(), value);
+    try (Job job = new Job(Job.Recipe.ADAM);
+        Run run =
+            Run.builder(storage, "job")
+                .ranks(ranks)
+                .collective(
+                    value ->
+                        ranks.isChief() || value.length > 0
+                            ? echo.allGather(value)
+                            : fromChief(ranks, value))
+                .build();
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      checkpoints.resume();
+      for (Batch batch : checkpoints.batches(job.data)) {
+        batch.getIndices().forEach(index -> examples.add((Long) index));
+        draws.add(batch.getManager().randomUniform(0, 1, new Shape()).getFloat());
+      }
+    }
+    return new Seen(examples, draws);
+  }
+
+  /** The chief's answer when a run has nothing to resume. */
+  private static List<byte[]> fromChief(Ranks ranks, byte[] own) {
+    List<byte[]> all = new ArrayList<>(Collections.nCopies(ranks.worldSize(), own));
+    all.set(0, "ok ".getBytes(UTF_8));
+    return all;
+  }
+
+  @Test
+  void eachRankHasItsOwnShareOfTheDataAndItsOwnRandomStream(StorageManager storage)
+      throws Exception {
+    List<Seen> seen = new ArrayList<>();
+    for (int rank = 0; rank < 3; rank++) {
+      seen.add(walkOneEpoch(storage, Ranks.of(rank, 3)));
+    }
+    assertThat(seen.stream().flatMap(rank -> rank.examples().stream()))
+        .containsExactlyInAnyOrderElementsOf(LongStream.range(0, 77).boxed().toList());
+    assertThat(seen.stream().flatMap(rank -> rank.draws().stream()))
+        .hasSize(3 * Job.BATCHES)
+        .doesNotHaveDuplicates();
+  }
+}

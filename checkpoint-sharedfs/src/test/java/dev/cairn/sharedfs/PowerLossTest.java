@@ -1,0 +1,94 @@
+package dev.cairn.sharedfs;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.cairn.Draft;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.spi.Backend;
+import dev.cairn.testkit.FaultyBackend;
+import java.io.IOException;
+import java.nio.file.FileSystem;
+import java.nio.file.Files;
+import java.util.HashSet;
+import java.util.Optional;
+import java.util.Random;
+import java.util.Set;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Cuts the power before every sync and every change to a directory, and looks at what is left. */
+class PowerLossTest {
+  private static final String ROOT = "/new/root";
+
+  private final TestMount mount = new TestMount();
+  private final Random random = new Random(1);
+  private final Set<String> pinned = new HashSet<>();
+  private long returned = -1;
+  private int cuts;
+
+  @ParameterizedTest(name = "links: {0}")
+  @ValueSource(booleans = {true, false})
+  void noCheckpointIsListedButDamagedAndNoneIsLostAfterItsCommit(boolean hasLinks)
+      throws IOException {
+    mount.hasLinks = hasLinks;
+    mount.beforeChange = this::cutThePower;
+    Backend backend =
+        FaultyBackend.over(SharedFsStorageManager.builder(mount.path(ROOT)).buildBackend())
+            .serial();
+    try (StorageManager storage = StorageManager.of(backend);
+        Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
+      for (int step = 0; step < 4; step++) {
+        String id =
+            run.save(step, step % 2 == 0 ? PowerLossTest::stream : PowerLossTest::writeInPlace)
+                .metadata()
+                .orElseThrow()
+                .storageId();
+        returned = step;
+        if (step == 0) {
+          storage.pin(id);
+          pinned.add(id);
+        }
+        cutThePower();
+      }
+    }
+    assertThat(cuts).isGreaterThan(500);
+  }
+
+  private static void stream(Draft draft) throws IOException {
+    draft.write("top", new byte[] {1}).write("a/b/deep", new byte[] {2});
+  }
+
+  private static void writeInPlace(Draft draft) throws IOException {
+    Files.write(
+        Files.createDirectories(draft.path().resolve("a/b")).resolve("deep"), new byte[] {3});
+    Files.write(draft.path().resolve("top"), new byte[] {4});
+  }
+
+  private void cutThePower() {
+    for (double survival : new double[] {0, 0.3, 0.5, 0.5, 0.7, 0.9, 0.9, 1}) {
+      cuts++;
+      try (FileSystem disk = mount.afterPowerCut(random, survival);
+          StorageManager storage =
+              StorageManager.of(
+                  FaultyBackend.over(
+                          SharedFsStorageManager.builder(disk.getPath(ROOT)).buildBackend())
+                      .serial())) {
+        assertThat(storage.verifyAll().values()).allMatch(Optional::isEmpty);
+        assertThat(storage.list())
+            .filteredOn(StorageMetadata::pinned)
+            .extracting(StorageMetadata::storageId)
+            .containsAll(pinned);
+        assertThat(
+                Run.reader(storage, "job")
+                    .latest(found -> found.metadata().step().orElseThrow())
+                    .orElse(-1L))
+            .isGreaterThanOrEqualTo(returned);
+      } catch (IOException e) {
+        throw new AssertionError("After power cut " + cuts, e);
+      }
+    }
+  }
+}

@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# Trains across Slurm's tasks, saves before the time limit, and requeues itself until it is done:
+#
+#   CKPT_DIR=/shared/exp-7 sbatch --account=... --partition=... samples/slurm/train.sbatch --until-epoch 8
+#
+# Arguments go to samples/train-distributed. docs/clusters.md describes the variables.
+#
+#SBATCH --job-name=cairn-train
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+: "${CKPT_DIR:?Set CKPT_DIR to a shared directory, or to an s3:// or gs:// URI}"
+# Slurm runs a copy of this script, so its own path does not lead to the checkout.
+checkout=${CAIRN_HOME:-$SLURM_SUBMIT_DIR}
+scratch=${CAIRN_SCRATCH:-${SCRATCH:-/tmp}/cairn-$(id -u)}
+# With --epochs, every requeue would train that many more.
+[[ " $* " == *" --until-epoch"* ]] || set -- --until-epoch 8 "$@"
+
+if [[ -z ${MASTER_ADDR:-} ]]; then
+  MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+fi
+export MASTER_ADDR
+# A new port for each start, because the last one stays taken for a minute.
+export MASTER_PORT=$((${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 100 * 100))} + ${SLURM_RESTART_COUNT:-0} % 50 * 2))
+export DJL_CACHE_DIR=${DJL_CACHE_DIR:-$scratch/djl}
+export CAIRN_STAGING_DIR=$scratch/staging
+
+mounts=("$scratch")
+if [[ $CKPT_DIR != *://* ]]; then
+  mkdir -p "$CKPT_DIR"
+  CKPT_DIR=$(cd "$CKPT_DIR" && pwd)
+  mounts+=("$CKPT_DIR")
+fi
+[[ -z ${DATA_DIR:-} ]] || { mounts+=("$DATA_DIR") && set -- --data "$DATA_DIR" "$@"; }
+
+case ${CAIRN_RUNTIME:-none} in
+  none)
+    # Build once here rather than on every node.
+    "$checkout/samples/train-distributed" --help >/dev/null
+    command=(env CAIRN_NO_BUILD=1 "$checkout/samples/train-distributed")
+    ;;
+  apptainer | singularity)
+    export APPTAINER_CACHEDIR=$scratch/apptainer SINGULARITY_CACHEDIR=$scratch/apptainer
+    command=("$CAIRN_RUNTIME" exec --nv --no-home --bind "$(IFS=, && echo "${mounts[*]}")"
+      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the .sif file}" /opt/cairn/samples/train-distributed)
+    ;;
+  podman-hpc)
+    command=(podman-hpc run --rm --gpu --net=host --read-only)
+    for mount in "${mounts[@]}"; do
+      command+=(--volume "$mount:$mount")
+    done
+    command+=(--env 'SLURM_*' --env 'MASTER_*' --env 'AWS_*' --env CKPT_DIR --env DJL_CACHE_DIR --env CAIRN_STAGING_DIR
+      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the name of the image}" /opt/cairn/samples/train-distributed)
+    ;;
+  *)
+    echo "CAIRN_RUNTIME must be none, apptainer, singularity or podman-hpc, but is $CAIRN_RUNTIME" >&2
+    exit 2
+    ;;
+esac
+
+# On preemption Slurm signals this shell too. It must outlive the save.
+trap : TERM USR1
+status=0
+# The scratch directory may be local to each node. When one rank exits, the others get 30 s to follow.
+# shellcheck disable=SC2016
+srun --wait=30 sh -c 'mkdir -p "$0" && exec "$@"' "$scratch" "${command[@]}" "$@" || status=$?
+
+if ((status == 75)); then
+  echo "Saved. Requeueing job $SLURM_JOB_ID." >&2
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
