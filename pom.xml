@@ -11,16 +11,19 @@
   <description>Stores and restores ML training checkpoints, whole and verified.</description>
 
   <modules>
+    <module>checkpoint-bom</module>
     <module>checkpoint-core</module>
     <module>checkpoint-testkit</module>
-    <module>checkpoint-sharedfs</module>
-    <module>checkpoint-djl</module>
     <module>test-support</module>
-    <module>samples</module>
+    <module>checkpoint-sharedfs</module>
     <module>checkpoint-s3</module>
     <module>checkpoint-gcs</module>
+    <module>checkpoint-djl</module>
     <module>checkpoint-config</module>
+    <module>samples</module>
     <module>checkpoint-cli</module>
+    <module>benchmarks</module>
+    <module>release-tests</module>
   </modules>
 
   <properties>
@@ -37,7 +40,7 @@
     <google-java-format.version>1.28.0</google-java-format.version>
 
     <!-- Tests with these tags need programs or sizes that a plain build should not ask for. -->
-    <excludedGroups>large,external</excludedGroups>
+    <excludedGroups>large,external,torture</excludedGroups>
   </properties>
 
   <dependencyManagement>
@@ -227,6 +230,8 @@
           <artifactId>maven-surefire-plugin</artifactId>
           <version>3.5.4</version>
           <configuration>
+            <!-- Short tests end before the optimizing compiler has paid for itself. -->
+            <argLine>-XX:+UseSerialGC -XX:TieredStopAtLevel=1 --enable-native-access=ALL-UNNAMED</argLine>
             <redirectTestOutputToFile>true</redirectTestOutputToFile>
             <forkedProcessTimeoutInSeconds>1500</forkedProcessTimeoutInSeconds>
             <environmentVariables>
@@ -315,6 +320,41 @@
               <execution>
                 <goals>
                   <goal>check</goal>
+                </goals>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+    <profile>
+      <id>release</id>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-source-plugin</artifactId>
+            <version>3.3.1</version>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>jar-no-fork</goal>
+                </goals>
+              </execution>
+            </executions>
+          </plugin>
+          <plugin>
+            <artifactId>maven-javadoc-plugin</artifactId>
+            <version>3.12.0</version>
+            <configuration>
+              <doclint>all,-missing</doclint>
+              <legacyMode>true</legacyMode>
+              <detectOfflineLinks>false</detectOfflineLinks>
+              <quiet>true</quiet>
+            </configuration>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>jar</goal>
                 </goals>
               </execution>
             </executions>

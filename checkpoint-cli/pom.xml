@@ -63,6 +63,7 @@
         <executions>
           <execution>
             <id>lib</id>
+            <phase>package</phase>
             <goals>
               <goal>copy-dependencies</goal>
             </goals>

@@ -13,6 +13,8 @@
 
   <properties>
     <module.name>dev.cairn.samples</module.name>
+    <maven.deploy.skip>true</maven.deploy.skip>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
   </properties>
 
   <dependencies>
@@ -102,6 +104,7 @@
         <executions>
           <execution>
             <id>lib</id>
+            <phase>package</phase>
             <goals>
               <goal>copy-dependencies</goal>
             </goals>

@@ -13,6 +13,8 @@
 
   <properties>
     <module.name>dev.cairn.support</module.name>
+    <maven.deploy.skip>true</maven.deploy.skip>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
   </properties>
 
   <dependencies>

@@ -32,7 +32,7 @@ spec:
         onExitCodes:
           containerName: train
           operator: In
-          values: [75]
+          values: [75, 76] # 76 is a rank that lost its peer, whose own failure is what counts.
   template:
     spec:
       subdomain: train-distributed

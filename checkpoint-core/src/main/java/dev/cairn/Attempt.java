@@ -39,6 +39,13 @@ record Attempt<T>(Attempt.Outcome outcome, @Nullable T value, @Nullable Exceptio
     }
   }
 
+  /** A loader may read other checkpoints too, and their faults are not this one's. */
+  Attempt<T> blaming(Checkpoint checkpoint) {
+    return failure == null || checkpoint.reader().hasFailed()
+        ? this
+        : new Attempt<>(Outcome.FAILED, null, failure);
+  }
+
   String reason() {
     return failure == null ? "" : LocalFiles.reason(failure);
   }

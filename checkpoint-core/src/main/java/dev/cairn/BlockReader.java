@@ -43,6 +43,8 @@ final class BlockReader {
   private final String id;
   private final Map<String, BitSet> verified = new HashMap<>();
 
+  private volatile boolean failed;
+
   BlockReader(Root root, Manifest manifest) {
     this.root = root;
     this.manifest = manifest;
@@ -86,6 +88,14 @@ final class BlockReader {
    * @throws CheckpointNotFoundException if that is because the checkpoint has been deleted
    */
   void read(Span span, Sink sink, Progress progress) throws IOException {
+    String damage = check(span, sink, progress);
+    if (damage != null) {
+      throw damaged(damage);
+    }
+  }
+
+  /** Returns what is wrong with the span's file, if anything. */
+  private @Nullable String check(Span span, Sink sink, Progress progress) throws IOException {
     String damage;
     try {
       damage = transfer(span, sink, progress);
@@ -93,19 +103,38 @@ final class BlockReader {
       damage = "it is missing";
     } catch (FileSystemLoopException e) {
       damage = "it is a symbolic link, or lies behind one";
+    } catch (IOException e) {
+      if (LocalFiles.meansStale(e)) {
+        requireStillThere();
+      }
+      throw e;
     }
     if (damage != null) {
-      if (!new Catalog(root).manifest(id).nonce().equals(manifest.nonce())) {
-        throw new CheckpointNotFoundException(root.describe(id) + " was replaced while being read");
-      }
-      throw new CorruptCheckpointException(
-          span.file().name() + " in " + root.describe(id) + " is damaged: " + damage);
+      return span.file().name() + " in " + root.describe(id) + " is damaged: " + damage;
     }
     synchronized (this) {
       verified
           .computeIfAbsent(span.file().name(), name -> new BitSet())
           .set(span.first(), span.end());
     }
+    return null;
+  }
+
+  private CorruptCheckpointException damaged(String message) throws IOException {
+    requireStillThere();
+    return new CorruptCheckpointException(message);
+  }
+
+  private void requireStillThere() throws IOException {
+    failed = true;
+    if (!new Catalog(root).manifest(id).nonce().equals(manifest.nonce())) {
+      throw new CheckpointNotFoundException(root.describe(id) + " was replaced while being read");
+    }
+  }
+
+  /** Returns whether a read of this very checkpoint has met damage or absence. */
+  boolean hasFailed() {
+    return failed;
   }
 
   /** Returns what is wrong with the span, if anything. */
@@ -164,16 +193,14 @@ final class BlockReader {
         .forEach(
             spans,
             span -> {
-              try {
-                if (!damage.containsKey(span.file().name())) {
-                  read(span, DISCARD, progress);
-                }
-              } catch (CorruptCheckpointException e) {
-                damage.put(span.file().name(), LocalFiles.reason(e));
+              String found =
+                  damage.containsKey(span.file().name()) ? null : check(span, DISCARD, progress);
+              if (found != null) {
+                damage.put(span.file().name(), found);
               }
             });
     if (!damage.isEmpty()) {
-      throw new CorruptCheckpointException(String.join("\n", damage.values()));
+      throw damaged(String.join("\n", damage.values()));
     }
   }
 

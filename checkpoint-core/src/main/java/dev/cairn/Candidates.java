@@ -3,15 +3,16 @@ package dev.cairn;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayDeque;
-import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Collections;
+import java.util.Comparator;
 import java.util.Deque;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -25,7 +26,7 @@ final class Candidates {
 
   /** Lists the ids to try, the preferred one first. */
   interface Listing {
-    List<String> get() throws IOException;
+    Iterable<String> get() throws IOException;
   }
 
   private final Root root;
@@ -45,10 +46,15 @@ final class Candidates {
         root,
         run,
         () -> {
-          List<String> ids = new ArrayList<>();
-          new Catalog(root).series(run).forEach(id -> ids.add(id.id()));
-          Collections.reverse(ids);
-          return ids;
+          List<RunId> series = new Catalog(root).series(run);
+          // The newest nearly always loads, so the others are sorted only if it comes to them.
+          return () ->
+              Stream.concat(
+                      series.stream().max(Comparator.naturalOrder()).stream(),
+                      Stream.of(series)
+                          .flatMap(all -> all.stream().sorted(Comparator.reverseOrder()).skip(1)))
+                  .map(RunId::id)
+                  .iterator();
         });
   }
 
@@ -59,7 +65,7 @@ final class Candidates {
    */
   Optional<Checkpoint> next() throws IOException {
     while (true) {
-      List<String> listed = listing.get();
+      Iterable<String> listed = listing.get();
       Deque<String> absent = new ArrayDeque<>();
       Optional<Checkpoint> found = first(listed, absent);
       if ((found.isPresent() && areBeingWritten(absent)) || isSettled(listed, absent)) {
@@ -69,7 +75,8 @@ final class Candidates {
     }
   }
 
-  private Optional<Checkpoint> first(List<String> listed, Deque<String> absent) throws IOException {
+  private Optional<Checkpoint> first(Iterable<String> listed, Deque<String> absent)
+      throws IOException {
     Catalog catalog = new Catalog(root);
     for (String id : listed) {
       try {
@@ -81,6 +88,8 @@ final class Candidates {
       } catch (CheckpointNotFoundException e) {
         if (catalog.hasLostManifest(id)) {
           damaged(id, LocalFiles.reason(catalog.lostManifest(id)));
+        } else if (catalog.isLink(id)) {
+          damaged(id, root.describe(id) + " is a symbolic link, which Cairn does not follow");
         } else {
           absent.push(id);
         }
@@ -92,7 +101,8 @@ final class Candidates {
   /** Passing over a save that has not ended loses nothing. Passing over a deleted one may. */
   private boolean areBeingWritten(Collection<String> absent) throws IOException {
     for (String id : absent) {
-      if (Mark.read(root, id).map(Mark::isDeleting).orElse(true)) {
+      if (Mark.read(root, id).map(Mark::isDeleting).orElse(true)
+          || Fate.read(root, id) == Fate.CONDEMNED) {
         return false;
       }
     }
@@ -103,14 +113,17 @@ final class Candidates {
    * A checkpoint is deleted only after a newer one has been committed. So a second look that goes
    * from the oldest upwards, and ends with a listing, cannot miss that one.
    */
-  private boolean isSettled(List<String> listed, Collection<String> absentOldestFirst)
+  private boolean isSettled(Iterable<String> listed, Collection<String> absentOldestFirst)
       throws IOException {
     for (String id : absentOldestFirst) {
       if (new Catalog(root).isCommitted(id)) {
         return false;
       }
     }
-    return Set.copyOf(listed).containsAll(listing.get());
+    Set<String> appeared = new HashSet<>();
+    listing.get().forEach(appeared::add);
+    listed.forEach(appeared::remove);
+    return appeared.isEmpty();
   }
 
   private Optional<Checkpoint> none() throws CorruptCheckpointException {

@@ -3,6 +3,7 @@ package dev.cairn;
 import static java.util.Objects.requireNonNull;
 
 import java.io.IOException;
+import java.nio.file.FileSystemLoopException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -17,7 +18,6 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ConcurrentSkipListMap;
-import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -31,9 +31,9 @@ final class Catalog {
   /**
    * A committed checkpoint with its notes applied.
    *
-   * @param marked whether a deleter's mark was seen on it, so that it may be gone in a moment
+   * @param condemned whether its deletion has begun, so that it may be gone in a moment
    */
-  record Entry(StorageMetadata metadata, Notes notes, boolean marked) {
+  record Entry(StorageMetadata metadata, Notes notes, boolean condemned) {
     String id() {
       return metadata.storageId();
     }
@@ -42,7 +42,7 @@ final class Catalog {
       return new Entry(
           metadata,
           new Notes(Fate.OPEN, notes.damaged(), notes.unknown(), notes.metrics()),
-          marked);
+          condemned);
     }
   }
 
@@ -58,24 +58,22 @@ final class Catalog {
 
   /** Returns the names of the directories that could be checkpoints, from one listing. */
   List<String> ids() throws IOException {
-    return directories().filter(Names::isId).toList();
-  }
-
-  /** Returns the ids in a run's series, committed or not, oldest first, from one listing. */
-  List<RunId> series(String run) throws IOException {
-    String prefix = run + "-e";
-    return directories()
-        .filter(id -> id.startsWith(prefix))
-        .flatMap(id -> RunId.parse(id).stream())
-        .filter(id -> id.run().equals(run))
-        .sorted()
+    return root.backend().children("").stream()
+        .filter(name -> name.endsWith("/"))
+        .map(Names::withoutSlash)
+        .filter(Names::isId)
         .toList();
   }
 
-  private Stream<String> directories() throws IOException {
-    return root.backend().children("").stream()
-        .filter(name -> name.endsWith("/"))
-        .map(Names::withoutSlash);
+  /** Returns the ids in a run's series, committed or not, in any order, from one listing. */
+  List<RunId> series(String run) throws IOException {
+    List<RunId> series = new ArrayList<>();
+    for (String name : root.backend().names("")) {
+      if (name.startsWith(run)) {
+        RunId.parse(name).filter(id -> id.run().equals(run)).ifPresent(series::add);
+      }
+    }
+    return series;
   }
 
   /**
@@ -143,8 +141,19 @@ final class Catalog {
     return root.backend().children(Layout.directory(id)).contains(Layout.FILES)
         && Mark.read(root, id).isEmpty()
         && !isCommitted(id)
+        && Fate.read(root, id) != Fate.CONDEMNED
         && Mark.read(root, id).isEmpty()
         && !root.backend().children(Layout.files(id)).isEmpty();
+  }
+
+  /** Returns whether an id is a symbolic link, behind which a moved checkpoint would go unseen. */
+  boolean isLink(String id) throws IOException {
+    try {
+      root.backend().localPath(Layout.directory(id));
+      return false;
+    } catch (FileSystemLoopException e) {
+      return true;
+    }
   }
 
   CorruptCheckpointException lostManifest(String id) {
@@ -178,16 +187,13 @@ final class Catalog {
     }
     Manifest manifest = manifest(id);
     Notes notes = children.contains(Layout.NOTES) ? Notes.read(root, id) : Notes.NONE;
-    boolean marked =
-        notes.fate() == Fate.CONDEMNED
-            || (children.contains(Layout.MARK)
-                && Mark.read(root, id).map(Mark::isDeleting).orElse(true));
-    if ((marked || !children.contains(Layout.FILES)) && !hasAllFiles(manifest)) {
+    boolean condemned = notes.fate() == Fate.CONDEMNED;
+    if ((condemned || !children.contains(Layout.FILES)) && !hasAllFiles(manifest)) {
       manifest(id); // An ordinary deletion has removed this by now, and that is no damage.
       throw new CorruptCheckpointException(
           root.describe(id) + " is damaged: it has a manifest, but its files are missing");
     }
-    return new Entry(notes.applyTo(manifest.metadata()), notes, marked);
+    return new Entry(notes.applyTo(manifest.metadata()), notes, condemned);
   }
 
   boolean hasAllFiles(Manifest manifest) throws IOException {

@@ -39,8 +39,19 @@ final class CleanUp {
     root.workers().map(ids, id -> inspect(id, uploads)).forEach(item -> item.ifPresent(items::add));
     Set<String> active =
         items.stream().filter(Plan.Item::stays).map(Plan.Item::name).collect(Collectors.toSet());
+    Set<String> going =
+        items.stream()
+            .filter(item -> !item.stays())
+            .map(Plan.Item::name)
+            .collect(Collectors.toSet());
     for (PendingUpload upload : uploads) {
-      if (isIdle(upload.started()) && !active.contains(owner(upload).orElseThrow())) {
+      String id = owner(upload).orElseThrow();
+      // Beside files that are neither committed nor ours, it belongs to somebody's copy.
+      if (isIdle(upload.started())
+          && !active.contains(id)
+          && (going.contains(id)
+              || catalog.isCommitted(id)
+              || root.keysUnder(Layout.directory(id)).isEmpty())) {
         Plan.Removal abort =
             () -> {
               upload.abort();
@@ -61,15 +72,16 @@ final class CleanUp {
 
   private Optional<Plan.Item> inspect(String id, List<PendingUpload> uploads) throws IOException {
     Optional<Mark> mark = Mark.read(root, id);
-    if (mark.isEmpty()) {
+    boolean condemned = Fate.read(root, id) == Fate.CONDEMNED;
+    if (mark.isEmpty() && !condemned) {
       return Optional.empty();
     }
     boolean committed = catalog.isCommitted(id);
-    if (committed && Fate.read(root, id) == Fate.CONDEMNED) {
+    if (committed && condemned) {
       return Optional.of(
           new Plan.Item(
               id, "its deletion was begun, but it is still whole. Delete it to finish that", null));
-    } else if (!committed && !mark.get().belongsTo(root)) {
+    } else if (!committed && !condemned && !mark.get().belongsTo(root)) {
       String reason =
           "unfinished, but begun in " + mark.get().root() + ", so it may be a copy in progress";
       return Optional.of(new Plan.Item(id, reason, null));
@@ -88,15 +100,13 @@ final class CleanUp {
     }
     Plan.Removal removal =
         () ->
-            mark.get().isInPlace(root, id)
+            Mark.read(root, id).equals(mark)
                 && (committed ? unmark(id) : new Deleter(root).sweep(id));
     return Optional.of(
         committed
             ? new Plan.Item(Layout.mark(id), "a leftover mark on a whole checkpoint", removal)
             : new Plan.Item(
-                id,
-                mark.get().isDeleting() ? "an unfinished delete" : "an unfinished save",
-                removal));
+                id, condemned ? "an unfinished delete" : "an unfinished save", removal));
   }
 
   private boolean unmark(String id) throws IOException {

@@ -4,17 +4,15 @@ import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.List;
-import java.util.Optional;
 import java.util.Set;
 import java.util.function.Predicate;
 
 /**
- * The one class that removes checkpoints. It marks, removes the manifest, then the files, then the
- * mark, so a kill leaves a whole checkpoint or recognisable debris, and it can always be repeated.
+ * The one class that removes checkpoints. It marks, condemns, removes the manifest, then the files,
+ * then its own traces. So a kill leaves a whole checkpoint or recognisable debris, and it can
+ * always be repeated.
  */
 final class Deleter {
-  private static final int MARK_ATTEMPTS = 5;
-
   private final Root root;
   private final Catalog catalog;
 
@@ -36,87 +34,79 @@ final class Deleter {
       }
       return true;
     }
-    return Mark.read(root, id).isPresent() && (sweep(id) || delete(id));
+    boolean ours =
+        Mark.read(root, id).isPresent()
+            || Fate.read(root, id) == Fate.CONDEMNED
+            || (RunId.parse(id).isPresent() && catalog.hasLostManifest(id));
+    return ours && (sweep(id) || delete(id));
   }
 
-  /** Deletes a committed checkpoint, unless its notes say otherwise once it is marked. */
+  /** Returns whether this root's own writer or deleter left an id that has no manifest. */
+  boolean isOwnDebris(String id) throws IOException {
+    return Mark.read(root, id).filter(mark -> mark.belongsTo(root)).isPresent()
+        || Fate.read(root, id) == Fate.CONDEMNED;
+  }
+
+  /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */
   boolean deleteUnless(String id, Predicate<Notes> spare) throws IOException {
-    boolean marked = place(Mark.forDeleting(root), id);
-    if ((spare.test(Notes.read(root, id)) || !Fate.CONDEMNED.seal(root, id))
-        && catalog.isCommitted(id)) {
-      return giveWay(id, marked);
+    if (spare.test(Notes.read(root, id)) && catalog.isCommitted(id)) {
+      return false;
+    }
+    try {
+      boolean ownMark = Mark.forDeleting(root).place(root, id);
+      if (!Fate.CONDEMNED.seal(root, id) && catalog.isCommitted(id)) {
+        if (ownMark) {
+          root.delete(Layout.mark(id));
+        }
+        return false;
+      }
+    } catch (WriteRefusedException e) {
+      makeRoom(id, Layout.manifest(id));
     }
     removeAll(id);
     return true;
   }
 
-  /** A mark that was there before is another deleter's to remove. */
-  private boolean giveWay(String id, boolean ownMark) throws IOException {
-    if (ownMark) {
-      root.delete(Layout.mark(id));
-    }
-    return false;
-  }
-
-  /** A manifest that lands late can be pinned like any other. A full disk has room for neither. */
-  private boolean isPinnedAfterAll(String id) throws IOException {
-    try {
-      return !Fate.CONDEMNED.seal(root, id) && catalog.isCommitted(id);
-    } catch (WriteRefusedException e) {
-      return false;
-    }
-  }
-
   /**
-   * Removes an unfinished checkpoint. Its writer may be alive and about to commit, so the mark is
-   * taken over first: the writer checks its mark after committing, and this checks for a commit
-   * after marking.
+   * Removes an unfinished checkpoint. Its writer may be alive and about to commit. That writer
+   * looks at the fate after committing, and this looks for a commit after condemning, so one of the
+   * two sees the other.
    *
    * @return false if the checkpoint turned out to be committed, and was left
    */
   boolean sweep(String id) throws IOException {
-    boolean marked = place(Mark.forDeleting(root), id);
-    if (catalog.isCommitted(id) || isPinnedAfterAll(id)) {
-      return giveWay(id, marked);
+    if (catalog.isCommitted(id)) {
+      return false;
     }
-    abortUploads(id);
-    removeAll(id);
-    return true;
-  }
-
-  private void abortUploads(String id) throws IOException {
+    try {
+      Fate.CONDEMNED.seal(root, id);
+    } catch (WriteRefusedException e) {
+      // Losing its mark stops a writer just as well.
+      makeRoom(id, Layout.mark(id));
+    }
+    if (catalog.isCommitted(id)) {
+      return false;
+    }
     for (PendingUpload upload : root.pendingUploads()) {
       if (upload.key().startsWith(Layout.files(id))) {
         upload.abort();
       }
     }
+    removeAll(id);
+    return true;
   }
 
-  /** Makes sure of a deleter's mark, and returns whether it is this one. */
-  private boolean place(Mark mark, String id) throws IOException {
-    for (int attempt = 0; attempt < MARK_ATTEMPTS; attempt++) {
-      try {
-        if (mark.place(root, id)) {
-          return true;
-        }
-      } catch (WriteRefusedException e) {
-        // A full disk has no room for a mark, but must still let debris go.
-        if (Mark.read(root, id).isPresent() && !catalog.isCommitted(id)) {
-          return false;
-        }
-        throw e;
-      }
-      Optional<Mark> other = Mark.read(root, id);
-      if (other.isPresent() && other.get().isDeleting() && other.get().belongsTo(root)) {
-        return false;
-      } else if (other.isPresent()) {
-        root.delete(Layout.mark(id));
-      }
+  /** A full disk is when deleting matters most, so it goes ahead even if no trace can be left. */
+  private void makeRoom(String id, String key) throws IOException {
+    root.delete(key);
+    try {
+      Fate.CONDEMNED.seal(root, id);
+    } catch (WriteRefusedException stillFull) {
+      // A kill from here on leaves files that only an explicit delete, or rm -r, removes.
     }
-    throw new IOException("Cannot mark " + root.describe(id) + " for deletion: it keeps changing");
   }
 
-  /** Removes a marked checkpoint. If anything cannot be removed, the mark stays. */
+  /** Removes everything under an id. If something cannot be removed, the traces stay. */
   void removeAll(String id) throws IOException {
     root.delete(Layout.manifest(id));
     List<String> left = contents(id);
@@ -127,19 +117,18 @@ final class Deleter {
     }
     if (!left.isEmpty()) {
       throw new IOException(
-          ("%s is no longer a checkpoint, but %s could not be removed; a process may have it open."
-                  + " Delete it again later")
+          "%s is no longer a checkpoint, but %s could not be removed; a process may have it open. Delete it again later"
               .formatted(root.describe(id), left.get(0)));
     }
-    // Last, because it is what shows a manifest that lands in the meantime for what it is.
-    root.delete(Fate.key(id));
+    // In this order, a writer that finds no fate and then its own mark knows that it was not swept.
     root.delete(Layout.mark(id));
+    root.delete(Fate.key(id));
   }
 
   private List<String> contents(String id) throws IOException {
-    Set<String> last = Set.of(Layout.mark(id), Fate.key(id));
+    Set<String> traces = Set.of(Layout.mark(id), Fate.key(id));
     return root.keysUnder(Layout.directory(id)).stream()
-        .filter(key -> !last.contains(key))
+        .filter(key -> !traces.contains(key))
         .toList();
   }
 }

@@ -114,8 +114,9 @@ final class DeterminedImport {
       return true;
     } catch (CheckpointNotFoundException e) {
       // An import that was killed left this, and nobody else would write under Determined's id.
-      if (Mark.read(target, id).filter(mark -> mark.belongsTo(target)).isPresent()) {
-        new Deleter(target).sweep(id);
+      Deleter deleter = new Deleter(target);
+      if (deleter.isOwnDebris(id)) {
+        deleter.sweep(id);
       }
       return false;
     }

@@ -220,6 +220,9 @@ final class DraftFiles implements Draft {
       ended = true;
       local = directory;
       staged = stage != null;
+      if (stage != null) {
+        stage.checkHeld();
+      }
     }
     List<StoredFile> files = uploaded();
     if (local != null && staged) {
@@ -282,10 +285,13 @@ final class DraftFiles implements Draft {
   /** Ends any stream that is still open, and removes the staging directory. */
   synchronized void release() throws IOException {
     ended = true;
-    try (Stage unused = stage) {
+    try (Stage staged = stage) {
       stage = null;
       for (FileUpload upload : uploads.values()) {
         upload.abandon();
+      }
+      if (shared && staged == null && directory != null) {
+        Stage.deleteTree(directory);
       }
     }
   }

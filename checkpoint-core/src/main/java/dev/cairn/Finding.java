@@ -1,23 +1,25 @@
 package dev.cairn;
 
-/** The result of trying one thing on a store. See {@link StorageManager#diagnose}. */
+/**
+ * The result of one check, by {@link StorageManager#diagnose} or {@link StorageManager#verifyAll}.
+ */
 public final class Finding {
-  private final String check;
+  private final String subject;
   private final boolean passed;
   private final String detail;
 
-  Finding(String check, boolean passed, String detail) {
-    this.check = check;
+  Finding(String subject, boolean passed, String detail) {
+    this.subject = subject;
     this.passed = passed;
     this.detail = detail;
   }
 
-  /** Returns what was tried. */
-  public String check() {
-    return check;
+  /** Returns what was tried, or the id of the checkpoint that was read. */
+  public String subject() {
+    return subject;
   }
 
-  /** Returns whether the store did what Cairn relies on. */
+  /** Returns whether all was well. */
   public boolean passed() {
     return passed;
   }
@@ -29,6 +31,6 @@ public final class Finding {
 
   @Override
   public String toString() {
-    return (passed ? "ok: " : "failed: ") + check + ": " + detail;
+    return (passed ? "ok: " : "failed: ") + subject + ": " + detail;
   }
 }

@@ -4,11 +4,11 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
@@ -23,6 +23,8 @@ import org.slf4j.LoggerFactory;
  */
 final class Housekeeper {
   private static final Logger log = LoggerFactory.getLogger(Housekeeper.class);
+
+  private static final int SURVEY_BATCH = 32;
 
   private final Root root;
   private final Claim claim;
@@ -82,21 +84,32 @@ final class Housekeeper {
   /** Brings what is known up to date with a listing, and returns the ids that are not committed. */
   private List<String> survey(List<RunId> series) throws IOException {
     Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
-    known.values().removeIf(entry -> entry.marked() || !listed.contains(entry.id()));
+    known.values().removeIf(entry -> entry.condemned() || !listed.contains(entry.id()));
     List<String> unseen =
         listed.stream()
             .filter(id -> !known.containsKey(id) && !leftAlone.contains(id))
             .sorted()
             .toList();
-    Catalog.Survey survey = catalog.survey(unseen);
-    survey.entries().forEach(this::remember);
-    leftAlone.addAll(survey.unreadable().keySet());
+    List<String> unfinished = new ArrayList<>();
+    for (int first = 0; first < unseen.size(); first += SURVEY_BATCH) {
+      Catalog.Survey survey =
+          catalog.survey(unseen.subList(first, Math.min(unseen.size(), first + SURVEY_BATCH)));
+      survey.entries().forEach(this::remember);
+      leftAlone.addAll(survey.unreadable().keySet());
+      unfinished.addAll(survey.others());
+    }
+    unfinished.removeAll(undecided);
     surveyed = true;
-    return survey.others().stream().filter(id -> !undecided.contains(id)).toList();
+    return unfinished;
   }
 
   private void remember(Catalog.Entry entry) {
-    known.put(entry.id(), entry);
+    // The list of files is nearly all of an entry's size, and no built-in policy looks at it.
+    StorageMetadata kept =
+        policy.isCustom()
+            ? entry.metadata()
+            : entry.metadata().toBuilder().resources(Map.of()).build();
+    known.put(entry.id(), new Catalog.Entry(kept, entry.notes(), entry.condemned()));
   }
 
   /**
@@ -129,7 +142,7 @@ final class Housekeeper {
   private void refresh(String id) throws IOException {
     Catalog.Entry entry = requireNonNull(known.get(id));
     Notes notes = Notes.read(root, id);
-    remember(new Catalog.Entry(notes.applyTo(entry.metadata()), notes, entry.marked()));
+    remember(new Catalog.Entry(notes.applyTo(entry.metadata()), notes, entry.condemned()));
   }
 
   private Plan plan(Collection<Catalog.Entry> entries) {
@@ -157,9 +170,9 @@ final class Housekeeper {
 
   private void sweep(String id) {
     try {
-      Optional<Mark> mark = Mark.read(root, id);
-      if (mark.isPresent() && mark.get().belongsTo(root)) {
-        new Deleter(root).sweep(id);
+      Deleter deleter = new Deleter(root);
+      if (deleter.isOwnDebris(id)) {
+        deleter.sweep(id);
       } else if (root.backend().children(Layout.directory(id)).isEmpty()) {
         // A kill between making a directory and marking it leaves at most a temporary file.
         root.backend()

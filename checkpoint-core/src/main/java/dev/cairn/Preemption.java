@@ -40,6 +40,7 @@ public final class Preemption implements AutoCloseable {
   private final AtomicReference<@Nullable String> reason = new AtomicReference<>();
   private final Deque<Runnable> uninstallers = new ArrayDeque<>();
   private volatile @Nullable Instant deadline;
+  private volatile boolean signalled;
 
   private Preemption() {}
 
@@ -63,7 +64,12 @@ public final class Preemption implements AutoCloseable {
     try {
       for (Signal signal : signals) {
         preemption.uninstallers.push(
-            Signals.handle(signal.name(), () -> preemption.request("SIG" + signal)));
+            Signals.handle(
+                signal.name(),
+                () -> {
+                  preemption.signalled = true;
+                  preemption.request("SIG" + signal);
+                }));
       }
     } catch (IllegalStateException e) {
       preemption.close();
@@ -98,12 +104,12 @@ public final class Preemption implements AutoCloseable {
   }
 
   /**
-   * Puts back the earlier handlers, unless notice has been given. A signal often comes twice, and
-   * the second must not kill a process that is on its way to exiting with {@link #EXIT_CODE}.
+   * Puts back the earlier handlers, unless a signal has come. A signal often comes twice, and the
+   * second must not kill a process that is on its way to exiting with {@link #EXIT_CODE}.
    */
   @Override
   public synchronized void close() {
-    while (reason.get() == null && !uninstallers.isEmpty()) {
+    while (!signalled && !uninstallers.isEmpty()) {
       uninstallers.pop().run();
     }
   }

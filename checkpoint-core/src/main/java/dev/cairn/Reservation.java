@@ -77,7 +77,7 @@ final class Reservation {
     try {
       mayBeCommitted = true;
       won = root.create(Layout.manifest(id), manifest);
-      whole = won && (mark.isInPlace(root, id) ? removeMark() : survivedSweep(manifest));
+      whole = won && survivedAnySweep(manifest);
     } catch (WriteRefusedException e) {
       mayBeCommitted = false;
       throw e;
@@ -97,24 +97,22 @@ final class Reservation {
     }
   }
 
-  private boolean removeMark() {
+  private void removeMark() {
     try {
       root.delete(Layout.mark(id));
     } catch (IOException e) {
       log.warn(
           "{} is committed, but its mark remains: {}", root.describe(id), LocalFiles.reason(e));
     }
-    return true;
   }
 
-  /**
-   * A sweeper that is done left no files. One that is still at work has its mark in place, and will
-   * give way only if it has yet to look for the manifest.
-   */
-  private boolean survivedSweep(byte[] manifest) throws IOException {
-    if (Mark.read(root, id).filter(Mark::isDeleting).isPresent()
-        || Fate.read(root, id) == Fate.CONDEMNED) {
+  /** A sweeper that is at work has condemned the id, and one that is done has removed the mark. */
+  private boolean survivedAnySweep(byte[] manifest) throws IOException {
+    if (Fate.read(root, id) == Fate.CONDEMNED) {
       throw new IOException("another process began to delete it during the commit");
+    } else if (mark.isInPlace(root, id)) {
+      removeMark();
+      return true;
     }
     Catalog catalog = new Catalog(root);
     return catalog.hasAllFiles(ManifestJson.decode(manifest, id)) && catalog.isCommitted(id);

@@ -52,7 +52,7 @@ final class Resumption<T> {
       if (id.isEmpty()) {
         return Optional.empty();
       }
-      Attempt<T> mine = Attempt.of(() -> loader.load(open(id)));
+      Attempt<T> mine = attempt(id);
       Verdict verdict = agree(mine, id);
       if (verdict.outcome() == Attempt.Outcome.LOADED) {
         List<StoredFile> unread = shareOfUnread();
@@ -74,6 +74,13 @@ final class Resumption<T> {
         default -> vanished(id, verdict);
       }
     }
+  }
+
+  private Attempt<T> attempt(String id) {
+    Attempt<T> attempt = Attempt.of(() -> loader.load(open(id)));
+    return checkpoint != null && checkpoint.metadata().storageId().equals(id)
+        ? attempt.blaming(checkpoint)
+        : attempt;
   }
 
   private String propose() throws IOException {

@@ -22,10 +22,10 @@ final class Retention {
     List<Catalog.Entry> sound =
         survey.entries().stream().filter(entry -> !entry.notes().damaged()).toList();
     Map<String, String> kept = keep(sound);
-    // Whoever marked a checkpoint may or may not go on to delete it, so allow for both.
-    List<Catalog.Entry> unmarked = sound.stream().filter(entry -> !entry.marked()).toList();
-    if (unmarked.size() < sound.size()) {
-      keep(unmarked).forEach(kept::putIfAbsent);
+    // Whoever condemned a checkpoint may or may not go on to delete it, so allow for both.
+    List<Catalog.Entry> secure = sound.stream().filter(entry -> !entry.condemned()).toList();
+    if (secure.size() < sound.size()) {
+      keep(secure).forEach(kept::putIfAbsent);
     }
 
     List<Plan.Item> items = new ArrayList<>();

@@ -46,15 +46,21 @@ public final class RetentionPolicy {
 
   private final Rule rule;
   private final List<Ranking> rankings;
+  private final boolean custom;
 
-  private RetentionPolicy(Rule rule, List<Ranking> rankings) {
+  private RetentionPolicy(Rule rule, List<Ranking> rankings, boolean custom) {
+    this.custom = custom;
     this.rule = rule;
     this.rankings = rankings;
   }
 
   /** Returns a policy with the caller's own logic. */
   public static RetentionPolicy of(Rule rule) {
-    return new RetentionPolicy(requireNonNull(rule), List.of());
+    return new RetentionPolicy(requireNonNull(rule), List.of(), true);
+  }
+
+  private static RetentionPolicy builtIn(Rule rule) {
+    return new RetentionPolicy(rule, List.of(), false);
   }
 
   /** Keeps everything. */
@@ -78,7 +84,7 @@ public final class RetentionPolicy {
     String reason = "among the best " + count + " by " + metric;
     Rule rule =
         selecting(reason, all -> ranking.bestFirst(all).stream().limit(count).toList()).rule;
-    return new RetentionPolicy(rule, count == 0 ? List.of() : List.of(ranking));
+    return new RetentionPolicy(rule, count == 0 ? List.of() : List.of(ranking), false);
   }
 
   /**
@@ -110,7 +116,7 @@ public final class RetentionPolicy {
       throw new IllegalArgumentException("The age must not be negative, but is " + age);
     }
     String reason = "younger than " + Durations.format(age);
-    return of(
+    return builtIn(
         (all, now) ->
             reasons(
                 all.stream()
@@ -165,7 +171,8 @@ public final class RetentionPolicy {
           other.keep(all, now).forEach((id, why) -> kept.merge(id, why, (a, b) -> a + "; " + b));
           return kept;
         },
-        Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList());
+        Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList(),
+        custom || other.custom);
   }
 
   /** Applies this policy for each value of a label, and once more to those without the label. */
@@ -192,7 +199,8 @@ public final class RetentionPolicy {
                                   kept.put(id, name.map(n -> why + " in " + n).orElse(why))));
           return kept;
         },
-        rankings);
+        rankings,
+        custom);
   }
 
   /**
@@ -211,13 +219,17 @@ public final class RetentionPolicy {
     return rankings;
   }
 
+  boolean isCustom() {
+    return custom;
+  }
+
   boolean keepsAll() {
     return this == KEEP_ALL;
   }
 
   private static RetentionPolicy selecting(
       String reason, UnaryOperator<List<StorageMetadata>> select) {
-    return of((all, now) -> reasons(select.apply(all), reason));
+    return builtIn((all, now) -> reasons(select.apply(all), reason));
   }
 
   private static Map<String, String> reasons(List<StorageMetadata> kept, String reason) {

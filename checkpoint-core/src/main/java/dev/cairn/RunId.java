@@ -4,13 +4,10 @@ import java.util.Comparator;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.UUID;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 
 /** The id of a checkpoint in a run. It alone orders the series: no clock or step takes part. */
 record RunId(String run, long epoch, long sequence, String id) implements Comparable<RunId> {
-  private static final Pattern SHAPE =
-      Pattern.compile("(.+)-e([0-9]{6,18})-([0-9]{6,18})-step[0-9]{1,19}-[0-9a-f]{4}");
+
   private static final Comparator<RunId> ORDER =
       Comparator.comparingLong(RunId::epoch)
           .thenComparingLong(RunId::sequence)
@@ -23,14 +20,44 @@ record RunId(String run, long epoch, long sequence, String id) implements Compar
     return new RunId(run, epoch, sequence, id);
   }
 
+  /**
+   * Reads from the end, by hand: a regular expression takes longer than the listing of a large
+   * root.
+   */
   static Optional<RunId> parse(String id) {
-    Matcher parts = SHAPE.matcher(id);
-    if (!parts.matches()) {
+    int suffix = id.length() - "-abcd".length();
+    int step = digitsBefore(id, suffix, 1, 19, "-step");
+    int sequence = digitsBefore(id, step, 6, 18, "-");
+    int epoch = digitsBefore(id, sequence, 6, 18, "-e");
+    if (epoch < 1 || id.charAt(suffix) != '-') {
       return Optional.empty();
+    }
+    for (int i = suffix + 1; i < id.length(); i++) {
+      char c = id.charAt(i);
+      if (!isDigit(c) && (c < 'a' || c > 'f')) {
+        return Optional.empty();
+      }
     }
     return Optional.of(
         new RunId(
-            parts.group(1), Long.parseLong(parts.group(2)), Long.parseLong(parts.group(3)), id));
+            id.substring(0, epoch),
+            Long.parseLong(id, epoch + 2, sequence, 10),
+            Long.parseLong(id, sequence + 1, step, 10),
+            id));
+  }
+
+  /** Returns where a label starts that is followed by digits up to {@code end}, or else -1. */
+  private static int digitsBefore(String id, int end, int fewest, int most, String label) {
+    int start = end;
+    while (start > 0 && isDigit(id.charAt(start - 1))) {
+      start--;
+    }
+    boolean fits = end - start >= fewest && end - start <= most;
+    return fits && id.startsWith(label, start - label.length()) ? start - label.length() : -1;
+  }
+
+  private static boolean isDigit(char c) {
+    return c >= '0' && c <= '9';
   }
 
   @Override

@@ -3,6 +3,7 @@ package dev.cairn;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
+import java.util.stream.Stream;
 
 /**
  * Read-only access to a run, live or finished, for evaluators and for serving. It claims nothing,
@@ -43,7 +44,18 @@ public final class RunReader {
       throws IOException {
     Ranking ranking = new Ranking(metric, mode);
     Candidates.Listing bestFirst =
-        () -> ranking.bestFirst(list()).stream().map(StorageMetadata::storageId).toList();
+        () -> {
+          Catalog catalog = new Catalog(root);
+          Catalog.Survey survey =
+              catalog.survey(catalog.series(name).stream().map(RunId::id).toList());
+          List<StorageMetadata> ranked =
+              ranking.bestFirst(survey.entries().stream().map(Catalog.Entry::metadata).toList());
+          // One that cannot be read may have the metric, so it turns "none" into an error.
+          return Stream.concat(
+                  ranked.stream().map(StorageMetadata::storageId),
+                  survey.unreadable().keySet().stream())
+              .toList();
+        };
     return load(new Candidates(root, name, bestFirst), loader);
   }
 
@@ -53,7 +65,7 @@ public final class RunReader {
         next.isPresent();
         next = candidates.next()) {
       Checkpoint checkpoint = next.get();
-      Attempt<T> attempt = Attempt.of(() -> loader.load(checkpoint));
+      Attempt<T> attempt = Attempt.of(() -> loader.load(checkpoint)).blaming(checkpoint);
       switch (attempt.outcome()) {
         case DAMAGED -> candidates.damaged(checkpoint.metadata().storageId(), attempt.reason());
         case VANISHED -> candidates.vanished();

@@ -9,6 +9,7 @@ import java.nio.channels.FileChannel;
 import java.nio.channels.OverlappingFileLockException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.PosixFilePermissions;
@@ -129,9 +130,20 @@ final class Stage implements Closeable {
         for (Path entry : entries) {
           deleteTree(entry);
         }
+      } catch (NoSuchFileException e) {
+        // Somebody else has removed it.
       }
     }
     Files.deleteIfExists(top);
+  }
+
+  /**
+   * Where machines share the directory but not their locks, one may take another's for abandoned.
+   */
+  void checkHeld() throws IOException {
+    if (!Files.exists(directory.resolveSibling(name + ".lock"))) {
+      throw new IOException(directory + " was emptied by another machine. Stage on a local disk");
+    }
   }
 
   Path path() {

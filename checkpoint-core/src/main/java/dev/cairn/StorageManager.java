@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.StoreUri;
 import java.io.Closeable;
 import java.io.IOException;
@@ -133,10 +134,10 @@ public class StorageManager implements Closeable {
   }
 
   /**
-   * Reads every byte of every checkpoint, and returns a verdict for each by id: empty if it is
-   * whole, or else the exception that reading it gives.
+   * Reads every byte of every checkpoint, and returns a finding for each, sorted by its subject,
+   * which is the id. A failed one has a line for each damaged file.
    */
-  public final SortedMap<String, Optional<IOException>> verifyAll() throws IOException {
+  public final List<Finding> verifyAll() throws IOException {
     Catalog.Survey survey = catalog.survey(catalog.ids());
     SortedMap<String, Optional<IOException>> verdicts = new TreeMap<>();
     survey.unreadable().forEach((id, problem) -> verdicts.put(id, Optional.of(problem)));
@@ -155,7 +156,14 @@ public class StorageManager implements Closeable {
         verdicts.put(id, Optional.of(catalog.lostManifest(id)));
       }
     }
-    return verdicts;
+    return verdicts.entrySet().stream()
+        .map(
+            each ->
+                new Finding(
+                    each.getKey(),
+                    each.getValue().isEmpty(),
+                    each.getValue().map(LocalFiles::reason).orElse("whole")))
+        .toList();
   }
 
   /**
@@ -207,7 +215,7 @@ public class StorageManager implements Closeable {
 
   /**
    * Finds what killed processes left of unfinished saves and deletes, and abandoned multipart
-   * uploads, and changes nothing. The plan never removes a checkpoint, or anything without Cairn's
+   * uploads, and changes nothing. The plan never removes a checkpoint, or files without Cairn's
    * mark, such as a copy that another tool is still making.
    *
    * @param grace how long something must have been idle to count as abandoned

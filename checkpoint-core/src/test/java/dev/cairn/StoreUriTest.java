@@ -34,7 +34,10 @@ class StoreUriTest {
         "s3://key:hunter2@bucket",
         "s3://b/a/../c",
         "file://mnt/a",
-        "s3://b?hunter2"
+        "s3://b?hunter2",
+        "s3:bucket/a",
+        "s3//bucket",
+        "\"s3://b?k=hunter2\""
       })
   void whatIsNoStoreIsRefusedWithoutShowingASecret(String typed) {
     assertThatThrownBy(() -> StorageManager.open(typed))

@@ -24,7 +24,8 @@ final class Doctor extends Subcommand {
           .table(
               findings.stream()
                   .map(
-                      each -> List.of(each.passed() ? "ok" : "FAILED", each.check(), each.detail()))
+                      each ->
+                          List.of(each.passed() ? "ok" : "FAILED", each.subject(), each.detail()))
                   .toList());
       if (!findings.stream().allMatch(Finding::passed)) {
         throw new IOException("Not every guarantee holds in " + storage);

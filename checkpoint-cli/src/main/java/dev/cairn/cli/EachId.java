@@ -28,7 +28,7 @@ abstract class EachId extends Subcommand {
       // All first, or a deletion would change what 'latest' means.
       Set<String> resolved = new LinkedHashSet<>();
       for (String id : ids) {
-        resolved.add(latest.resolve(storage, id));
+        resolved.add(latest.resolveExactly(storage, id));
       }
       for (String id : resolved) {
         try {

@@ -9,10 +9,12 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -108,11 +110,27 @@ final class Gc extends Subcommand {
     if (metric == null || mode == null) {
       return keepLast != null ? Optional.of(last.perRun()) : configured(config);
     } else if (keepBest != null) {
-      return Optional.of(last.plus(RetentionPolicy.best(keepBest, metric, mode)).perRun());
+      return Optional.of(
+          last.plus(RetentionPolicy.best(keepBest, metric, mode))
+              .plus(unlessRankedBy(metric))
+              .perRun());
     } else if (config.isEmpty()) {
       throw new IllegalArgumentException("--metric needs --keep-best");
     }
     return Optional.of(config.get().retention(metric, mode));
+  }
+
+  /** Another run may rank itself by another metric, and its best must not go. */
+  private static RetentionPolicy unlessRankedBy(String metric) {
+    return RetentionPolicy.of(
+        (all, now) ->
+            all.stream().anyMatch(each -> each.metrics().containsKey(metric))
+                ? Map.of()
+                : all.stream()
+                    .collect(
+                        Collectors.toMap(
+                            StorageMetadata::storageId,
+                            each -> "there is no " + metric + " to rank by")));
   }
 
   private static Optional<RetentionPolicy> configured(Optional<StoreConfig> config) {

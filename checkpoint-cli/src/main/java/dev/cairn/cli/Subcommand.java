@@ -2,6 +2,7 @@ package dev.cairn.cli;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
@@ -33,6 +34,30 @@ abstract class Subcommand implements Callable<Integer> {
   static final class Latest {
     @Option(names = "--run", paramLabel = "NAME", description = "The run that 'latest' refers to.")
     @Nullable String run;
+
+    /**
+     * Refuses to fall back: one who deletes or verifies the latest does not mean the one before.
+     */
+    String resolveExactly(StorageManager storage, String id) throws IOException {
+      if (id.equals(LATEST)) {
+        // A plan also names the checkpoints that a listing leaves out as unreadable.
+        Set<String> unreadable = new TreeSet<>();
+        storage
+            .plan(RetentionPolicy.keepAll())
+            .items()
+            .forEach(item -> unreadable.add(item.name()));
+        storage.list().forEach(checkpoint -> unreadable.remove(checkpoint.storageId()));
+        unreadable.removeIf(
+            name ->
+                run != null
+                    && !StorageMetadata.builder(name).build().run().equals(Optional.of(run)));
+        if (!unreadable.isEmpty()) {
+          throw new IOException(
+              "The latest may be one of " + unreadable + ", which cannot be read. Give an id");
+        }
+      }
+      return resolve(storage, id);
+    }
 
     String resolve(StorageManager storage, String id) throws IOException {
       if (!id.equals(LATEST)) {

@@ -5,7 +5,7 @@ import dev.cairn.StorageManager;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.Map;
-import java.util.Optional;
+import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -31,34 +31,39 @@ final class Verify extends Subcommand {
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      Map<String, Optional<IOException>> verdicts =
-          id == null ? storage.verifyAll() : verify(storage, latest.resolve(storage, id));
-      verdicts.forEach(
-          (name, problem) ->
-              problem.ifPresentOrElse(
-                  e ->
-                      LocalFiles.reason(e)
-                          .lines()
-                          .forEach(line -> terminal().print("FAILED  " + name + ": " + line)),
-                  () -> terminal().print("ok      " + name)));
-      long failed = verdicts.values().stream().filter(Optional::isPresent).count();
+      Map<String, String> damage = new TreeMap<>();
+      if (id == null) {
+        storage
+            .verifyAll()
+            .forEach(each -> damage.put(each.subject(), each.passed() ? "" : each.detail()));
+      } else {
+        String resolved = latest.resolveExactly(storage, id);
+        damage.put(resolved, damageIn(storage, resolved));
+      }
+      damage.forEach(
+          (name, lines) -> {
+            if (lines.isEmpty()) {
+              terminal().print("ok      " + name);
+            }
+            lines.lines().forEach(line -> terminal().print("FAILED  " + name + ": " + line));
+          });
+      long failed = damage.values().stream().filter(lines -> !lines.isEmpty()).count();
       if (failed > 0) {
         throw new IOException(
-            failed + " of " + verdicts.size() + " checkpoints in " + storage + " did not pass");
-      } else if (verdicts.isEmpty()) {
+            failed + " of " + damage.size() + " checkpoints in " + storage + " did not pass");
+      } else if (damage.isEmpty()) {
         terminal().note("There is no checkpoint in " + storage);
       }
     }
     return 0;
   }
 
-  private static Map<String, Optional<IOException>> verify(StorageManager storage, String id)
-      throws IOException {
+  private static String damageIn(StorageManager storage, String id) throws IOException {
     try {
       storage.checkpoint(id).verify();
-      return Map.of(id, Optional.empty());
+      return "";
     } catch (CorruptCheckpointException e) {
-      return Map.of(id, Optional.of(e));
+      return LocalFiles.reason(e);
     }
   }
 }

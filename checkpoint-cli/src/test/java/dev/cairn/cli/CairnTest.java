@@ -195,6 +195,7 @@ class CairnTest {
             "ok      c");
     assertThat(cairn(1, "verify", store, "b").out()).contains("manifest.json");
     cairn(0, "verify", store, "c");
+    assertThat(cairn(1, "rm", store, "latest").err()).contains("[b], which cannot be read");
     assertThat(cairn(0, "show", store, "a").out()).contains("fc.weight");
     cairn(1, "get", store, "a", directory.resolve("out"));
     cairn(1, "cp", store, "a", directory.resolve("copy"));

@@ -102,8 +102,9 @@ public final class StoreConfig {
   }
 
   /**
-   * Returns the policy, with Determined's defaults for the counts that are left out. It is empty if
-   * there is neither a {@code save_} key nor a searcher's metric.
+   * Returns the policy, with Determined's defaults for the counts that are left out, except that
+   * nothing is best without a metric. It is empty if there is neither a {@code save_} key nor a
+   * searcher's metric.
    *
    * @throws IllegalStateException if it asks for the best, and does not say by which metric
    */

@@ -59,6 +59,17 @@ public interface Backend extends Closeable {
   List<String> children(String prefix) throws IOException;
 
   /**
+   * Returns what {@link #children} does, but with no slash at the end of any name. A filesystem can
+   * tell that without looking at each entry.
+   */
+  default List<String> names(String prefix) throws IOException {
+    return children(prefix).stream()
+        .map(name -> name.endsWith("/") ? name.substring(0, name.length() - 1) : name)
+        .distinct()
+        .toList();
+  }
+
+  /**
    * Returns every blob below a prefix, in any order. An empty directory, where the backend has such
    * a thing, is a blob whose key ends in {@code /}.
    */

@@ -98,6 +98,11 @@ public final class LocalFiles {
     return reason != null && UNSUPPORTED.matcher(reason).find();
   }
 
+  /** Returns whether NFS is saying that another machine has removed what was being used. */
+  public static boolean meansStale(IOException e) {
+    return String.valueOf(e.getMessage()).matches("(?s).*Stale (NFS )?file handle.*");
+  }
+
   /** Returns why an operation failed. The JDK's commonest exceptions give only the path. */
   public static String reason(Throwable e) {
     String message = Objects.requireNonNullElse(e.getMessage(), e.getClass().getSimpleName());

@@ -27,6 +27,7 @@ public final class StoreUri {
   private static final Pattern SCHEME = Pattern.compile("([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)");
   private static final Pattern BUCKET = Pattern.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,254}");
   private static final Pattern ESCAPES = Pattern.compile("(?:%[0-9A-Fa-f]{2})++");
+  private static final Pattern MISTYPED = Pattern.compile("(?i)(s3|gs|gcs)(:|//)|[\"']");
   private static final int MAX_LENGTH = 4096;
 
   private final String scheme;
@@ -57,6 +58,11 @@ public final class StoreUri {
     }
     Matcher parts = SCHEME.matcher(typed);
     if (!parts.matches()) {
+      if (typed.contains("://") || MISTYPED.matcher(typed).lookingAt()) {
+        // Taken for a relative path, this would start the job afresh on the machine's own disk.
+        throw new IllegalArgumentException(
+            "The store looks like a mistyped URI. Write s3://bucket/prefix or gs://bucket/prefix, without quotes");
+      }
       boolean inHome = typed.equals("~") || typed.startsWith("~/");
       String path = inHome ? System.getProperty("user.home") + typed.substring(1) : typed;
       return new StoreUri("file", "", path, Map.of());

@@ -19,6 +19,7 @@ import java.util.concurrent.Semaphore;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
@@ -136,20 +137,28 @@ public final class Transfers implements Closeable {
   }
 
   /**
-   * Runs a task for every item, several at once, and throws the first failure when all have ended.
+   * Runs a task for every item, several at once. After a failure it starts no more, and throws it.
    */
   public <T> void forEach(Collection<T> items, Task<T> task) throws IOException {
     if (items.size() == 1) {
       task.run(items.iterator().next());
       return;
     }
+    AtomicBoolean failed = new AtomicBoolean();
     List<Future<?>> tasks = new ArrayList<>();
     for (T item : items) {
       tasks.add(
           pool.submit(
               () -> {
-                task.run(item);
-                return null;
+                try {
+                  if (!failed.get()) {
+                    task.run(item);
+                  }
+                  return null;
+                } catch (IOException e) {
+                  failed.set(true);
+                  throw e;
+                }
               }));
     }
     awaitAll(tasks);

@@ -59,12 +59,13 @@ final class Boundaries {
   /** Leaves a save that is due to the end of the epoch, which is near, and which has metrics. */
   boolean afterLastStep(long step) throws IOException {
     postponed = schedule.isDueAtStep(step);
-    return duringValidation();
+    return preemption == null
+        || carryOut(run.decideOnAllRanks(wish(false)), Map.of(), Saver.Urgency.COMMITTED);
   }
 
   boolean duringValidation() throws IOException {
-    return preemption == null
-        || carryOut(run.decideOnAllRanks(wish(false)), Map.of(), Saver.Urgency.COMMITTED);
+    // Ranks may validate on different data, so they cannot meet here.
+    return run.ranks().worldSize() > 1 || carryOut(wish(false), Map.of(), Saver.Urgency.COMMITTED);
   }
 
   boolean afterEpoch(int epoch, Map<String, Double> metrics, Saver.Urgency urgency)
@@ -127,7 +128,7 @@ final class Boundaries {
     } catch (IOException | RuntimeException e) {
       try {
         anyRank(true);
-      } catch (IOException untold) {
+      } catch (IOException | RuntimeException untold) {
         e.addSuppressed(untold);
       }
       throw e;

@@ -47,26 +47,13 @@ import org.slf4j.LoggerFactory;
 public final class DjlCheckpointer implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(DjlCheckpointer.class);
 
-  /** How a save shares time with training. */
-  public enum Mode {
-    /** Training waits for the commit. It needs no extra memory. */
-    FOREGROUND,
-    /** Training waits for a copy in memory, which is then written in the background. */
-    SNAPSHOT,
-    /**
-     * As {@link #SNAPSHOT}, but in {@link DjlCheckpointer#fit} the copy runs beside the next
-     * forward and backward pass. Do not use it if a forward pass changes a trainable parameter.
-     */
-    OVERLAPPED
-  }
-
   private final Run run;
   private final Trainer trainer;
   private final TrainingState state;
   private final SaveSchedule schedule;
   private final Saver saver;
   private final Boundaries boundaries;
-  private final Mode mode;
+  private final SaveMode mode;
   private final boolean prefetch;
   private final Consumer<Report> onSave;
   private @Nullable EpochBatches epoch;
@@ -86,7 +73,7 @@ public final class DjlCheckpointer implements Closeable {
     schedule = new SaveSchedule(builder.steps, builder.epochs, builder.interval, builder.budget);
     Saver.Settings settings =
         new Saver.Settings(
-            mode != Mode.FOREGROUND,
+            mode != SaveMode.FOREGROUND,
             builder.sharded,
             builder.snapshotLimit,
             builder.maxShardBytes,
@@ -107,7 +94,7 @@ public final class DjlCheckpointer implements Closeable {
   }
 
   /** Trains as {@link #fit(int, Dataset, Dataset, EpochListener)} does, with no listener. */
-  public boolean fit(int epochs, Dataset training, @Nullable Dataset validation)
+  public FitResult fit(int epochs, Dataset training, @Nullable Dataset validation)
       throws IOException, TranslateException {
     return fit(epochs, training, validation, (done, measured) -> true);
   }
@@ -119,20 +106,23 @@ public final class DjlCheckpointer implements Closeable {
    * of an epoch carries its metrics: {@code train_loss}, {@code val_loss}, {@code val_acc} for
    * DJL's {@code Accuracy}, and {@code val_<name>} for any other evaluator.
    *
-   * @return true if training is finished, false if it was preempted. Either way it is committed.
+   * @return whether it finished or was preempted. Either way the state is committed.
    */
-  public boolean fit(
+  public FitResult fit(
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
     if (!resumed) {
       resume();
     }
     checkReady();
-    Saver.Urgency urgency = mode == Mode.OVERLAPPED ? Saver.Urgency.PLANNED : Saver.Urgency.COPIED;
+    Saver.Urgency urgency =
+        mode == SaveMode.OVERLAPPED ? Saver.Urgency.PLANNED : Saver.Urgency.COPIED;
     metrics = Map.of();
     try {
-      return new Fit(trainer, state, saver, boundaries, urgency)
-          .run(epochs, () -> open(training), validation, listener);
+      boolean finished =
+          new Fit(trainer, state, saver, boundaries, urgency)
+              .run(epochs, () -> open(training), validation, listener);
+      return new FitResult(!finished, position());
     } finally {
       saver.releaseTensors();
     }
@@ -234,10 +224,14 @@ public final class DjlCheckpointer implements Closeable {
     return boundaries.afterEpoch(state.cursor.epoch, metrics, Saver.Urgency.COPIED);
   }
 
-  /** Saves now, between two steps, and waits for the commit. */
+  /**
+   * Saves now, between two steps, and waits for the commit. Unless the saves are {@linkplain
+   * Builder#sharded sharded}, only the chief need call it, and it returns at once on other ranks.
+   */
   public void save() throws IOException {
     checkReady();
-    boundaries.saveAndWait(metrics);
+    saver.save(metrics, Saver.Urgency.COMMITTED);
+    schedule.restart();
   }
 
   private void saved(Report report) {
@@ -305,7 +299,7 @@ public final class DjlCheckpointer implements Closeable {
     private @Nullable Duration interval;
     private double budget;
     private @Nullable Long seed;
-    private Mode mode = Mode.OVERLAPPED;
+    private SaveMode mode = SaveMode.OVERLAPPED;
     private boolean skipWhenBusy;
     private long snapshotLimit = -1;
     private long maxShardBytes = 5_000_000_000L;
@@ -372,8 +366,8 @@ public final class DjlCheckpointer implements Closeable {
           : engineSeed != null ? engineSeed : ThreadLocalRandom.current().nextInt();
     }
 
-    /** Sets how saves share time with training. The default is {@link Mode#OVERLAPPED}. */
-    public Builder mode(Mode mode) {
+    /** Sets how saves share time with training. The default is {@link SaveMode#OVERLAPPED}. */
+    public Builder mode(SaveMode mode) {
       this.mode = requireNonNull(mode);
       return this;
     }

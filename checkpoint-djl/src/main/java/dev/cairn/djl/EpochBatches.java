@@ -31,6 +31,8 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   private final NDManager manager;
   private final Queue<Integer> globalSizes = new ArrayDeque<>();
   private final Iterator<Batch> batches;
+  private final boolean prefetching;
+  private boolean ended;
 
   EpochBatches(
       Dataset dataset,
@@ -46,11 +48,12 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
     this.cursor = cursor;
     this.ranks = ranks;
     this.manager = parent.newSubManager();
+    this.prefetching = executor != null;
     dataset.prepare();
     batches =
         dataset instanceof RandomAccessDataset indexed
             ? sample(indexed, executor)
-            : replay(dataset, executor);
+            : replay(dataset);
   }
 
   /** Skips what was trained on by its indices alone, without loading it. */
@@ -80,12 +83,9 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   }
 
   /** A stream of batches has no position, so it is run again up to the same place. */
-  private Iterator<Batch> replay(Dataset dataset, @Nullable ExecutorService executor)
-      throws IOException, TranslateException {
+  private Iterator<Batch> replay(Dataset dataset) throws IOException, TranslateException {
     cursor.seedBatch(Cursor.ORDER, -1);
-    Iterator<Batch> all =
-        (executor == null ? dataset.getData(manager) : dataset.getData(manager, executor))
-            .iterator();
+    Iterator<Batch> all = dataset.getData(manager).iterator();
     for (long skipped = 0; skipped < cursor.batch && hasNext(all, skipped); skipped++) {
       next(all, skipped).close();
     }
@@ -122,7 +122,15 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
 
   @Override
   public void close() {
-    manager.close();
+    // Other threads may still be loading ahead into this manager, so let them finish first.
+    ended = true;
+    try {
+      while (manager.isOpen() && !globalSizes.isEmpty() && prefetching && batches.hasNext()) {
+        batches.next().close();
+      }
+    } finally {
+      manager.close();
+    }
   }
 
   /** The dataset's own sampler, with DJL's global generator pinned whenever it runs. */
@@ -158,7 +166,7 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
 
     @Override
     public boolean hasNext() {
-      return sampled.hasNext();
+      return !ended && sampled.hasNext();
     }
 
     @Override

@@ -138,7 +138,7 @@ final class Fit {
     trainer.getEvaluators().forEach(evaluator -> evaluator.addAccumulator(ACCUMULATOR));
     cursor.seedBatch(Cursor.VALIDATION, 0);
     try (NDManager scope = trainer.getManager().newSubManager()) {
-      for (Batch batch : dataset.getData(scope, trainer.getExecutorService().orElse(null))) {
+      for (Batch batch : dataset.getData(scope)) {
         try (batch) {
           Batch onDevice = batch.split(trainer.getDevices(), false)[0];
           NDList predictions = trainer.evaluate(onDevice.getData());

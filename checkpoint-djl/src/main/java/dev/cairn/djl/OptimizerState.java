@@ -11,6 +11,8 @@ import ai.djl.training.optimizer.Adam;
 import ai.djl.training.optimizer.AdamW;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.optimizer.Sgd;
+import ai.djl.training.tracker.MultiFactorTracker;
+import ai.djl.training.tracker.WarmUpTracker;
 import dev.cairn.spi.SafetensorsHeader;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -35,6 +37,7 @@ final class OptimizerState {
 
   private final Optimizer optimizer;
   private final StatefulOptimizer state;
+  private final Runnable rewindSchedule;
   private final Map<String, String> settings = new TreeMap<>();
 
   private record BuiltIn(String kind, Map<String, Map<String, Map<Device, NDArray>>> slots)
@@ -71,12 +74,34 @@ final class OptimizerState {
               + type.getName()
               + " cannot be captured. Use Sgd, Adam or AdamW, or implement StatefulOptimizer on it");
     }
+    rewindSchedule =
+        state instanceof BuiltIn
+            ? rewinder(Internals.get(optimizer, type, "learningRateTracker"))
+            : () -> {};
     for (String slot : state.slots().keySet()) {
       if (!slot.matches("\\w+")) {
         throw new IllegalArgumentException(
             "The optimizer's slot '" + slot + "' must be named in letters, digits and '_'");
       }
     }
+  }
+
+  /**
+   * One of DJL's schedules catches up with a later count, but never goes back to an earlier one.
+   */
+  private static Runnable rewinder(Object tracker) {
+    if (tracker instanceof WarmUpTracker) {
+      return rewinder(Internals.get(tracker, WarmUpTracker.class, "mainTracker"));
+    }
+    if (!(tracker instanceof MultiFactorTracker)) {
+      return () -> {};
+    }
+    Object value = Internals.get(tracker, MultiFactorTracker.class, "baseValue");
+    Object index = Internals.get(tracker, MultiFactorTracker.class, "stepIndex");
+    return () -> {
+      Internals.set(tracker, MultiFactorTracker.class, "baseValue", value);
+      Internals.set(tracker, MultiFactorTracker.class, "stepIndex", index);
+    };
   }
 
   private void note(Class<?> declarer, String... fields) {
@@ -202,6 +227,7 @@ final class OptimizerState {
                 .ifPresent(count -> updateCounts().put(parameter.getId(), count)));
     // DJL's schedules are functions of this count, so it is their position too.
     Internals.set(optimizer, Optimizer.class, "numUpdate", saved.numUpdate());
+    rewindSchedule.run();
     state.restoreValues(saved.values());
     return targets;
   }

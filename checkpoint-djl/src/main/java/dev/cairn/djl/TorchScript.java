@@ -7,6 +7,8 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.Settings;
 import java.io.BufferedOutputStream;
 import java.io.Closeable;
 import java.io.IOException;
@@ -101,7 +103,10 @@ final class TorchScript implements Closeable {
   }
 
   private void redeclare(Redeclaration change) throws IOException {
-    Path dump = Files.createTempFile("cairn-module", ".pt");
+    Path directory =
+        Path.of(
+            Settings.environment("CAIRN_STAGING_DIR").orElse(System.getProperty("java.io.tmpdir")));
+    Path dump = Files.createTempFile(Files.createDirectories(directory), "cairn-module", ".pt");
     Path changed = dump.resolveSibling(dump.getFileName() + ".new");
     try {
       try (OutputStream out = Files.newOutputStream(dump)) {
@@ -110,6 +115,13 @@ final class TorchScript implements Closeable {
       if (rewrite(dump, changed, change)) {
         replaceModule(changed);
       }
+    } catch (IOException e) {
+      throw new IOException(
+          "Cannot reach the TorchScript module's buffers, which takes twice its size in "
+              + directory
+              + " (or in CAIRN_STAGING_DIR): "
+              + LocalFiles.reason(e),
+          e);
     } finally {
       Files.deleteIfExists(dump);
       Files.deleteIfExists(changed);
@@ -183,7 +195,7 @@ final class TorchScript implements Closeable {
         }
       }
     } catch (Exception e) {
-      throw new IOException("Cannot reach the buffers of the TorchScript module: " + e, e);
+      throw new IOException(e.toString(), e);
     }
   }
 

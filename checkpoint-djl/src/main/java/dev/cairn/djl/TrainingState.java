@@ -62,6 +62,7 @@ final class TrainingState implements Closeable {
     this.optimizer = new OptimizerState(optimizer);
     tracked.forEach((name, array) -> extra.add(new Tensor(name, array, false, false)));
     checkTrainer(optimizer);
+    Listeners.check(trainer);
     this.model = new ModelState(trainer.getModel().getBlock(), trainer.getManager());
     try {
       checkArrays(model.parameters());
@@ -216,6 +217,7 @@ final class TrainingState implements Closeable {
     }
     model.freezeExactly(Set.copyOf(saved.frozen()));
     cursor.restore(saved);
+    Listeners.setEpoch(trainer, cursor.epoch);
     user.replace(saved.values(), userFiles);
     if (!saved.environment().equals(environment())) {
       log.warn(

@@ -34,7 +34,7 @@ class BackgroundSaveTest {
   @ParameterizedTest
   @EnumSource(names = {"SNAPSHOT", "OVERLAPPED"})
   void weightsThatChangeWhileTheSaveIsBlockedRestoreAsTheyWereAtTheCall(
-      DjlCheckpointer.Mode mode, StorageManager storage, FaultyBackend faults) throws Exception {
+      SaveMode mode, StorageManager storage, FaultyBackend faults) throws Exception {
     faults.once(BackgroundSaveTest::isModel, Fault.STALL);
     try (Job job = new Job(Recipe.CNN);
         Run run = Job.run(storage, "job");
@@ -63,7 +63,7 @@ class BackgroundSaveTest {
     try (Job job = new Job(Recipe.CNN);
         Run run = Job.run(storage, "foreground");
         DjlCheckpointer checkpoints =
-            job.checkpoints(run).everySteps(3).mode(DjlCheckpointer.Mode.FOREGROUND).build()) {
+            job.checkpoints(run).everySteps(3).mode(SaveMode.FOREGROUND).build()) {
       job.dieAtBatch = 3;
       assertThatThrownBy(() -> checkpoints.fit(1, job.data, null)).isInstanceOf(Job.Death.class);
     }
@@ -72,9 +72,8 @@ class BackgroundSaveTest {
 
   @Test
   void aLargeStateIsCopiedWholeBeforeTheNextStepChangesIt(StorageManager storage) throws Exception {
-    Map<DjlCheckpointer.Mode, List<ByteBuffer>> saved = new HashMap<>();
-    for (DjlCheckpointer.Mode mode :
-        List.of(DjlCheckpointer.Mode.OVERLAPPED, DjlCheckpointer.Mode.FOREGROUND)) {
+    Map<SaveMode, List<ByteBuffer>> saved = new HashMap<>();
+    for (SaveMode mode : List.of(SaveMode.OVERLAPPED, SaveMode.FOREGROUND)) {
       try (Job job = new Job(Recipe.ADAM, Job.optimizer(Recipe.ADAM), 100_000);
           Run run = Job.run(storage, mode.name());
           DjlCheckpointer checkpoints = job.checkpoints(run).everySteps(4).mode(mode).build()) {
@@ -88,9 +87,7 @@ class BackgroundSaveTest {
         }
       }
     }
-    assertThat(saved.get(DjlCheckpointer.Mode.OVERLAPPED))
-        .hasSize(9)
-        .isEqualTo(saved.get(DjlCheckpointer.Mode.FOREGROUND));
+    assertThat(saved.get(SaveMode.OVERLAPPED)).hasSize(9).isEqualTo(saved.get(SaveMode.FOREGROUND));
   }
 
   @Test

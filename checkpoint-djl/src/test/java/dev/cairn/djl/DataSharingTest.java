@@ -4,7 +4,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import ai.djl.ndarray.types.Shape;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
+import ai.djl.training.loss.Loss;
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
 import dev.cairn.Run;
@@ -13,6 +16,8 @@ import dev.cairn.testkit.StorageExtension;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -51,6 +56,28 @@ class DataSharingTest {
     List<byte[]> all = new ArrayList<>(Collections.nCopies(ranks.worldSize(), own));
     all.set(0, "ok ".getBytes(UTF_8));
     return all;
+  }
+
+  @Test
+  void loadingAheadKeepsTheOrderAndCanStopInMidEpoch(StorageManager storage) throws Exception {
+    ExecutorService loaders = Executors.newFixedThreadPool(2);
+    try (Job job = new Job(Job.Recipe.ADAM);
+        Trainer trainer =
+            job.model.newTrainer(
+                new DefaultTrainingConfig(Loss.l2Loss())
+                    .optOptimizer(job.optimizer)
+                    .optExecutorService(loaders));
+        Run run = Job.run(storage, "ahead");
+        DjlCheckpointer checkpoints =
+            DjlCheckpointer.builder(run, trainer, job.optimizer).seed(42).prefetch(true).build()) {
+      checkpoints.resume();
+      List<Object> examples =
+          new ArrayList<>(checkpoints.batches(job.data).iterator().next().getIndices());
+      checkpoints.batches(job.data).forEach(batch -> examples.addAll(batch.getIndices()));
+      assertThat(examples).isEqualTo(walkOneEpoch(storage, Ranks.single()).examples());
+    } finally {
+      loaders.shutdown();
+    }
   }
 
   @Test

@@ -40,7 +40,7 @@ class ExactResumeTest {
     try (Job job = new Job(recipe);
         Run run = Job.run(storage, "unbroken-" + recipe);
         DjlCheckpointer checkpoints =
-            job.checkpoints(run).everySteps(1000).mode(DjlCheckpointer.Mode.FOREGROUND).build()) {
+            job.checkpoints(run).everySteps(1000).mode(SaveMode.FOREGROUND).build()) {
       Map<String, ByteBuffer> initial = job.weights();
       checkpoints.fit(3, job.data, job.data);
       assertThat(job.weights()).isNotEqualTo(initial);
@@ -188,13 +188,27 @@ class ExactResumeTest {
               preemption.request("the test");
             }
           };
-      assertThat(checkpoints.fit(3, job.data, job.data)).isFalse();
+      assertThat(checkpoints.fit(3, job.data, job.data).preempted()).isTrue();
       assertThat(storage.list())
           .extracting(saved -> saved.step().orElseThrow())
           .containsExactly((long) step);
     }
     try (Job job = new Job(Recipe.CNN)) {
       job.fit(storage, "job", 3);
+    }
+    assertThat(Job.result(storage, "job")).isEqualTo(unbroken(storage, Recipe.CNN));
+  }
+
+  @Test
+  void aRollbackInTheSameProcessAlsoRollsTheScheduleAndTheListenersBack(StorageManager storage)
+      throws Exception {
+    try (Job job = new Job(Recipe.CNN);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).everySteps(3).build()) {
+      checkpoints.fit(3, job.data, job.data);
+      checkpoints.resumeFrom(storage.list().get(0).storageId());
+      checkpoints.fit(3, job.data, job.data);
+      assertThat(job.trainer.getTrainingResult().getEpoch()).isEqualTo(3);
     }
     assertThat(Job.result(storage, "job")).isEqualTo(unbroken(storage, Recipe.CNN));
   }

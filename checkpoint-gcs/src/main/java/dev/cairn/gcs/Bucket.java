@@ -9,7 +9,6 @@ import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -83,7 +82,7 @@ record Bucket(
       throw new IOException(uri + "/" + key + " was deleted while it was being written");
     } else if (GcsBackend.sizeOf(stored) != size
         || !Transfers.base64(crc32c).equals(stored.getCrc32c())) {
-      throw new FileAlreadyExistsException(uri + "/" + key, null, "it exists with other content");
+      throw new IOException(uri + "/" + key + " is stored with other content than was sent");
     }
   }
 

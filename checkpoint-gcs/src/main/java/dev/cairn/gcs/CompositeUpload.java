@@ -23,9 +23,6 @@ import org.jspecify.annotations.Nullable;
 final class CompositeUpload implements Transfers.Upload {
   private static final int MAX_SOURCES = 32;
 
-  /** Colder classes bill a minimum of 30 days even for a part that lives for seconds. */
-  private static final String PART_CLASS = "STANDARD";
-
   private final Bucket bucket;
   private final String key;
   private final Transfers transfers;
@@ -45,12 +42,11 @@ final class CompositeUpload implements Transfers.Upload {
 
   @Override
   public void putWhole(ByteBuffer content, int crc32c) throws IOException {
-    put(key, bucket.storageClass(), content, crc32c);
+    put(key, content, crc32c);
   }
 
-  private void put(String name, @Nullable String inClass, ByteBuffer content, int crc32c)
-      throws IOException {
-    if (!bucket.create(name, inClass, content, crc32c)) {
+  private void put(String name, ByteBuffer content, int crc32c) throws IOException {
+    if (!bucket.create(name, bucket.storageClass(), content, crc32c)) {
       bucket.expect(name, content.limit(), crc32c);
     }
   }
@@ -61,7 +57,7 @@ final class CompositeUpload implements Transfers.Upload {
   @Override
   public void putPart(int number, ByteBuffer content, int crc32c) throws IOException {
     parts.put(number, partPrefix + number);
-    put(partPrefix + number, PART_CLASS, content, crc32c);
+    put(partPrefix + number, content, crc32c);
   }
 
   @Override
@@ -75,24 +71,22 @@ final class CompositeUpload implements Transfers.Upload {
             joins.get(joins.size() - 1),
             sources.subList(first, Math.min(sources.size(), first + MAX_SOURCES)));
       }
-      transfers.forEach(
-          level.entrySet(), join -> compose(join.getKey(), PART_CLASS, null, join.getValue()));
+      transfers.forEach(level.entrySet(), join -> compose(join.getKey(), null, join.getValue()));
       sources = List.copyOf(level.keySet());
     }
-    if (!compose(key, bucket.storageClass(), Transfers.base64(crc32c), sources)) {
+    if (!compose(key, Transfers.base64(crc32c), sources)) {
       bucket.expect(key, size, crc32c);
     }
     abort();
   }
 
   /** Returns false if the target exists, or is not confirmed to have the checksum. */
-  private boolean compose(
-      String target, @Nullable String inClass, @Nullable String crc32c, List<String> sources)
+  private boolean compose(String target, @Nullable String crc32c, List<String> sources)
       throws IOException {
     Storage.ComposeRequest request =
         Storage.ComposeRequest.newBuilder()
             .addSource(sources.stream().map(bucket::objectName).toList())
-            .setTarget(bucket.describe(target, inClass).setCrc32c(crc32c).build())
+            .setTarget(bucket.describe(target, null).setCrc32c(crc32c).build())
             .setTargetOptions(bucket.onlyIfAbsent())
             .build();
     try {

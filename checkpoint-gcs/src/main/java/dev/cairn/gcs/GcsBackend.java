@@ -37,7 +37,8 @@ final class GcsBackend implements Backend {
     this.bucket = bucket;
     this.once = Clients.withoutRetries(bucket.client());
     // The SDK drops the key from a compose request, and the result would not be encrypted with it.
-    this.composite = composite && bucket.kmsKey() == null;
+    // A composed object also takes its parts' class, and cold classes bill every part for a month.
+    this.composite = composite && bucket.kmsKey() == null && bucket.storageClass() == null;
     this.concurrency = concurrency;
     this.attempts = attempts;
     this.transfers = new Transfers(partSize, concurrency, attempts);

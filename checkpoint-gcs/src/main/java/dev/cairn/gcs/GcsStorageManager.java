@@ -102,6 +102,7 @@ public final class GcsStorageManager extends StorageManager {
 
     /**
      * Sets the storage class of the files, such as {@code NEARLINE}. Manifests keep the default.
+     * Large files then go up as single streams.
      */
     public Builder storageClass(String storageClass) {
       this.storageClass = storageClass.strip().toUpperCase(Locale.ROOT);

@@ -115,6 +115,15 @@ final class Directories {
     return names;
   }
 
+  List<String> names(String prefix) throws IOException {
+    List<String> names = new ArrayList<>();
+    for (Path entry : entries(prefix)) {
+      names.add(entry.getFileName().toString());
+    }
+    names.removeIf(name -> name.startsWith(ExclusiveCreate.TEMPORARY));
+    return names;
+  }
+
   private List<Path> entries(String prefix) throws IOException {
     try {
       return entries(resolve(prefix));
@@ -127,22 +136,27 @@ final class Directories {
     List<Path> entries = new ArrayList<>();
     try (DirectoryStream<Path> stream = Files.newDirectoryStream(directory)) {
       stream.forEach(entries::add);
-    } catch (NoSuchFileException | NotDirectoryException e) {
-      if (e instanceof NotDirectoryException && directory.equals(root)) {
-        throw e;
-      }
     } catch (DirectoryIteratorException e) {
-      if (!(e.getCause() instanceof NoSuchFileException)) {
-        throw requireNonNull(e.getCause());
-      }
+      allowAbsence(directory, requireNonNull(e.getCause()));
+    } catch (IOException e) {
+      allowAbsence(directory, e);
     }
     return entries;
   }
 
-  private static Optional<BasicFileAttributes> attributes(Path path) throws IOException {
+  /** Only a root that does not exist is empty. Any other trouble with it is an error. */
+  private void allowAbsence(Path path, IOException e) throws IOException {
+    boolean goneOrNoDirectory = e instanceof NotDirectoryException || LocalFiles.meansStale(e);
+    if (!(e instanceof NoSuchFileException || (goneOrNoDirectory && !path.equals(root)))) {
+      throw e;
+    }
+  }
+
+  private Optional<BasicFileAttributes> attributes(Path path) throws IOException {
     try {
       return Optional.of(Files.readAttributes(path, BasicFileAttributes.class, NOFOLLOW_LINKS));
-    } catch (NoSuchFileException e) {
+    } catch (IOException e) {
+      allowAbsence(path, e);
       return Optional.empty();
     }
   }

@@ -63,6 +63,11 @@ final class SharedFsBackend implements Backend {
   }
 
   @Override
+  public List<String> names(String prefix) throws IOException {
+    return directories.names(prefix);
+  }
+
+  @Override
   public List<BlobInfo> walk(String prefix) throws IOException {
     return directories.walk(prefix);
   }

@@ -3,6 +3,7 @@ package dev.cairn.sharedfs;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.cairn.Draft;
+import dev.cairn.Finding;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
@@ -13,7 +14,6 @@ import java.io.IOException;
 import java.nio.file.FileSystem;
 import java.nio.file.Files;
 import java.util.HashSet;
-import java.util.Optional;
 import java.util.Random;
 import java.util.Set;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -76,7 +76,7 @@ class PowerLossTest {
                   FaultyBackend.over(
                           SharedFsStorageManager.builder(disk.getPath(ROOT)).buildBackend())
                       .serial())) {
-        assertThat(storage.verifyAll().values()).allMatch(Optional::isEmpty);
+        assertThat(storage.verifyAll()).allMatch(Finding::passed);
         assertThat(storage.list())
             .filteredOn(StorageMetadata::pinned)
             .extracting(StorageMetadata::storageId)

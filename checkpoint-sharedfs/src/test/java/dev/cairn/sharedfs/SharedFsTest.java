@@ -192,6 +192,16 @@ class SharedFsTest {
   }
 
   @Test
+  void aCheckpointThatWasMovedAwayAndLinkedBackIsNeverAFreshStart() throws IOException {
+    try (Run run = Run.builder(storage, "job").build()) {
+      Path stored = root.resolve(save(run, 1, 1));
+      Files.createSymbolicLink(stored, Files.move(stored, directory.resolve("bulk")));
+      assertThatThrownBy(() -> run.resume(Checkpoint::metadata))
+          .hasMessageContaining("symbolic link");
+    }
+  }
+
+  @Test
   void aDirectoryThatHoldsTheStoreIsRefused() {
     assertThatThrownBy(() -> storage.store(directory)).hasMessageContaining("lies inside it");
   }

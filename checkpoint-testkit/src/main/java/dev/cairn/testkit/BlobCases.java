@@ -51,6 +51,7 @@ abstract class BlobCases extends Cases {
       Blobs.put(backend, key, utf8(key));
     }
     assertEquals(Set.of("top", "a/", "ab/"), Set.copyOf(backend.children("")));
+    assertEquals(Set.of("top", "a", "ab"), Set.copyOf(backend.names("")));
     assertEquals(Set.of("one", "b/"), Set.copyOf(backend.children("a/")));
     assertEquals(
         Map.of("a/one", 5L, "a/b/two", 7L),

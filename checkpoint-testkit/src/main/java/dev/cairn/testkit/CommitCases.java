@@ -51,7 +51,7 @@ abstract class CommitCases extends Cases {
       List<Long> steps = steps();
       assertTrue(steps.contains(2L) || (steps.contains(1L) && !returned), "listed: " + steps);
       assertEquals(Optional.of("step " + Collections.max(steps)), resumed());
-      storage.verifyAll().forEach((id, damage) -> assertEquals(Optional.empty(), damage));
+      storage.verifyAll().forEach(finding -> assertTrue(finding.passed(), finding::toString));
     }
   }
 

@@ -1,6 +1,5 @@
 package dev.cairn.testkit;
 
-import static java.util.Objects.requireNonNull;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -10,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.Finding;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
@@ -83,9 +83,13 @@ abstract class DamageCases extends Cases {
       inflict(harm, id + "/manifest.json");
       assertEquals(Optional.of("step 1"), resumed(), harm.name());
       assertEquals(List.of(good), listed());
-      assertMentions(
-          requireNonNull(storage.verifyAll().get(id)).orElseThrow(), "manifest.json", id);
-      assertEquals(harm != Harm.MISSING, storage.delete(id), harm.name());
+      Finding finding = storage.verifyAll().get(1);
+      assertTrue(
+          !finding.passed()
+              && finding.subject().equals(id)
+              && finding.detail().contains("manifest.json"),
+          finding::toString);
+      assertTrue(storage.delete(id), harm.name());
     }
   }
 
@@ -98,6 +102,21 @@ abstract class DamageCases extends Cases {
       inflict(Harm.FLIPPED, id + "/files/other");
     }
     assertEquals(Optional.of("step 1"), resumed());
+  }
+
+  @Test
+  void damageInAnotherCheckpointThatTheLoaderReadsIsNotBlamedOnTheRun() throws IOException {
+    String id = saveOne(1);
+    store("teacher");
+    inflict(Harm.FLIPPED, "teacher/files/" + STATE);
+    try (Run run = run(storage, RetentionPolicy.keepAll())) {
+      assertMentions(
+          assertThrows(
+              CorruptCheckpointException.class,
+              () -> run.resume(found -> stateOf(storage.checkpoint("teacher")))),
+          "teacher");
+    }
+    assertEquals(List.of(), Blobs.keys(backend, id + "/notes/"));
   }
 
   @Test

@@ -131,11 +131,22 @@ abstract class RetentionCases extends Cases {
         assertTrue(view.hasCrashed(), e::toString);
       }
       crashed = view.hasCrashed();
-      storage.verifyAll().forEach((id, damage) -> assertEquals(Optional.empty(), damage));
+      storage.verifyAll().forEach(finding -> assertTrue(finding.passed(), finding::toString));
       assertEquals(crashed, storage.delete("a"));
       assertFalse(storage.delete("a"));
       assertEquals(Set.of(), inRoot());
     }
+  }
+
+  @Test
+  void aStoreTooFullForAMarkCanStillBeEmptied() throws IOException {
+    store("a");
+    store("pinned");
+    storage.pin("pinned");
+    StorageManager full = process(view().always(on(Kind.CREATE, ""), Fault.REFUSE));
+    assertTrue(full.delete("a"));
+    assertThrows(CheckpointPinnedException.class, () -> full.delete("pinned"));
+    assertEquals(Set.of("pinned"), inRoot());
   }
 
   @Test

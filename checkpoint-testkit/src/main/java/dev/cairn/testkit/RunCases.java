@@ -141,7 +141,7 @@ abstract class RunCases extends Cases {
         assertTrue(replaced.get());
       }
       assertEquals(Optional.of(replaced.get() ? "step 3" : "step 2"), resumed());
-      storage.verifyAll().forEach((id, damage) -> assertEquals(Optional.empty(), damage));
+      storage.verifyAll().forEach(finding -> assertTrue(finding.passed(), finding::toString));
     }
   }
 

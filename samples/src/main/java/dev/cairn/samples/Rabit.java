@@ -27,7 +27,7 @@ final class Rabit implements Collective {
   private static final int TIMEOUT_SECONDS = 300;
   private static final int PORT_PATIENCE_SECONDS = 90;
 
-  /** Not this rank's fault, so it asks to be run again. */
+  /** Not this rank's fault, so it has an exit status of its own. */
   static final class PeerLostException extends IOException {
     private static final long serialVersionUID = 1L;
 

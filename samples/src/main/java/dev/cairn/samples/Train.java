@@ -23,6 +23,7 @@ import dev.cairn.Preemption;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.djl.DjlCheckpointer;
+import dev.cairn.djl.FitResult;
 import java.io.IOException;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
@@ -81,8 +82,9 @@ public final class Train implements Callable<Integer> {
           // Weights, Adam's moments, randomness and the place in the epoch all come back here.
           boolean resumed = checkpoints.resume().isPresent();
           Summary summary = new Summary(options, checkpoints, resumed, trainer, run.ranks());
-          if (!checkpoints.fit(
-              summary.targetEpochs(), data.training(), data.validation(), summary)) {
+          FitResult result =
+              checkpoints.fit(summary.targetEpochs(), data.training(), data.validation(), summary);
+          if (result.preempted()) {
             return Preemption.EXIT_CODE;
           }
           summary.print();

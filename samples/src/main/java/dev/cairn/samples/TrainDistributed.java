@@ -48,6 +48,9 @@ import picocli.CommandLine.Option;
 public final class TrainDistributed implements Callable<Integer> {
   private static final int SEED = 42;
 
+  /** Above 75, because srun reports the highest status, and a failure must not be requeued. */
+  private static final int PEER_LOST = 76;
+
   @Mixin private final Options options = new Options("train-distributed", 8);
 
   @Option(
@@ -82,9 +85,9 @@ public final class TrainDistributed implements Callable<Integer> {
           || e.getCause() instanceof Rabit.PeerLostException)) {
         throw e;
       }
-      // The rank that died decides whether this counts as a failure of the job.
+
       System.err.println("train-distributed: " + e.getMessage());
-      return Preemption.EXIT_CODE;
+      return PEER_LOST;
     }
   }
 
@@ -122,7 +125,9 @@ public final class TrainDistributed implements Callable<Integer> {
                 .build()) {
           Summary summary =
               new Summary(options, checkpoints, checkpoints.resume().isPresent(), trainer, ranks);
-          if (!checkpoints.fit(summary.targetEpochs(), images.training(), images.test(), summary)) {
+          if (checkpoints
+              .fit(summary.targetEpochs(), images.training(), images.test(), summary)
+              .preempted()) {
             return Preemption.EXIT_CODE;
           }
           summary.print();

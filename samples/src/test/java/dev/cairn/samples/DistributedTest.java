@@ -95,7 +95,7 @@ class DistributedTest {
     }
     try (Launch launch = Launch.start(2, store)) {
       launch.ranks().get(1).awaitText("Resumed").kill();
-      assertThat(launch.ranks().get(0).expect(75).err()).contains("Another rank has died");
+      assertThat(launch.ranks().get(0).expect(76).err()).contains("Another rank has died");
     }
     Launch.finish(2, store);
     assertThat(Samples.tensors(store, "train-distributed")).isEqualTo(unbroken);

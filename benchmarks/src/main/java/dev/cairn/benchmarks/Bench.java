@@ -1,0 +1,122 @@
+package dev.cairn.benchmarks;
+
+import dev.cairn.support.Child;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.function.Supplier;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+
+/** Runs contenders in turn, round after round, and keeps the results. */
+final class Bench {
+  /** One cold round, and five that count. */
+  static final int ROUNDS = 6;
+
+  /** Returns the seconds of the part that counts, which leaves out its own setting up. */
+  interface Trial {
+    double run() throws Exception;
+  }
+
+  interface Action {
+    void run() throws Exception;
+  }
+
+  record Contender(String name, Trial trial) {}
+
+  private final Path directory;
+  private final int shrink;
+  private final Pattern only;
+  private final List<Result> results = new ArrayList<>();
+
+  Bench(Path directory, int shrink, Pattern only) {
+    this.directory = directory;
+    this.shrink = shrink;
+    this.only = only;
+  }
+
+  Path directory() {
+    return directory;
+  }
+
+  List<Result> results() {
+    return results;
+  }
+
+  /** Returns a full-size figure as it is for this run. */
+  int scaled(int full) {
+    return full / shrink;
+  }
+
+  boolean wants(String... cases) {
+    return Stream.of(cases).anyMatch(only.asMatchPredicate());
+  }
+
+  static double time(Action action) throws Exception {
+    long start = System.nanoTime();
+    action.run();
+    return (System.nanoTime() - start) / 1e9;
+  }
+
+  void compare(String name, double target, Contender... contenders) throws Exception {
+    compare(name, target, () -> "", contenders);
+  }
+
+  void compare(String name, double target, Supplier<String> note, Contender... contenders)
+      throws Exception {
+    if (!wants(name)) {
+      return;
+    }
+    Map<String, List<Double>> seconds = new LinkedHashMap<>();
+    for (int round = 0; round < ROUNDS; round++) {
+      // Who goes first changes with each round.
+      for (int turn = 0; turn < contenders.length; turn++) {
+        Contender contender = contenders[(round + turn) % contenders.length];
+        seconds
+            .computeIfAbsent(contender.name(), key -> new ArrayList<>())
+            .add(contender.trial().run());
+      }
+    }
+    add(new Result(name, target, seconds, note.get()));
+  }
+
+  void add(Result result) {
+    System.err.println(result);
+    results.add(result);
+  }
+
+  /** Returns an empty directory, with nobody's earlier writes still on their way to the disk. */
+  Path fresh(String name) throws IOException {
+    Path path = directory.resolve(name);
+    remove(path);
+    Files.createDirectories(path);
+    Child.run(List.of("sync"));
+    return path;
+  }
+
+  static void remove(Path path) throws IOException {
+    Child.run(List.of("rm", "-rf", path.toString()));
+  }
+
+  /** Returns a directory of files with random content. */
+  Path files(String name, int count, int bytes) throws IOException {
+    Path path = fresh(name);
+    byte[] block = new byte[Math.min(bytes, 1 << 20)];
+    Random random = new Random(1);
+    for (int i = 0; i < count; i++) {
+      try (OutputStream out = Files.newOutputStream(path.resolve("file-" + i))) {
+        for (int written = 0; written < bytes; written += block.length) {
+          random.nextBytes(block);
+          out.write(block);
+        }
+      }
+    }
+    return path;
+  }
+}

@@ -1,0 +1,75 @@
+package dev.cairn.benchmarks;
+
+import com.google.gson.GsonBuilder;
+import com.google.gson.JsonArray;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.concurrent.Callable;
+import java.util.regex.Pattern;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+
+/** Runs the cases, and prints a table or JSON. */
+@Command(
+    name = "run",
+    description = "Measures Cairn beside its peers, interleaved, as medians of five.",
+    mixinStandardHelpOptions = true)
+public final class Benchmarks implements Callable<Integer> {
+  @Option(names = "--json", description = "Print an array of objects instead of a table.")
+  private boolean json;
+
+  @Option(
+      names = "--quick",
+      description = "Use an eighth of the sizes, and finish within five minutes.")
+  private boolean quick;
+
+  @Option(
+      names = "--scale",
+      description = "Instead of the peers, compare ten times the size with the size.")
+  private boolean scale;
+
+  @Option(
+      names = "--only",
+      paramLabel = "REGEX",
+      description = "Run only the cases whose names match.")
+  private Pattern only = Pattern.compile(".*");
+
+  @Option(
+      names = "--dir",
+      paramLabel = "DIR",
+      description = "Where to write, on the disk to measure. Default: the temporary directory.")
+  private Path parent = Path.of(System.getProperty("java.io.tmpdir"));
+
+  private Benchmarks() {}
+
+  /** Runs the benchmarks. */
+  public static void main(String[] args) {
+    System.exit(new CommandLine(new Benchmarks()).execute(args));
+  }
+
+  @Override
+  public Integer call() throws Exception {
+    Bench bench = new Bench(Files.createTempDirectory(parent, "cairn-bench"), quick ? 8 : 1, only);
+    try {
+      if (scale) {
+        ScaleCases.run(bench);
+      } else {
+        DiskCases.run(bench);
+        TrainingCases.run(bench);
+        CloudCases.run(bench);
+      }
+    } finally {
+      Bench.remove(bench.directory());
+    }
+    if (json) {
+      JsonArray rows = new JsonArray();
+      bench.results().forEach(result -> rows.add(result.toJson()));
+      System.out.println(new GsonBuilder().setPrettyPrinting().create().toJson(rows));
+    } else {
+      System.out.println(Result.HEADING);
+      bench.results().forEach(System.out::println);
+    }
+    return 0;
+  }
+}

@@ -1,0 +1,262 @@
+package dev.cairn.benchmarks;
+
+import com.google.cloud.NoCredentials;
+import com.google.cloud.storage.BlobId;
+import com.google.cloud.storage.BlobInfo;
+import com.google.cloud.storage.HttpStorageOptions;
+import com.google.cloud.storage.Storage;
+import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
+import dev.cairn.benchmarks.Bench.Contender;
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.Backends;
+import dev.cairn.spi.StoreUri;
+import dev.cairn.spi.Transfers;
+import dev.cairn.support.Child;
+import dev.cairn.support.GcsServer;
+import dev.cairn.support.S3Server;
+import dev.cairn.support.Server;
+import dev.cairn.support.Wire;
+import java.io.IOException;
+import java.net.URI;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+import software.amazon.awssdk.auth.credentials.AwsBasicCredentials;
+import software.amazon.awssdk.auth.credentials.StaticCredentialsProvider;
+import software.amazon.awssdk.regions.Region;
+import software.amazon.awssdk.services.s3.S3AsyncClient;
+import software.amazon.awssdk.transfer.s3.S3TransferManager;
+
+/** Transfers to and from servers on loopback, directly and with 30 ms added to each request. */
+final class CloudCases {
+  private static final String SLOW = "+30ms";
+
+  /** Another tool's way to move a directory's files. */
+  private interface Mover {
+    void move(Path directory, String prefix) throws Exception;
+  }
+
+  private record Peer(String name, Mover put, Mover get) {}
+
+  private final Bench bench;
+  private final Server server;
+  private final @Nullable Wire wire;
+  private final Map<String, Integer> requests = new TreeMap<>();
+
+  private CloudCases(Bench bench, Server server, @Nullable Wire wire) {
+    this.bench = bench;
+    this.server = server;
+    this.wire = wire;
+  }
+
+  static void run(Bench bench) throws Exception {
+    List<String> names = new ArrayList<>();
+    for (String name : List.of("put", "get", "put-small", "get-small", "save-model")) {
+      names.addAll(List.of("s3-" + name, "s3-" + name + SLOW, "gcs-" + name + SLOW));
+    }
+    if (!bench.wants(names.toArray(String[]::new))) {
+      return;
+    }
+    Path large = bench.files("large", 1, bench.scaled(1 << 30));
+    Path small = bench.files("small", bench.scaled(2_000), 16 << 10);
+    try (S3Server minio = S3Server.minioBinary(bench.fresh("minio"), Child.freePort());
+        Wire wire = new Wire(minio.endpoint(), Duration.ofMillis(30))) {
+      for (CloudCases cases :
+          List.of(new CloudCases(bench, minio, null), new CloudCases(bench, minio, wire))) {
+        cases.transfer("s3-%s", 1.0, large, cases.s5cmd());
+        cases.transfer("s3-%s-small", 1.3, small, cases.s5cmd());
+        cases.saveModel();
+      }
+    }
+    try (GcsServer gcs = new GcsServer();
+        Wire wire = new Wire(gcs.endpoint(), Duration.ofMillis(30))) {
+      CloudCases cases = new CloudCases(bench, gcs, wire);
+      // This server keeps objects on the heap, so the file is a quarter of the size.
+      cases.transfer(
+          "gcs-%s", 1.0, bench.files("large", 1, bench.scaled(256 << 20)), cases.gcsClient(1));
+      cases.transfer("gcs-%s-small", 1.3, small, cases.gcsClient(bench.scaled(2_000)));
+    }
+  }
+
+  private URI endpoint() {
+    return wire == null ? server.endpoint() : wire.endpoint();
+  }
+
+  private String suffix() {
+    return wire == null ? "" : SLOW;
+  }
+
+  private void empty(String prefix) throws IOException {
+    try (Backend backend = Backends.open(StoreUri.parse(server.uri(prefix)))) {
+      backend.delete(backend.walk("").stream().map(blob -> blob.key()).toList());
+    }
+    bench.fresh("out");
+  }
+
+  private Contender contender(String name, Bench.Action prepare, Bench.Trial trial) {
+    return new Contender(
+        name,
+        () -> {
+          prepare.run();
+          int before = wire == null ? 0 : wire.requests().size();
+          double seconds = trial.run();
+          requests.put(name, wire == null ? 0 : wire.requests().size() - before);
+          return seconds;
+        });
+  }
+
+  private void compare(String name, double target, Contender ours, Contender peer)
+      throws Exception {
+    bench.compare(
+        name + suffix(),
+        target,
+        () ->
+            wire == null
+                ? ""
+                : "requests " + requests.get(ours.name()) + " / " + requests.get(peer.name()),
+        ours,
+        peer);
+  }
+
+  private void transfer(String pattern, double target, Path source, Peer peer) throws Exception {
+    String put = pattern.replace("%s", "put");
+    String get = pattern.replace("%s", "get");
+    Path out = bench.directory().resolve("out");
+    try (StorageManager storage = StorageManager.open(server.uri("ours", endpoint()))) {
+      Bench.Action store =
+          () -> {
+            try (StoreScope scope = storage.storePath("a")) {
+              scope.addAll(source).commit();
+            }
+          };
+      Contender ourPut = contender("Cairn", () -> empty("ours"), () -> Bench.time(store));
+      Contender peerPut =
+          contender(
+              peer.name(),
+              () -> empty("peer"),
+              () -> Bench.time(() -> peer.put().move(source, "peer")));
+      compare(put, target, ourPut, peerPut);
+      if (bench.wants(get + suffix()) && !bench.wants(put + suffix())) {
+        ourPut.trial().run();
+        peerPut.trial().run();
+      }
+      compare(
+          get,
+          target,
+          contender(
+              "Cairn",
+              () -> bench.fresh("out"),
+              () -> Bench.time(() -> storage.checkpoint("a").restoreTo(out))),
+          contender(
+              peer.name(),
+              () -> bench.fresh("out"),
+              () -> Bench.time(() -> peer.get().move(out, "peer"))));
+    }
+  }
+
+  private Peer s5cmd() {
+    return new Peer(
+        "s5cmd",
+        (directory, prefix) ->
+            s5cmd(directory + "/*", "s3://" + Server.BUCKET + "/" + prefix + "/"),
+        (directory, prefix) ->
+            s5cmd("s3://" + Server.BUCKET + "/" + prefix + "/*", directory + "/"));
+  }
+
+  private void s5cmd(String from, String to) throws IOException {
+    try (Child child =
+        Child.start(
+            server.environment(),
+            List.of(
+                "s5cmd",
+                "--log",
+                "error",
+                "--endpoint-url",
+                endpoint().toString(),
+                "cp",
+                from,
+                to))) {
+      child.expect(0);
+    }
+  }
+
+  private Peer gcsClient(int files) {
+    Storage client =
+        HttpStorageOptions.newBuilder()
+            .setHost(endpoint().toString())
+            .setProjectId("none")
+            .setCredentials(NoCredentials.getInstance())
+            .build()
+            .getService();
+    List<String> names = IntStream.range(0, files).mapToObj(i -> "file-" + i).toList();
+    return new Peer(
+        "the SDK's createFrom and downloadTo on 16 threads",
+        (directory, prefix) ->
+            onThreads(
+                names,
+                name ->
+                    client.createFrom(
+                        BlobInfo.newBuilder(Server.BUCKET, prefix + "/" + name).build(),
+                        directory.resolve(name),
+                        Storage.BlobWriteOption.disableGzipContent())),
+        (directory, prefix) ->
+            onThreads(
+                names,
+                name ->
+                    client.downloadTo(
+                        BlobId.of(Server.BUCKET, prefix + "/" + name), directory.resolve(name))));
+  }
+
+  private static void onThreads(List<String> names, Transfers.Task<String> task)
+      throws IOException {
+    try (Transfers threads = new Transfers(1 << 20, 16, 1)) {
+      threads.forEach(names, task);
+    }
+  }
+
+  private void saveModel() throws Exception {
+    if (!bench.wants("s3-save-model" + suffix())) {
+      return;
+    }
+    try (Network network = new Network(bench.scaled(1_024), 0);
+        StorageManager storage = StorageManager.open(server.uri("ours", endpoint()));
+        S3AsyncClient client =
+            S3AsyncClient.builder()
+                .multipartEnabled(true)
+                .endpointOverride(endpoint())
+                .forcePathStyle(true)
+                .region(Region.US_EAST_1)
+                .credentialsProvider(
+                    StaticCredentialsProvider.create(
+                        AwsBasicCredentials.create(S3Server.ACCESS_KEY, S3Server.SECRET_KEY)))
+                .build();
+        S3TransferManager manager = S3TransferManager.builder().s3Client(client).build()) {
+      Bench.Action saveThenUpload =
+          () -> {
+            Path file = network.saveWithDjl(bench.directory().resolve("out"));
+            manager
+                .uploadFile(
+                    upload ->
+                        upload
+                            .source(file)
+                            .putObjectRequest(put -> put.bucket(Server.BUCKET).key("peer/model")))
+                .completionFuture()
+                .join();
+          };
+      compare(
+          "s3-save-model",
+          0.7,
+          contender("Cairn", () -> empty("ours"), () -> network.timeSave(storage)),
+          contender(
+              "Model.save + S3TransferManager",
+              () -> empty("peer"),
+              () -> Bench.time(saveThenUpload)));
+    }
+  }
+}

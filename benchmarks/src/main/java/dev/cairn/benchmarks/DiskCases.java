@@ -1,0 +1,131 @@
+package dev.cairn.benchmarks;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Model;
+import dev.cairn.Checkpoint;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.benchmarks.Bench.Contender;
+import dev.cairn.spi.LocalFiles;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Locale;
+import java.util.stream.Stream;
+
+/** Saving to a disk, synced, and restoring from its page cache. */
+final class DiskCases {
+  private DiskCases() {}
+
+  static void run(Bench bench) throws Exception {
+    if (bench.wants("save-disk", "save-djl", "restore-disk")) {
+      try (Python python = new Python(bench.fresh("python"), bench.scaled(1_024));
+          Network network = new Network(bench.scaled(1_024), 0)) {
+        saveAndRestore(bench, python, network);
+      }
+    }
+    if (bench.wants("resume-10k")) {
+      findTheLatest(bench);
+    }
+  }
+
+  static double save(Bench bench, Network network) throws Exception {
+    try (StorageManager storage = StorageManager.open(bench.fresh("ours").toString())) {
+      return network.timeSave(storage);
+    }
+  }
+
+  static double resume(Bench bench, Network network) throws Exception {
+    try (StorageManager storage =
+        StorageManager.open(bench.directory().resolve("ours").toString())) {
+      return network.timeResume(storage);
+    }
+  }
+
+  private static void saveAndRestore(Bench bench, Python python, Network network) throws Exception {
+    Contender ours = new Contender("Cairn", () -> save(bench, network));
+    Bench.Trial modelSave =
+        () -> {
+          Path directory = bench.fresh("djl");
+          return Bench.time(
+              () -> {
+                try (FileChannel file = FileChannel.open(network.saveWithDjl(directory))) {
+                  file.force(true);
+                }
+                LocalFiles.syncDirectory(directory);
+              });
+        };
+    bench.compare(
+        "save-disk",
+        1.0,
+        ours,
+        python.contender("safetensors + fsync", "safetensors-save"),
+        python.contender("torch.save", "torch-save"),
+        python.contender("DCP", "dcp-save"));
+    bench.compare("save-djl", 0.6, ours, new Contender("Model.save + fsync", modelSave));
+    if (bench.wants("restore-disk")) {
+      ours.trial().run();
+      modelSave.run();
+    }
+    Bench.Trial modelLoad =
+        () -> {
+          try (Model model = Network.blank(bench.scaled(1_024))) {
+            return Bench.time(() -> model.load(bench.directory().resolve("djl"), "network"));
+          }
+        };
+    bench.compare(
+        "restore-disk",
+        0.33,
+        new Contender("Cairn", () -> resume(bench, network)),
+        new Contender("Model.load", modelLoad),
+        python.contender("safetensors", "safetensors-load"),
+        python.contender("torch.load", "torch-load"));
+  }
+
+  private static void findTheLatest(Bench bench) throws Exception {
+    Path root = bench.fresh("many");
+    try (StorageManager storage = StorageManager.open(root.toString())) {
+      String first;
+      try (Run run = Run.builder(storage, "job").build()) {
+        first = run.save(0, draft -> {}).metadata().orElseThrow().storageId();
+      }
+      for (int sequence = 2; sequence <= 10_000; sequence++) {
+        Path copy =
+            root.resolve(
+                String.format(Locale.ROOT, "job-e000001-%06d-step%d-abcd", sequence, sequence));
+        Files.copy(
+            root.resolve(first + "/manifest.json"),
+            Files.createDirectory(copy).resolve("manifest.json"));
+      }
+      Bench.Action listing =
+          () -> {
+            try (Stream<Path> entries = Files.list(root)) {
+              requireNonNull(
+                  entries.map(entry -> entry.getFileName().toString()).toList().get(9_999));
+            }
+          };
+      bench.compare(
+          "resume-10k",
+          2.0,
+          new Contender(
+              "Cairn",
+              () ->
+                  meanOfMany(
+                      () ->
+                          requireNonNull(
+                              Run.reader(storage, "job")
+                                  .latest(Checkpoint::metadata)
+                                  .orElseThrow()))),
+          new Contender("one listing", () -> meanOfMany(listing)));
+    }
+  }
+
+  private static double meanOfMany(Bench.Action action) throws Exception {
+    double sum = 0;
+    for (int i = 0; i < 30; i++) {
+      sum += Bench.time(action);
+    }
+    return sum / 30;
+  }
+}

@@ -1,0 +1,103 @@
+package dev.cairn.benchmarks;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Parameter;
+import ai.djl.nn.SequentialBlock;
+import ai.djl.nn.core.Linear;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.Trainer;
+import ai.djl.training.dataset.ArrayDataset;
+import ai.djl.training.dataset.Dataset;
+import ai.djl.training.initializer.XavierInitializer;
+import ai.djl.training.loss.Loss;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.djl.DjlCheckpointer;
+import java.io.IOException;
+import java.nio.file.Path;
+
+/** A stack of square layers of 16 MiB each, with its trainer. */
+final class Network implements AutoCloseable {
+  static final int WIDTH = 2_048;
+  static final int LAYER_MIB = 16;
+
+  final Model model;
+  final Optimizer optimizer;
+  final Trainer trainer;
+
+  /** With momentum, the optimizer's state is as large again as the weights. */
+  Network(int weightMib, float momentum) {
+    model = blank(weightMib);
+    optimizer =
+        Optimizer.sgd().setLearningRateTracker(Tracker.fixed(1e-6f)).optMomentum(momentum).build();
+    trainer =
+        model.newTrainer(
+            new DefaultTrainingConfig(Loss.l2Loss())
+                .optOptimizer(optimizer)
+                .optInitializer(new XavierInitializer(), Parameter.Type.WEIGHT));
+    trainer.initialize(new Shape(1, WIDTH));
+  }
+
+  static Model blank(int weightMib) {
+    SequentialBlock block = new SequentialBlock();
+    for (int layer = 0; layer < weightMib / LAYER_MIB; layer++) {
+      block.add(Linear.builder().setUnits(WIDTH).optBias(false).build());
+    }
+    Model model = Model.newInstance("network", Device.cpu());
+    model.setBlock(block);
+    return model;
+  }
+
+  Dataset data(int batches, int batchSize) {
+    NDArray rows =
+        model
+            .getNDManager()
+            .randomNormal(new Shape(1, WIDTH))
+            .broadcast((long) batches * batchSize, WIDTH);
+    return new ArrayDataset.Builder()
+        .setData(rows)
+        .optLabels(rows)
+        .setSampling(batchSize, false)
+        .build();
+  }
+
+  DjlCheckpointer.Builder checkpoints(Run run) {
+    return DjlCheckpointer.builder(run, trainer, optimizer);
+  }
+
+  /** Times one save to a new run, up to its commit. */
+  double timeSave(StorageManager storage) throws Exception {
+    try (Run run = Run.builder(storage, "job").build();
+        DjlCheckpointer checkpoints = checkpoints(run).build()) {
+      checkpoints.resume();
+      return Bench.time(checkpoints::save);
+    }
+  }
+
+  double timeResume(StorageManager storage) throws Exception {
+    try (Run run = Run.builder(storage, "job").build();
+        DjlCheckpointer checkpoints = checkpoints(run).build()) {
+      return Bench.time(() -> requireNonNull(checkpoints.resume().orElseThrow()));
+    }
+  }
+
+  /** Saves in DJL's own way, and returns the file. */
+  Path saveWithDjl(Path directory) throws IOException {
+    model.setProperty("Epoch", "0");
+    model.save(directory, "network");
+    return directory.resolve("network-0000.params");
+  }
+
+  @Override
+  public void close() {
+    trainer.close();
+    model.close();
+  }
+}

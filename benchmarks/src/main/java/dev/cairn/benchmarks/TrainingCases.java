@@ -1,0 +1,118 @@
+package dev.cairn.benchmarks;
+
+import ai.djl.training.EasyTrain;
+import ai.djl.training.dataset.Dataset;
+import dev.cairn.Preemption;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.djl.DjlCheckpointer;
+import dev.cairn.djl.Report;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
+
+/** What background saves cost a model that is really training. */
+final class TrainingCases {
+  private static final int BATCH = 64;
+
+  private TrainingCases() {}
+
+  static void run(Bench bench) throws Exception {
+    if (bench.wants("stall")) {
+      stall(bench);
+    }
+    if (bench.wants("overhead")) {
+      overhead(bench);
+    }
+  }
+
+  private static Run run(StorageManager storage) throws IOException {
+    return Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build();
+  }
+
+  /** The peers take their turn whenever one of our saves has ended, between two steps. */
+  private static void stall(Bench bench) throws Exception {
+    int mib = bench.scaled(1_024);
+    ByteBuffer from = ByteBuffer.allocateDirect(mib << 20);
+    ByteBuffer to = ByteBuffer.allocateDirect(mib << 20);
+    Map<String, List<Double>> seconds = new LinkedHashMap<>();
+    try (Python python = new Python(bench.fresh("python"), mib);
+        Network network = new Network(mib / 2, 0.9f);
+        StorageManager storage = StorageManager.open(bench.fresh("ours").toString());
+        Run run = run(storage);
+        Preemption enough = Preemption.on(Set.of())) {
+      Bench.Contender copy =
+          new Bench.Contender(
+              "a plain copy", () -> Bench.time(() -> to.put(0, from, 0, from.limit())));
+      Consumer<Report> round =
+          report -> {
+            if (enough.isRequested()) {
+              return;
+            }
+            Bench.Contender ours =
+                new Bench.Contender("Cairn", () -> report.blocked().toNanos() / 1e9);
+            for (Bench.Contender contender :
+                List.of(ours, copy, python.contender("DCP async_save", "dcp-stall"))) {
+              List<Double> times =
+                  seconds.computeIfAbsent(contender.name(), name -> new ArrayList<>());
+              try {
+                times.add(contender.trial().run());
+              } catch (Exception e) {
+                throw new IllegalStateException(e);
+              }
+              if (times.size() == Bench.ROUNDS) {
+                enough.request("enough rounds");
+              }
+            }
+          };
+      try (DjlCheckpointer checkpoints =
+          network
+              .checkpoints(run)
+              .everySteps(1)
+              .skipWhenBusy(true)
+              .stopOn(enough)
+              .onSave(round)
+              .build()) {
+        checkpoints.fit(1, network.data(10_000, BATCH), null);
+      }
+    }
+    bench.add(new Result("stall", 0.25, seconds, ""));
+  }
+
+  /** Epochs of about 30 s take turns: one starts with a save, and the next has none. */
+  private static void overhead(Bench bench) throws Exception {
+    List<Double> with = new ArrayList<>();
+    List<Double> without = new ArrayList<>();
+    try (Network network = new Network(bench.scaled(128), 0.9f);
+        StorageManager storage = StorageManager.open(bench.fresh("ours").toString());
+        Run run = run(storage);
+        DjlCheckpointer checkpoints = network.checkpoints(run).everyEpochs(2).build()) {
+      Dataset trial = network.data(10, BATCH);
+      EasyTrain.fit(network.trainer, 1, trial, null);
+      double step = Bench.time(() -> EasyTrain.fit(network.trainer, 1, trial, null)) / 10;
+      int steps = (int) Math.ceil(bench.scaled(30_000) / 1e3 / step);
+      // After this odd epoch, each even one has no save, and ends by starting the save of the next.
+      checkpoints.fit(1, trial, null);
+      AtomicLong last = new AtomicLong(System.nanoTime());
+      checkpoints.fit(
+          1 + 2 * Bench.ROUNDS,
+          network.data(steps, BATCH),
+          null,
+          (epochs, metrics) -> {
+            long now = System.nanoTime();
+            return (epochs % 2 == 0 ? without : with).add((now - last.getAndSet(now)) / 1e9);
+          });
+    }
+    Map<String, List<Double>> seconds = new LinkedHashMap<>();
+    seconds.put("Cairn", with);
+    seconds.put("the same steps without a save", without);
+    bench.add(new Result("overhead", 1.02, seconds, ""));
+  }
+}

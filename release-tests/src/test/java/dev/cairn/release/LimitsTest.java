@@ -1,0 +1,122 @@
+package dev.cairn.release;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
+import dev.cairn.support.Child;
+import dev.cairn.testkit.InMemoryBackend;
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.IntFunction;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+class LimitsTest {
+  private static final String START =
+      "{\"cairn_format\": 1, \"nonce\": \"n\", \"metadata\": {\"storage_id\": \"a\"}, ";
+
+  @TempDir Path root;
+
+  private void store(String id, CharSequence rest) throws IOException {
+    Files.write(
+        Files.createDirectory(root.resolve(id)).resolve("manifest.json"),
+        Parsers.sealed((START + rest + ", ").getBytes(UTF_8)));
+  }
+
+  private static String files(int count, IntFunction<String> rest) {
+    return IntStream.range(0, count)
+        .mapToObj(rest)
+        .collect(Collectors.joining(",", "\"files\": [", "]"));
+  }
+
+  @Test
+  void whatUsersBringOpensAndWhatIsBeyondALimitIsRefusedInASmallHeap() throws IOException {
+    String blocks = String.join(", ", Collections.nCopies(25, "\"00000000\""));
+    store(
+        "10TB",
+        files(
+            100_000,
+            i ->
+                "{\"path\": \"d"
+                    + i / 100
+                    + "/f"
+                    + i
+                    + "\", \"size\": 104857600, \"crc32c\": \"00000000\", \"block_size\": 4194304, \"blocks\": ["
+                    + blocks
+                    + "]}"));
+    store(
+        "files",
+        files(250_001, i -> "{\"path\": \"" + i + "\", \"size\": 0, \"crc32c\": \"00000000\"}"));
+    store(
+        "parents",
+        files(
+            50_000,
+            i ->
+                "{\"path\": \""
+                    + i
+                    + "/a".repeat(340)
+                    + "\", \"size\": 0, \"crc32c\": \"00000000\"}"));
+    store("nesting", "\"x\": " + "[".repeat(1_000_000));
+    store("string", "\"directories\": [\"" + "x".repeat(50 << 20) + "\"]");
+    store("bytes", "\"files\": []");
+    try (RandomAccessFile file =
+        new RandomAccessFile(root.resolve("bytes/manifest.json").toFile(), "rw")) {
+      file.setLength(8L << 30);
+    }
+    String output =
+        Child.run(
+            Child.java(
+                LimitsTest.class,
+                List.of("-Xmx256m", "-XX:TieredStopAtLevel=4"),
+                root,
+                "10TB",
+                "files",
+                "parents",
+                "nesting",
+                "string",
+                "bytes"));
+    System.out.println(output);
+    assertThat(output.lines()).hasSize(6).first().asString().contains("10485760000000 bytes");
+    assertThat(output.lines().skip(1)).allMatch(line -> line.matches(".*(limit|maximum).*"));
+  }
+
+  @Test
+  void aWriterRefusesWhatAReaderWould() throws IOException {
+    try (StorageManager storage = StorageManager.of(new InMemoryBackend());
+        StoreScope scope = storage.storePath()) {
+      assertThatThrownBy(() -> scope.label("k", "x".repeat(16_385))).hasMessageContaining("16384");
+      for (int i = 0; i < 800; i++) {
+        scope.write(i + "/a".repeat(340), new byte[0]);
+      }
+      assertThatThrownBy(scope::commit)
+          .isInstanceOf(IOException.class)
+          .hasMessageContaining("limited to 250000");
+      assertThat(storage.list()).isEmpty();
+    }
+  }
+
+  public static void main(String[] args) throws IOException {
+    try (StorageManager storage = StorageManager.open(args[0])) {
+      for (String id : List.of(args).subList(1, args.length)) {
+        long start = System.nanoTime();
+        String outcome;
+        try {
+          outcome = storage.checkpoint(id).metadata().totalBytes() + " bytes";
+        } catch (CorruptCheckpointException e) {
+          outcome = e.getMessage();
+        }
+        System.out.println(id + ", " + (System.nanoTime() - start) / 1_000_000 + " ms: " + outcome);
+      }
+    }
+  }
+}

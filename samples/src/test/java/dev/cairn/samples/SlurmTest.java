@@ -1,0 +1,150 @@
+package dev.cairn.samples;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.cairn.support.Child;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** The shipped batch script, on a real Slurm with two nodes on loopback. It needs root. */
+@Tag("external")
+class SlurmTest {
+  private static final Path CHECKOUT = Path.of("..").toAbsolutePath().normalize();
+
+  @TempDir Path directory;
+  private final Deque<Child> daemons = new ArrayDeque<>();
+  private final Map<String, String> environment = new HashMap<>();
+
+  @BeforeEach
+  void startSlurm() throws IOException {
+    Path socket = directory.resolve("munge.socket");
+    Path key = directory.resolve("munge.key");
+    Child.run(List.of("mungekey", "--create", "--keyfile=" + key));
+    start(
+            "munged",
+            "--foreground",
+            "--force",
+            "--socket=" + socket,
+            "--key-file=" + key,
+            "--pid-file=" + directory.resolve("munge.pid"),
+            "--seed-file=" + directory.resolve("munge.seed"))
+        .await(() -> Files.exists(socket));
+    String configuration =
+        """
+        ClusterName=test
+        SlurmctldHost=%1$s(127.0.0.1)
+        SlurmctldPort=%3$d
+        SlurmUser=root
+        AuthInfo=socket=%2$s/munge.socket,cred_expire=5
+        CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+        ProctrackType=proctrack/linuxproc
+        SlurmdParameters=config_overrides
+        SchedulerParameters=sched_interval=1,batch_sched_delay=0
+        MailProg=/bin/true
+        ReturnToService=2
+        StateSaveLocation=%2$s/state
+        SlurmdSpoolDir=%2$s/spool-%%n
+        SlurmctldPidFile=%2$s/controller.pid
+        SlurmdPidFile=%2$s/%%n.pid
+        NodeName=n1 NodeHostname=%1$s NodeAddr=127.0.0.1 Port=%4$d CPUs=1
+        NodeName=n2 NodeHostname=%1$s NodeAddr=127.0.0.1 Port=%5$d CPUs=1
+        PartitionName=all Nodes=n1,n2 Default=YES State=UP
+        """
+            .formatted(
+                Child.run(List.of("hostname", "-s")).strip(),
+                directory,
+                Child.freePort(),
+                Child.freePort(),
+                Child.freePort());
+    environment.put(
+        "SLURM_CONF", Files.writeString(directory.resolve("slurm.conf"), configuration).toString());
+    start("slurmctld", "-D").awaitText("Running as primary controller");
+    start("slurmd", "-D", "-N", "n1");
+    start("slurmd", "-D", "-N", "n2")
+        .await(() -> slurm("sinfo", "-h", "-o", "%t %D").equals("idle 2"));
+  }
+
+  private Child start(String... command) throws IOException {
+    daemons.push(Child.start(environment, List.of(command)));
+    return daemons.peek();
+  }
+
+  private String slurm(String... command) throws IOException {
+    try (Child child = Child.start(environment, List.of(command))) {
+      return child.expect(0).out().strip();
+    }
+  }
+
+  @AfterEach
+  void stopSlurm() throws IOException {
+    try {
+      slurm("scancel", "--partition=all");
+    } finally {
+      for (Child daemon : daemons) {
+        daemon.close();
+      }
+    }
+  }
+
+  private String submit(String name) throws IOException {
+    environment.putAll(
+        Map.of(
+            "CKPT_DIR", directory.resolve(name).toString(),
+            "CAIRN_HOME", CHECKOUT.toString(),
+            "CAIRN_SCRATCH", directory.resolve("scratch").toString(),
+            // Both nodes are this machine, under names that only Slurm knows.
+            "MASTER_ADDR", "127.0.0.1",
+            "MASTER_PORT", Integer.toString(Child.freePort() - 1),
+            "OMP_NUM_THREADS", "1"));
+    return slurm(
+        "sbatch",
+        "--parsable",
+        "--output=" + directory.resolve(name + ".log"),
+        CHECKOUT + "/samples/slurm/train.sbatch",
+        "--limit",
+        "512",
+        "--until-epoch",
+        "6",
+        "--sharded");
+  }
+
+  private String log(String name) throws IOException {
+    Path log = directory.resolve(name + ".log");
+    return Files.exists(log) ? Files.readString(log) : "";
+  }
+
+  private boolean isOver(String job) throws IOException {
+    LockSupport.parkNanos(200_000_000);
+    return slurm("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").matches("COMPLETED|FAILED");
+  }
+
+  @Test
+  void aJobThatIsSignalledSavesRequeuesAndEndsWithTheSameBits() throws IOException {
+    Child controller = daemons.peek();
+    String unbroken = submit("unbroken");
+    controller.await(() -> isOver(unbroken));
+    String job = submit("signalled");
+    controller.await(() -> log("signalled").contains("Epoch 1") || isOver(job));
+    assertThat(log("signalled")).contains("Epoch 1");
+    slurm("scancel", "--signal=USR1", job);
+    controller.await(() -> isOver(job));
+
+    assertThat(log("signalled"))
+        .containsSubsequence("because of SIGUSR1", "Requeueing", "Resumed", "\"total_epochs\":6");
+    assertThat(slurm("scontrol", "show", "job", job)).contains("JobState=COMPLETED", "Restarts=1");
+    assertThat(Samples.tensors(directory.resolve("signalled"), "train-distributed"))
+        .isEqualTo(Samples.tensors(directory.resolve("unbroken"), "train-distributed"));
+  }
+}
