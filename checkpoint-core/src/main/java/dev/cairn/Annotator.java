@@ -15,13 +15,11 @@ final class Annotator {
 
   void pin(String id) throws IOException {
     catalog.manifest(id);
-    boolean pinned = Fate.PINNED.seal(root, id);
-    requireStillThere(id, Fate.key(id));
-    if (!pinned) {
+    if (!Fate.PINNED.seal(root, id)) {
       throw new CheckpointNotFoundException(
           root.describe(id)
-              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
-    }
+              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it"); }
+requireStillThere(id, Fate.key(id));
   }
 
   void unpin(String id) throws IOException {

@@ -1,5 +1,9 @@
 package dev.cairn.release;
 
+import dev.cairn.Checkpoint;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.UnsupportedFormatException;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -91,7 +95,32 @@ class LimitsTest {
   }
 
   @Test
-  void aWriterRefusesWhatAReaderWould() throws IOException {
+  void aHundredThousandCheckpointsInOneRootAreListedAndResumed() throws IOException {
+    InMemoryBackend backend = new InMemoryBackend();
+    byte[] manifest = Parsers.sealed((START + "\"files\": [], ").getBytes(UTF_8));
+    for (int sequence = 1; sequence <= 100_000; sequence++) {
+      backend.createIfAbsent("job-e000001-" + (900_000 + sequence) + "-step0-abcd/manifest.json", manifest);
+    }
+    try (StorageManager storage = StorageManager.of(backend);
+        Run run = Run.builder(storage, "job").build()) {
+      assertThat(run.resume(found -> found.metadata().storageId())).contains("job-e000001-1000000-step0-abcd");
+      assertThat(storage.list()).hasSize(100_000);
+    }
+  }
+
+  @Test
+  void aLaterFormatIsRefusedByNameAndNeverAsDamage() throws IOException {
+    Path directory = Files.createDirectory(root.resolve("job-e000001-000001-step0-abcd"));
+    Files.write(directory.resolve("manifest.json"), Parsers.sealed("{\"cairn_format\": 2, \"all\": \"different\", ".getBytes(UTF_8)));
+    try (StorageManager storage = StorageManager.open(root.toString());
+        Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
+      assertThatThrownBy(() -> run.resume(Checkpoint::metadata)).isInstanceOf(UnsupportedFormatException.class).hasMessageContaining("version 2");
+      run.save(1, draft -> {});
+    }
+    assertThat(directory).isNotEmptyDirectory();
+  }
+
+  @Test void aWriterRefusesWhatAReaderWould() throws IOException {
     try (StorageManager storage = StorageManager.of(new InMemoryBackend());
         StoreScope scope = storage.storePath()) {
       assertThatThrownBy(() -> scope.label("k", "x".repeat(16_385))).hasMessageContaining("16384");

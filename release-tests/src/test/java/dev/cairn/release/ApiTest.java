@@ -1,0 +1,97 @@
+package dev.cairn.release;
+
+import java.util.ArrayList;
+import org.junit.jupiter.params.provider.CsvSource;
+import java.nio.file.Files;
+import java.io.IOException;
+import java.util.List;
+import java.lang.reflect.Modifier;
+import java.util.Objects;
+import org.junit.jupiter.params.ParameterizedTest;
+import java.nio.file.Path;
+import java.io.PrintWriter;
+import java.util.SortedSet;
+import java.util.stream.Stream;
+import java.io.StringWriter;
+import org.junit.jupiter.api.Test;
+import java.util.TreeSet;
+import static org.assertj.core.api.Assertions.assertThat;
+import java.util.spi.ToolProvider;
+
+/** Holds the public API to the recorded one, and the modules to the direction of their dependencies. */
+class ApiTest {
+  private static final Path BASELINE = Path.of("api.txt");
+  private static final List<String> LIBRARIES = List.of("core", "sharedfs", "s3", "gcs", "djl", "config", "testkit");
+
+  private static List<Path> files(Path top, String ending) throws IOException {
+    try (Stream<Path> paths = Files.walk(top)) {
+      return paths.filter(path -> path.toString().endsWith(ending)).sorted().toList();
+    }
+  }
+
+  /** Returns a line for each public type, and for each of its public and protected members. */
+  private static SortedSet<String> currentApi() throws IOException {
+    List<String> arguments = new ArrayList<>(List.of("-protected", "-constants"));
+    for (String library : LIBRARIES) {
+      files(Path.of("../checkpoint-" + library + "/target/classes"), ".class").stream()
+          .map(Path::toString)
+          .filter(ApiTest::isVisible)
+          .forEach(arguments::add);
+    }
+    StringWriter out = new StringWriter();
+    assertThat(ToolProvider.findFirst("javap").orElseThrow().run(new PrintWriter(out), new PrintWriter(out), arguments.toArray(String[]::new))).isZero();
+    SortedSet<String> api = new TreeSet<>();
+    String type = "";
+    for (String line : out.toString().replaceAll("\\bjava(\\.[a-z]+)+\\.", "").lines().toList()) {
+      if (line.endsWith("{")) {
+        type = line.replaceFirst(".*?(dev\\.cairn[\\w.$]+).*", "$1");
+      }
+      if (line.endsWith("{") || line.startsWith("  ")) {
+        api.add(type + ": " + line.strip());
+      }
+    }
+    return api;
+  }
+
+  private static boolean isVisible(String file) {
+    String name = file.replaceFirst(".*/classes/(.*)\\.class", "$1").replace('/', '.');
+    try {
+      Class<?> type = Class.forName(name, false, ApiTest.class.getClassLoader());
+      return Stream.<Class<?>>iterate(type, Objects::nonNull, Class::getEnclosingClass).allMatch(each -> Modifier.isPublic(each.getModifiers()));
+    } catch (ClassNotFoundException e) {
+      throw new AssertionError(e);
+    }
+  }
+
+  @Test
+  void thePublicApiIsTheRecordedOne() throws IOException {
+    SortedSet<String> current = currentApi();
+    SortedSet<String> recorded = new TreeSet<>(Files.readAllLines(BASELINE));
+    if (Boolean.getBoolean("cairn.test.recordApi")) {
+      recorded.addAll(current);
+      Files.write(BASELINE, recorded);
+    }
+    assertThat(recorded.stream().filter(line -> !current.contains(line))).as("removed or changed, which breaks programs").isEmpty();
+    assertThat(current.stream().filter(line -> !recorded.contains(line))).as("added; record it with -Dcairn.test.recordApi=true").isEmpty();
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "core, com.fasterxml.jackson.core",
+    "sharedfs, java",
+    "s3, software.amazon.awssdk",
+    "gcs, com.google",
+    "djl, ai.djl(?!.pytorch)|com.google.gson",
+    "config, org.yaml",
+    "testkit, org.junit.jupiter.api|dev.cairn.testkit",
+    "cli, picocli|dev.cairn.config"
+  })
+  void aModuleUsesOnlyTheCoreAndItsOwnLibrary(String module, String own) throws IOException {
+    List<String> imports = new ArrayList<>();
+    for (Path source : files(Path.of("../checkpoint-" + module + "/src/main/java"), ".java")) {
+      Files.readAllLines(source).stream().filter(line -> line.startsWith("import ")).forEach(imports::add);
+    }
+    String allowed = "import (static )?(java|org.slf4j|org.jspecify|dev.cairn(.spi)?(?=\\.[A-Z])|" + own + ")\\..*";
+    assertThat(imports).isNotEmpty().allMatch(line -> line.matches(allowed));
+  }
+}

@@ -1,0 +1,99 @@
+package dev.cairn.release;
+
+import java.io.ByteArrayOutputStream;
+import java.nio.file.Files;
+import java.io.IOException;
+import dev.cairn.testkit.InMemoryBackend;
+import java.util.List;
+import java.util.regex.Matcher;
+import java.nio.file.Path;
+import java.util.regex.Pattern;
+import dev.cairn.StorageManager;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.api.Test;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import javax.tools.ToolProvider;
+
+class DocsTest {
+  private static final Pattern EXAMPLE = Pattern.compile("(?s)```java\n(.*?)```");
+  private static final Pattern LINK = Pattern.compile("\\]\\((?!https?:)([^)#]*)(?:#([^)]*))?\\)");
+
+  /** What the examples take for granted. */
+  private static final String CONTEXT =
+      """
+      import static dev.cairn.RetentionPolicy.*;
+      import static dev.cairn.RetentionPolicy.Mode.*;
+      import static org.junit.jupiter.api.Assertions.*;
+      import ai.djl.Model;
+      import ai.djl.ndarray.types.Shape;
+      import ai.djl.training.*;
+      import ai.djl.training.dataset.*;
+      import ai.djl.training.optimizer.Optimizer;
+      import dev.cairn.*;
+      import dev.cairn.config.*;
+      import dev.cairn.djl.*;
+      import dev.cairn.s3.*;
+      import dev.cairn.spi.*;
+      import dev.cairn.testkit.*;
+      import java.io.IOException;
+      import java.nio.ByteBuffer;
+      import java.nio.channels.*;
+      import java.nio.file.*;
+      import java.time.Duration;
+      import java.util.*;
+      import org.junit.jupiter.api.Test;
+      import org.junit.jupiter.api.extension.ExtendWith;
+
+      class Examples {
+        StorageManager storage; Run run; DjlCheckpointer checkpoints; ByteBuffer buffer; byte[] bytes; int epochs;
+        Model model; DefaultTrainingConfig config; Trainer trainer; Optimizer optimizer; Dataset trainSet, validationSet;
+      """;
+
+  private static List<Path> pages() throws IOException {
+    try (Stream<Path> docs = Files.list(Path.of("../docs"))) {
+      return Stream.concat(Stream.of(Path.of("../README.md")), docs.filter(page -> page.toString().endsWith(".md"))).toList();
+    }
+  }
+
+  @Test
+  void everyJavaExampleCompiles(@TempDir Path directory) throws IOException {
+    StringBuilder source = new StringBuilder(CONTEXT);
+    int examples = 0;
+    for (Path page : pages()) {
+      for (Matcher example = EXAMPLE.matcher(Files.readString(page)); example.find(); ) {
+        source.append("void example").append(examples++).append("() throws Exception {\n").append(example.group(1)).append("}\n");
+      }
+    }
+    Path file = Files.writeString(directory.resolve("Examples.java"), source + "}");
+    ByteArrayOutputStream errors = new ByteArrayOutputStream();
+    int status = ToolProvider.getSystemJavaCompiler().run(null, errors, errors, "-proc:none", "-cp", System.getProperty("java.class.path"), file.toString());
+    assertThat(status).as(errors.toString(UTF_8)).isZero();
+    assertThat(examples).isGreaterThan(10);
+  }
+
+  @Test
+  void everyLinkLeadsSomewhere() throws IOException {
+    for (Path page : pages()) {
+      for (Matcher link = LINK.matcher(Files.readString(page)); link.find(); ) {
+        Path target = link.group(1).isEmpty() ? page : page.resolveSibling(link.group(1));
+        assertThat(target).as("in %s", page).exists();
+        if (link.group(2) != null) {
+          assertThat(Files.readString(target)).as("in %s", page).containsIgnoringCase("# " + link.group(2).replace('-', ' ') + "\n");
+        }
+      }
+    }
+  }
+
+  @Test
+  void theManifestInTheSpecificationIsAValidOne() throws IOException {
+    String page = Files.readString(Path.of("../docs/format.md"));
+    int start = page.indexOf("```json\n") + "```json\n".length();
+    InMemoryBackend backend = new InMemoryBackend();
+    backend.createIfAbsent("a/manifest.json", page.substring(start, page.indexOf("```", start)).getBytes(UTF_8));
+    try (StorageManager storage = StorageManager.of(backend)) {
+      assertThat(storage.checkpoint("a").metadata().resources()).isNotEmpty();
+    }
+  }
+}
