@@ -204,6 +204,7 @@
             <outputDirectory>${project.build.directory}/lib</outputDirectory>
             <includeScope>runtime</includeScope>
             <stripVersion>true</stripVersion>
+            <prependGroupId>true</prependGroupId>
             <overWriteReleases>true</overWriteReleases>
             <silent>true</silent>
           </configuration>

@@ -18,8 +18,9 @@ final class Annotator {
     if (!Fate.PINNED.seal(root, id)) {
       throw new CheckpointNotFoundException(
           root.describe(id)
-              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it"); }
-requireStillThere(id, Fate.key(id));
+              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
+    }
+    requireStillThere(id, Fate.key(id));
   }
 
   void unpin(String id) throws IOException {

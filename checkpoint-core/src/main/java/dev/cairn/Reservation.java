@@ -70,7 +70,8 @@ final class Reservation {
   /** Publishes files that are all durable by now. */
   void commit(byte[] manifest) throws IOException {
     // After this, a sweep can only have begun once all files were there, and so takes all of them.
-if (Fate.read(root, id) == Fate.CONDEMNED || !mark.isInPlace(root, id)) { throw sweptAway();
+    if (Fate.read(root, id) == Fate.CONDEMNED || !mark.isInPlace(root, id)) {
+      throw sweptAway();
     }
     boolean won;
     boolean whole;

@@ -58,6 +58,12 @@ final class Bench {
     return Stream.of(cases).anyMatch(only.asMatchPredicate());
   }
 
+  static void expect(boolean holds) {
+    if (!holds) {
+      throw new IllegalStateException("A trial did not find what it had stored");
+    }
+  }
+
   static double time(Action action) throws Exception {
     long start = System.nanoTime();
     action.run();

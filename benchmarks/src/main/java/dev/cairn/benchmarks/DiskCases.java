@@ -1,7 +1,5 @@
 package dev.cairn.benchmarks;
 
-import static java.util.Objects.requireNonNull;
-
 import ai.djl.Model;
 import dev.cairn.Checkpoint;
 import dev.cairn.Run;
@@ -101,8 +99,8 @@ final class DiskCases {
       Bench.Action listing =
           () -> {
             try (Stream<Path> entries = Files.list(root)) {
-              requireNonNull(
-                  entries.map(entry -> entry.getFileName().toString()).toList().get(9_999));
+              Bench.expect(
+                  entries.map(entry -> entry.getFileName().toString()).toList().size() > 10_000);
             }
           };
       bench.compare(
@@ -113,10 +111,10 @@ final class DiskCases {
               () ->
                   meanOfMany(
                       () ->
-                          requireNonNull(
+                          Bench.expect(
                               Run.reader(storage, "job")
                                   .latest(Checkpoint::metadata)
-                                  .orElseThrow()))),
+                                  .isPresent()))),
           new Contender("one listing", () -> meanOfMany(listing)));
     }
   }

@@ -1,7 +1,5 @@
 package dev.cairn.benchmarks;
 
-import static java.util.Objects.requireNonNull;
-
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
@@ -84,7 +82,7 @@ final class Network implements AutoCloseable {
   double timeResume(StorageManager storage) throws Exception {
     try (Run run = Run.builder(storage, "job").build();
         DjlCheckpointer checkpoints = checkpoints(run).build()) {
-      return Bench.time(() -> requireNonNull(checkpoints.resume().orElseThrow()));
+      return Bench.time(() -> Bench.expect(checkpoints.resume().isPresent()));
     }
   }
 

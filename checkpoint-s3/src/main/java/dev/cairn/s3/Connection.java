@@ -56,6 +56,10 @@ final class Connection {
                     .connectionTimeout(Collections.min(List.of(silence, Duration.ofSeconds(10))))
                     .connectionAcquisitionTimeout(silence.multipliedBy(10))
                     .socketTimeout(silence))
+            // Asking before each body would double the round trips, and a refusal shows at the
+            // mark.
+            .serviceConfiguration(
+                s3 -> s3.expectContinueEnabled(false).chunkedEncodingEnabled(false))
             // Cairn supplies its own checksums, and checks downloads against the manifest.
             .requestChecksumCalculation(RequestChecksumCalculation.WHEN_REQUIRED)
             .responseChecksumValidation(ResponseChecksumValidation.WHEN_REQUIRED)

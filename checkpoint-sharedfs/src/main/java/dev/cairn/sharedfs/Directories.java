@@ -27,6 +27,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The tree under a root. Directories come with their first file and go with their last, as they do
@@ -39,6 +40,7 @@ final class Directories {
 
   // The deepest directory, at or above the root, that this process did not create.
   private volatile Path settled;
+  private volatile @Nullable String mountType;
 
   Directories(Path root) throws IOException {
     Path absolute = root.toAbsolutePath();
@@ -61,6 +63,20 @@ final class Directories {
 
   Path root() {
     return root;
+  }
+
+  /**
+   * Returns the kind of filesystem, such as {@code ext4} or {@code fuse.s3fs}. The root must exist.
+   */
+  String mountType() {
+    if (mountType == null) {
+      try {
+        mountType = Files.getFileStore(root).type();
+      } catch (IOException | UnsupportedOperationException e) {
+        mountType = "unknown";
+      }
+    }
+    return mountType;
   }
 
   Path resolve(String key) throws IOException {

@@ -59,13 +59,13 @@ final class ExclusiveCreate {
     } catch (FileAlreadyExistsException e) {
       return false;
     } catch (UnsupportedOperationException e) {
-      noteNoLinks(temporary);
+      noteNoLinks();
       return writeNew(path, content);
     } catch (FileSystemException e) {
       if (!LocalFiles.meansUnsupported(e)) {
         throw e;
       }
-      noteNoLinks(temporary);
+      noteNoLinks();
       return writeNew(path, content);
     } finally {
       try {
@@ -86,7 +86,7 @@ final class ExclusiveCreate {
       directories.prune(requireNonNull(path.getParent()));
       throw new WriteRefusedException("Cannot create " + LocalFiles.reason(e), e);
     }
-    try (BlobWriter writer = new FileBlobWriter(channel)) {
+    try (BlobWriter writer = new FileBlobWriter(channel, () -> false)) {
       writer.write(ByteBuffer.wrap(content));
       writer.finish(0);
       return true;
@@ -103,13 +103,8 @@ final class ExclusiveCreate {
     }
   }
 
-  private void noteNoLinks(Path existing) {
-    String type;
-    try {
-      type = Files.getFileStore(existing).type();
-    } catch (IOException | UnsupportedOperationException e) {
-      type = "unknown";
-    }
+  private void noteNoLinks() {
+    String type = directories.mountType();
     String text =
         (location
             + " is on a mount ("

@@ -35,7 +35,12 @@ final class SharedFsBackend implements Backend {
 
   @Override
   public BlobWriter write(String key, long size) throws IOException {
-    return new FileBlobWriter(directories.createFile(directories.resolve(key)));
+    return new FileBlobWriter(directories.createFile(directories.resolve(key)), this::maySyncEarly);
+  }
+
+  /** On a mount of an object store, a sync uploads the whole file, or ends it for good. */
+  private boolean maySyncEarly() {
+    return !directories.mountType().matches("fuse.*|unknown");
   }
 
   @Override

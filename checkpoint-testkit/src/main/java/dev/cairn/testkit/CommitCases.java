@@ -180,12 +180,15 @@ abstract class CommitCases extends Cases {
       scope.write("early", utf8("1"));
       FaultyBackend sweeper = view().once(on(Kind.DELETE, "unfinished"), Fault.CRASH);
       assertThrows(IOException.class, () -> process(sweeper).delete("a"));
-      assertMentions(assertThrows(IOException.class, scope.write("late", utf8("2"))::commit), "deleted by another");
+      assertMentions(
+          assertThrows(IOException.class, scope.write("late", utf8("2"))::commit),
+          "deleted by another");
     }
     assertEquals(Set.of(), inRoot());
   }
 
-  @Test void aSaveThatIsSweptJustBeforeItsManifestLandsFailsAndIsNotListed() throws IOException {
+  @Test
+  void aSaveThatIsSweptJustBeforeItsManifestLandsFailsAndIsNotListed() throws IOException {
     StorageManager slow =
         process(view().before(on(Kind.CREATE, "manifest.json"), () -> storage.delete("a")));
     try (StoreScope scope = slow.storePath("a")) {

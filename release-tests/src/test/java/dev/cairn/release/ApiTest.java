@@ -1,27 +1,31 @@
 package dev.cairn.release;
 
-import java.util.ArrayList;
-import org.junit.jupiter.params.provider.CsvSource;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.List;
-import java.lang.reflect.Modifier;
-import java.util.Objects;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import java.io.PrintWriter;
-import java.util.SortedSet;
-import java.util.stream.Stream;
-import java.io.StringWriter;
-import org.junit.jupiter.api.Test;
-import java.util.TreeSet;
 import static org.assertj.core.api.Assertions.assertThat;
-import java.util.spi.ToolProvider;
 
-/** Holds the public API to the recorded one, and the modules to the direction of their dependencies. */
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.lang.reflect.Modifier;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.SortedSet;
+import java.util.TreeSet;
+import java.util.spi.ToolProvider;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/**
+ * Holds the public API to the recorded one, and the modules to the direction of their dependencies.
+ */
 class ApiTest {
   private static final Path BASELINE = Path.of("api.txt");
-  private static final List<String> LIBRARIES = List.of("core", "sharedfs", "s3", "gcs", "djl", "config", "testkit");
+  private static final List<String> LIBRARIES =
+      List.of("core", "sharedfs", "s3", "gcs", "djl", "config", "testkit");
 
   private static List<Path> files(Path top, String ending) throws IOException {
     try (Stream<Path> paths = Files.walk(top)) {
@@ -39,7 +43,11 @@ class ApiTest {
           .forEach(arguments::add);
     }
     StringWriter out = new StringWriter();
-    assertThat(ToolProvider.findFirst("javap").orElseThrow().run(new PrintWriter(out), new PrintWriter(out), arguments.toArray(String[]::new))).isZero();
+    assertThat(
+            ToolProvider.findFirst("javap")
+                .orElseThrow()
+                .run(new PrintWriter(out), new PrintWriter(out), arguments.toArray(String[]::new)))
+        .isZero();
     SortedSet<String> api = new TreeSet<>();
     String type = "";
     for (String line : out.toString().replaceAll("\\bjava(\\.[a-z]+)+\\.", "").lines().toList()) {
@@ -57,7 +65,8 @@ class ApiTest {
     String name = file.replaceFirst(".*/classes/(.*)\\.class", "$1").replace('/', '.');
     try {
       Class<?> type = Class.forName(name, false, ApiTest.class.getClassLoader());
-      return Stream.<Class<?>>iterate(type, Objects::nonNull, Class::getEnclosingClass).allMatch(each -> Modifier.isPublic(each.getModifiers()));
+      return Stream.<Class<?>>iterate(type, Objects::nonNull, Class::getEnclosingClass)
+          .allMatch(each -> Modifier.isPublic(each.getModifiers()));
     } catch (ClassNotFoundException e) {
       throw new AssertionError(e);
     }
@@ -71,8 +80,12 @@ class ApiTest {
       recorded.addAll(current);
       Files.write(BASELINE, recorded);
     }
-    assertThat(recorded.stream().filter(line -> !current.contains(line))).as("removed or changed, which breaks programs").isEmpty();
-    assertThat(current.stream().filter(line -> !recorded.contains(line))).as("added; record it with -Dcairn.test.recordApi=true").isEmpty();
+    assertThat(recorded.stream().filter(line -> !current.contains(line)))
+        .as("removed or changed, which breaks programs")
+        .isEmpty();
+    assertThat(current.stream().filter(line -> !recorded.contains(line)))
+        .as("added; record it with -Dcairn.test.recordApi=true")
+        .isEmpty();
   }
 
   @ParameterizedTest
@@ -89,9 +102,14 @@ class ApiTest {
   void aModuleUsesOnlyTheCoreAndItsOwnLibrary(String module, String own) throws IOException {
     List<String> imports = new ArrayList<>();
     for (Path source : files(Path.of("../checkpoint-" + module + "/src/main/java"), ".java")) {
-      Files.readAllLines(source).stream().filter(line -> line.startsWith("import ")).forEach(imports::add);
+      Files.readAllLines(source).stream()
+          .filter(line -> line.startsWith("import "))
+          .forEach(imports::add);
     }
-    String allowed = "import (static )?(java|org.slf4j|org.jspecify|dev.cairn(.spi)?(?=\\.[A-Z])|" + own + ")\\..*";
+    String allowed =
+        "import (static )?(java|org.slf4j|org.jspecify|dev.cairn(.spi)?(?=\\.[A-Z])|"
+            + own
+            + ")\\..*";
     assertThat(imports).isNotEmpty().allMatch(line -> line.matches(allowed));
   }
 }

@@ -1,20 +1,21 @@
 package dev.cairn.release;
 
-import java.io.ByteArrayOutputStream;
-import java.nio.file.Files;
-import java.io.IOException;
-import dev.cairn.testkit.InMemoryBackend;
-import java.util.List;
-import java.util.regex.Matcher;
-import java.nio.file.Path;
-import java.util.regex.Pattern;
-import dev.cairn.StorageManager;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.cairn.StorageManager;
+import dev.cairn.testkit.InMemoryBackend;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import javax.tools.ToolProvider;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class DocsTest {
   private static final Pattern EXAMPLE = Pattern.compile("(?s)```java\n(.*?)```");
@@ -53,7 +54,10 @@ class DocsTest {
 
   private static List<Path> pages() throws IOException {
     try (Stream<Path> docs = Files.list(Path.of("../docs"))) {
-      return Stream.concat(Stream.of(Path.of("../README.md")), docs.filter(page -> page.toString().endsWith(".md"))).toList();
+      return Stream.concat(
+              Stream.of(Path.of("../README.md")),
+              docs.filter(page -> page.toString().endsWith(".md")))
+          .toList();
     }
   }
 
@@ -63,12 +67,26 @@ class DocsTest {
     int examples = 0;
     for (Path page : pages()) {
       for (Matcher example = EXAMPLE.matcher(Files.readString(page)); example.find(); ) {
-        source.append("void example").append(examples++).append("() throws Exception {\n").append(example.group(1)).append("}\n");
+        source
+            .append("void example")
+            .append(examples++)
+            .append("() throws Exception {\n")
+            .append(example.group(1))
+            .append("}\n");
       }
     }
     Path file = Files.writeString(directory.resolve("Examples.java"), source + "}");
     ByteArrayOutputStream errors = new ByteArrayOutputStream();
-    int status = ToolProvider.getSystemJavaCompiler().run(null, errors, errors, "-proc:none", "-cp", System.getProperty("java.class.path"), file.toString());
+    int status =
+        ToolProvider.getSystemJavaCompiler()
+            .run(
+                null,
+                errors,
+                errors,
+                "-proc:none",
+                "-cp",
+                System.getProperty("java.class.path"),
+                file.toString());
     assertThat(status).as(errors.toString(UTF_8)).isZero();
     assertThat(examples).isGreaterThan(10);
   }
@@ -80,7 +98,9 @@ class DocsTest {
         Path target = link.group(1).isEmpty() ? page : page.resolveSibling(link.group(1));
         assertThat(target).as("in %s", page).exists();
         if (link.group(2) != null) {
-          assertThat(Files.readString(target)).as("in %s", page).containsIgnoringCase("# " + link.group(2).replace('-', ' ') + "\n");
+          assertThat(Files.readString(target))
+              .as("in %s", page)
+              .containsIgnoringCase("# " + link.group(2).replace('-', ' ') + "\n");
         }
       }
     }
@@ -91,7 +111,8 @@ class DocsTest {
     String page = Files.readString(Path.of("../docs/format.md"));
     int start = page.indexOf("```json\n") + "```json\n".length();
     InMemoryBackend backend = new InMemoryBackend();
-    backend.createIfAbsent("a/manifest.json", page.substring(start, page.indexOf("```", start)).getBytes(UTF_8));
+    backend.createIfAbsent(
+        "a/manifest.json", page.substring(start, page.indexOf("```", start)).getBytes(UTF_8));
     try (StorageManager storage = StorageManager.of(backend)) {
       assertThat(storage.checkpoint("a").metadata().resources()).isNotEmpty();
     }

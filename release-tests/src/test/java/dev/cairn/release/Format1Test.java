@@ -1,43 +1,44 @@
 package dev.cairn.release;
 
-import ai.djl.training.dataset.ArrayDataset;
-import java.util.ArrayList;
-import ai.djl.training.dataset.Batch;
-import ai.djl.nn.norm.BatchNorm;
-import dev.cairn.Checkpoint;
-import dev.cairn.CheckpointPinnedException;
-import dev.cairn.support.Child;
-import ai.djl.training.dataset.Dataset;
-import ai.djl.training.DefaultTrainingConfig;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import ai.djl.Device;
-import dev.cairn.djl.DjlCheckpointer;
-import ai.djl.training.EasyTrain;
-import java.nio.file.Files;
-import dev.cairn.Finding;
-import java.io.IOException;
-import ai.djl.nn.core.Linear;
-import java.util.List;
-import ai.djl.training.loss.Loss;
-import java.util.Map;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.SequentialBlock;
+import ai.djl.nn.core.Linear;
+import ai.djl.nn.norm.BatchNorm;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.EasyTrain;
+import ai.djl.training.Trainer;
+import ai.djl.training.dataset.ArrayDataset;
+import ai.djl.training.dataset.Batch;
+import ai.djl.training.dataset.Dataset;
+import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
-import java.nio.file.Path;
+import dev.cairn.Checkpoint;
+import dev.cairn.CheckpointPinnedException;
+import dev.cairn.Finding;
 import dev.cairn.Ranks;
 import dev.cairn.RestoreScope;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
-import ai.djl.nn.SequentialBlock;
-import ai.djl.ndarray.types.Shape;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import ai.djl.training.Trainer;
+import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.spi.Transfers;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import dev.cairn.support.Child;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 /**
  * Stores that format version 1 wrote, which every later version must open and resume. {@link #main}
@@ -68,7 +69,8 @@ class Format1Test {
       assertThat(scope.path().resolve("two-blocks")).hasSize((4 << 20) + 1);
       assertThat(scope.metadata().metrics()).isEqualTo(Map.of("loss", Double.NaN, "late", 0.5));
       assertThat(scope.metadata().labels()).isEqualTo(Map.of("by", "模型"));
-      assertThatThrownBy(() -> storage.delete("baseline")).isInstanceOf(CheckpointPinnedException.class);
+      assertThatThrownBy(() -> storage.delete("baseline"))
+          .isInstanceOf(CheckpointPinnedException.class);
     }
   }
 
@@ -77,8 +79,11 @@ class Format1Test {
     try (StorageManager storage = open("run");
         Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(2)).build()) {
       assertThat(run.resume(found -> text(found, "state"))).contains("step 5");
-      assertThat(run.save(6, draft -> {}).metadata().orElseThrow().storageId()).startsWith("job-e000003-000003-");
-      assertThat(storage.list()).extracting(each -> each.step().orElseThrow()).containsExactly(5L, 6L);
+      assertThat(run.save(6, draft -> {}).metadata().orElseThrow().storageId())
+          .startsWith("job-e000003-000003-");
+      assertThat(storage.list())
+          .extracting(each -> each.step().orElseThrow())
+          .containsExactly(5L, 6L);
     }
   }
 
@@ -86,7 +91,8 @@ class Format1Test {
   void aShardedCheckpointResumes() throws IOException {
     try (StorageManager storage = open("sharded");
         Run run = Run.builder(storage, "job").build()) {
-      assertThat(run.resume(found -> text(found, "shard-0") + text(found, "shard-1"))).contains("01");
+      assertThat(run.resume(found -> text(found, "shard-0") + text(found, "shard-1")))
+          .contains("01");
     }
   }
 
@@ -96,7 +102,8 @@ class Format1Test {
       train(
           storage,
           (checkpoints, trainer, data) -> {
-            Checkpoint stored = storage.checkpoint(checkpoints.resume().orElseThrow().checkpoint().storageId());
+            Checkpoint stored =
+                storage.checkpoint(checkpoints.resume().orElseThrow().checkpoint().storageId());
             assertThat(checkpoints.position()).hasToString("step 2 (epoch 0, batch 2)");
             assertThat(checkpoints.userState().getLong("answer")).hasValue(42);
             List<Long> rest = new ArrayList<>();
@@ -105,7 +112,9 @@ class Format1Test {
             for (String file : List.of("model.safetensors", "optimizer.safetensors")) {
               assertThat(again.readAllBytes(file)).isEqualTo(stored.readAllBytes(file));
             }
-            checkpoints.batches(data).forEach(batch -> batch.getIndices().forEach(index -> rest.add((Long) index)));
+            checkpoints
+                .batches(data)
+                .forEach(batch -> batch.getIndices().forEach(index -> rest.add((Long) index)));
             assertThat(rest).isEqualTo(REST_OF_THE_EPOCH);
             checkpoints.resume();
             assertThat(checkpoints.fit(2, data, null).position().step()).isEqualTo(10);
@@ -121,12 +130,23 @@ class Format1Test {
     Optimizer adam = Optimizer.adam().build();
     try (Model model = Model.newInstance("fixture", Device.cpu());
         Run run = Run.builder(storage, "job").build()) {
-      model.setBlock(new SequentialBlock().add(Linear.builder().setUnits(2).build()).add(BatchNorm.builder().build()));
+      model.setBlock(
+          new SequentialBlock()
+              .add(Linear.builder().setUnits(2).build())
+              .add(BatchNorm.builder().build()));
       NDArray rows = model.getNDManager().arange(20f).reshape(10, 2);
-      try (Trainer trainer = model.newTrainer(new DefaultTrainingConfig(Loss.l2Loss()).optOptimizer(adam))) {
+      try (Trainer trainer =
+          model.newTrainer(new DefaultTrainingConfig(Loss.l2Loss()).optOptimizer(adam))) {
         trainer.initialize(new Shape(1, 2));
         try (DjlCheckpointer checkpoints = DjlCheckpointer.builder(run, trainer, adam).build()) {
-          training.run(checkpoints, trainer, new ArrayDataset.Builder().setData(rows).optLabels(rows).setSampling(2, true).build());
+          training.run(
+              checkpoints,
+              trainer,
+              new ArrayDataset.Builder()
+                  .setData(rows)
+                  .optLabels(rows)
+                  .setSampling(2, true)
+                  .build());
         }
       }
     }
@@ -136,7 +156,9 @@ class Format1Test {
     try (StorageManager storage = StorageManager.open(args[0] + "/plain");
         StoreScope scope = storage.storePath("baseline")) {
       Files.createDirectory(scope.path().resolve("empty"));
-      scope.write("sub/a b.txt", "text".getBytes(UTF_8)).write("two-blocks", new byte[(4 << 20) + 1]);
+      scope
+          .write("sub/a b.txt", "text".getBytes(UTF_8))
+          .write("two-blocks", new byte[(4 << 20) + 1]);
       scope.label("by", "模型").metric("loss", Double.NaN).step(1200).commit();
       storage.pin("baseline");
       storage.addMetric("baseline", "late", 0.5);
@@ -154,7 +176,8 @@ class Format1Test {
           List.of(0, 1),
           rank -> {
             try (Run run = Run.builder(storage, "job").ranks(Ranks.of(rank, 2)).build()) {
-              run.saveOnAllRanks(1, draft -> draft.write("shard-" + rank, rank.toString().getBytes(UTF_8)));
+              run.saveOnAllRanks(
+                  1, draft -> draft.write("shard-" + rank, rank.toString().getBytes(UTF_8)));
             }
           });
     }

@@ -1,16 +1,16 @@
 package dev.cairn.release;
 
-import dev.cairn.Checkpoint;
-import dev.cairn.RetentionPolicy;
-import dev.cairn.Run;
-import dev.cairn.UnsupportedFormatException;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.support.Child;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
@@ -99,11 +99,13 @@ class LimitsTest {
     InMemoryBackend backend = new InMemoryBackend();
     byte[] manifest = Parsers.sealed((START + "\"files\": [], ").getBytes(UTF_8));
     for (int sequence = 1; sequence <= 100_000; sequence++) {
-      backend.createIfAbsent("job-e000001-" + (900_000 + sequence) + "-step0-abcd/manifest.json", manifest);
+      backend.createIfAbsent(
+          "job-e000001-" + (900_000 + sequence) + "-step0-abcd/manifest.json", manifest);
     }
     try (StorageManager storage = StorageManager.of(backend);
         Run run = Run.builder(storage, "job").build()) {
-      assertThat(run.resume(found -> found.metadata().storageId())).contains("job-e000001-1000000-step0-abcd");
+      assertThat(run.resume(found -> found.metadata().storageId()))
+          .contains("job-e000001-1000000-step0-abcd");
       assertThat(storage.list()).hasSize(100_000);
     }
   }
@@ -111,16 +113,21 @@ class LimitsTest {
   @Test
   void aLaterFormatIsRefusedByNameAndNeverAsDamage() throws IOException {
     Path directory = Files.createDirectory(root.resolve("job-e000001-000001-step0-abcd"));
-    Files.write(directory.resolve("manifest.json"), Parsers.sealed("{\"cairn_format\": 2, \"all\": \"different\", ".getBytes(UTF_8)));
+    Files.write(
+        directory.resolve("manifest.json"),
+        Parsers.sealed("{\"cairn_format\": 2, \"all\": \"different\", ".getBytes(UTF_8)));
     try (StorageManager storage = StorageManager.open(root.toString());
         Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
-      assertThatThrownBy(() -> run.resume(Checkpoint::metadata)).isInstanceOf(UnsupportedFormatException.class).hasMessageContaining("version 2");
+      assertThatThrownBy(() -> run.resume(Checkpoint::metadata))
+          .isInstanceOf(UnsupportedFormatException.class)
+          .hasMessageContaining("version 2");
       run.save(1, draft -> {});
     }
     assertThat(directory).isNotEmptyDirectory();
   }
 
-  @Test void aWriterRefusesWhatAReaderWould() throws IOException {
+  @Test
+  void aWriterRefusesWhatAReaderWould() throws IOException {
     try (StorageManager storage = StorageManager.of(new InMemoryBackend());
         StoreScope scope = storage.storePath()) {
       assertThatThrownBy(() -> scope.label("k", "x".repeat(16_385))).hasMessageContaining("16384");

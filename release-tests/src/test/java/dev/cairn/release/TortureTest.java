@@ -112,6 +112,25 @@ class TortureTest {
   }
 
   @Test
+  void anEarlySyncThatFailsFailsTheSaveAlthoughTheLastOneSucceeds() throws IOException {
+    List<String> strace =
+        List.of(
+            "strace",
+            "-f",
+            "--seccomp-bpf",
+            "-o",
+            "/dev/null",
+            "-e",
+            "trace=fdatasync",
+            "-e",
+            "inject=fdatasync:error=EIO");
+    try (Child child = Saver.start(strace, directory, 1, 40 << 20)) {
+      assertThat(child.expect(1).err()).contains("Cannot write state", "Input/output error");
+    }
+    assertThat(Saver.check(directory, "")).isZero();
+  }
+
+  @Test
   void killsOnAnS3fsMount() throws IOException {
     Path mount = Files.createDirectory(directory.resolve("mount"));
     try (S3Server minio = S3Server.minioBinary(directory, Child.freePort());
