@@ -185,8 +185,9 @@ final class Catalog {
     if (!children.contains(Layout.MANIFEST)) {
       throw notFound(id);
     }
-    Manifest manifest = manifest(id);
+    // Notes first: a deleter removes its note last, so after the manifest it could be missed.
     Notes notes = children.contains(Layout.NOTES) ? Notes.read(root, id) : Notes.NONE;
+    Manifest manifest = manifest(id);
     boolean condemned = notes.fate() == Fate.CONDEMNED;
     if ((condemned || !children.contains(Layout.FILES)) && !hasAllFiles(manifest)) {
       manifest(id); // An ordinary deletion has removed this by now, and that is no damage.
