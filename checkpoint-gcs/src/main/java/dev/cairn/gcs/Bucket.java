@@ -9,6 +9,7 @@ import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -58,8 +59,7 @@ record Bucket(
               content.limit(),
               options.toArray(Storage.BlobTargetOption[]::new));
       if (!Transfers.base64(crc32c).equals(stored.getCrc32c())) {
-        throw new IOException(
-            uri + "/" + key + " was stored with another CRC32C than it was sent with");
+        throw changedOnTheWay(key);
       }
       return true;
     } catch (StorageException e) {
@@ -70,8 +70,19 @@ record Bucket(
     }
   }
 
-  /** Checks that an object is the one that was meant, as after a retry that met its own success. */
-  void expect(String key, long size, int crc32c) throws IOException {
+  /** Settles a failed precondition, which a retry gets from its own first attempt too. */
+  void requireOwn(String key, long size, int crc32c) throws IOException {
+    if (!holds(key, size, crc32c)) {
+      throw new FileAlreadyExistsException(uri + "/" + key, null, "it exists with other content");
+    }
+  }
+
+  IOException changedOnTheWay(String key) {
+    return new IOException(
+        uri + "/" + key + " was stored with another CRC32C than it was sent with");
+  }
+
+  boolean holds(String key, long size, int crc32c) throws IOException {
     Blob stored;
     try {
       stored = client.get(id(key));
@@ -80,10 +91,8 @@ record Bucket(
     }
     if (stored == null) {
       throw new IOException(uri + "/" + key + " was deleted while it was being written");
-    } else if (GcsBackend.sizeOf(stored) != size
-        || !Transfers.base64(crc32c).equals(stored.getCrc32c())) {
-      throw new IOException(uri + "/" + key + " is stored with other content than was sent");
     }
+    return GcsBackend.sizeOf(stored) == size && Transfers.base64(crc32c).equals(stored.getCrc32c());
   }
 
   IOException explain(String action, String key, Exception e) {

@@ -9,7 +9,6 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.SortedMap;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentSkipListMap;
@@ -47,7 +46,7 @@ final class CompositeUpload implements Transfers.Upload {
 
   private void put(String name, ByteBuffer content, int crc32c) throws IOException {
     if (!bucket.create(name, bucket.storageClass(), content, crc32c)) {
-      bucket.expect(name, content.limit(), crc32c);
+      bucket.requireOwn(name, content.limit(), crc32c);
     }
   }
 
@@ -75,12 +74,12 @@ final class CompositeUpload implements Transfers.Upload {
       sources = List.copyOf(level.keySet());
     }
     if (!compose(key, Transfers.base64(crc32c), sources)) {
-      bucket.expect(key, size, crc32c);
+      bucket.requireOwn(key, size, crc32c);
     }
     abort();
   }
 
-  /** Returns false if the target exists, or is not confirmed to have the checksum. */
+  /** Returns false if the target exists. */
   private boolean compose(String target, @Nullable String crc32c, List<String> sources)
       throws IOException {
     Storage.ComposeRequest request =
@@ -90,7 +89,11 @@ final class CompositeUpload implements Transfers.Upload {
             .setTargetOptions(bucket.onlyIfAbsent())
             .build();
     try {
-      return Objects.equals(bucket.client().compose(request).getCrc32c(), crc32c);
+      String stored = bucket.client().compose(request).getCrc32c();
+      if (crc32c != null && !crc32c.equals(stored)) {
+        throw bucket.changedOnTheWay(target);
+      }
+      return true;
     } catch (StorageException e) {
       if (e.getCode() == Bucket.PRECONDITION_FAILED) {
         return false;

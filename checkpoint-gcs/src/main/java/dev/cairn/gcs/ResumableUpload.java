@@ -56,7 +56,9 @@ final class ResumableUpload implements BlobWriter {
     } catch (IOException | StorageException e) {
       throw explain(e);
     }
-    bucket.expect(key, size, crc32c);
+    if (!bucket.holds(key, size, crc32c)) {
+      throw bucket.changedOnTheWay(key);
+    }
   }
 
   private IOException explain(Exception e) {
