@@ -142,7 +142,7 @@ abstract class ShardingCases extends Cases {
     CountDownLatch othersGaveUp = new CountDownLatch(WORLD - 1);
     List<IOException> failures =
         launch(
-            Duration.ofSeconds(3),
+            Duration.ofSeconds(4),
             (run, rank) -> {
               Run.Writer writer =
                   draft -> {

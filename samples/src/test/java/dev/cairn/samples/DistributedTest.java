@@ -22,7 +22,7 @@ import org.junit.jupiter.api.io.TempDir;
 /** Real ranks as processes, with nothing but their environment between them. */
 class DistributedTest {
   private static final List<Object> JOB =
-      List.of("--limit", 256, "--until-epoch", 3, "--save-every-steps", 1);
+      List.of("--limit", 384, "--until-epoch", 3, "--save-every-steps", 1);
   private static Map<String, ByteBuffer> unbroken;
 
   @TempDir Path store;

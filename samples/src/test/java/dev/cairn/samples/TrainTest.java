@@ -25,7 +25,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class TrainTest {
-  private static final int EPOCHS = 30;
+  private static final int EPOCHS = 60;
   private static Map<String, ByteBuffer> unbroken;
 
   @TempDir Path directory;
