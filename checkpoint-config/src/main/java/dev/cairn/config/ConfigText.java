@@ -36,7 +36,14 @@ final class ConfigText {
     if (typed.length() > MAX_BYTES) {
       throw tooLarge(source);
     }
-    String text = typed.replace("\uFEFF", "").replace("\u001A", "").replaceAll("\r\n?", "\n");
+    // Text copied from a web page has no-break spaces, and JSON edited by hand has comment lines.
+    String text =
+        typed
+            .replace('\u00A0', ' ')
+            .replaceAll("(?m)^[ \t]{0,80}//.*", "")
+            .replace("\uFEFF", "")
+            .replace("\u001A", "")
+            .replaceAll("\r\n?", "\n");
     // JSON may be indented with tabs, and either may have one before a comment or a line's end.
     if (text.stripLeading().startsWith("{")) {
       // JSON may also escape a slash, which this YAML parser does not allow.

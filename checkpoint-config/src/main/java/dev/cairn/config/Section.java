@@ -45,7 +45,7 @@ final class Section {
   }
 
   private static String keyOf(NodeTuple entry) {
-    return entry.getKeyNode() instanceof ScalarNode key ? strip(key.getValue()) : "";
+    return entry.getKeyNode() instanceof ScalarNode key ? key.getValue().strip() : "";
   }
 
   /** Returns the value of a key, unless that is absent or null. */
@@ -80,7 +80,7 @@ final class Section {
     if (!(node instanceof ScalarNode scalar)) {
       throw error("must be a single value");
     }
-    String text = strip(scalar.getValue());
+    String text = scalar.getValue().strip();
     if (text.indexOf(0xFFFD) >= 0) {
       throw error("is not valid UTF-8. Save the file as UTF-8");
     } else if (text.matches("(?s)[“”‘’].*")) {
@@ -115,9 +115,5 @@ final class Section {
       throw get(key).orElseThrow().error("must be true or false");
     }
     return text.matches("true|yes|on");
-  }
-
-  private static String strip(String text) {
-    return text.replace('\u00A0', ' ').strip();
   }
 }

@@ -32,6 +32,7 @@ public final class StoreConfig {
   private final OptionalInt trialLatest;
   private final @Nullable String metric;
   private final Mode mode;
+  private final boolean hasSearcher;
 
   private StoreConfig(String text, String source, Path base) throws IOException {
     this.source = source;
@@ -48,6 +49,7 @@ public final class StoreConfig {
         block.isMap() ? block.count(StorageBlock.EXPERIMENT_BEST) : OptionalInt.empty();
     trialBest = block.isMap() ? block.count(StorageBlock.TRIAL_BEST) : OptionalInt.empty();
     trialLatest = block.isMap() ? block.count(StorageBlock.TRIAL_LATEST) : OptionalInt.empty();
+    hasSearcher = searcher.isPresent();
     metric = searcher.isEmpty() ? null : searcher.get().text("metric").orElse(null);
     mode =
         searcher.isEmpty() || searcher.get().flag("smaller_is_better", true) ? Mode.MIN : Mode.MAX;
@@ -111,7 +113,7 @@ public final class StoreConfig {
   public Optional<RetentionPolicy> retention() {
     if (metric != null) {
       return Optional.of(retention(metric, mode));
-    } else if (experimentBest.orElse(0) > 0 || trialBest.orElse(0) > 0) {
+    } else if (experimentBest.orElse(0) > 0 || trialBest.orElse(hasSearcher ? 1 : 0) > 0) {
       throw new IllegalStateException(
           source + " keeps the best checkpoints, but has no searcher.metric to rank them by");
     }

@@ -82,6 +82,8 @@ class StoreConfigTest {
                 EXPERIMENT.replace("models", "S3://models/").replace("team/exp", "/team//exp/"),
                 "base: &base {type: s3, bucket: other}\n"
                     + EXPERIMENT.replace("type: s3", "<<: *base"),
+                "// A comment\n" + json,
+                EXPERIMENT.replace(": ", ":\u00A0"),
                 json)
             .map(text -> text.getBytes(UTF_8)),
         Stream.of(
@@ -112,6 +114,15 @@ class StoreConfigTest {
         .containsExactlyInAnyOrder("a4", "b3");
     assertThatThrownBy(
             StoreConfig.parse("type: gcs\nbucket: models\nsave_trial_best: 1")::retention)
+        .hasMessageContaining("searcher.metric");
+  }
+
+  @Test
+  void aSearcherThatHasLostItsMetricNeverLetsTheBestGo() throws IOException {
+    assertThatThrownBy(
+            StoreConfig.parse(
+                    "searcher: {name: single}\ncheckpoint_storage: {type: gcs, bucket: b, save_trial_latest: 2}")
+                ::retention)
         .hasMessageContaining("searcher.metric");
   }
 
