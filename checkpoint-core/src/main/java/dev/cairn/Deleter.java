@@ -98,6 +98,8 @@ final class Deleter {
 
   /** A full disk is when deleting matters most, so it goes ahead even if no trace can be left. */
   private void makeRoom(String id, String key) throws IOException {
+    // A disk that is failing, rather than full, must stop this before the only trace is gone.
+    root.backend().sync(Layout.directory(id));
     root.delete(key);
     try {
       Fate.CONDEMNED.seal(root, id);

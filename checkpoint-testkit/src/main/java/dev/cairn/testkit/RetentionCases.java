@@ -150,6 +150,14 @@ abstract class RetentionCases extends Cases {
   }
 
   @Test
+  void aDeleteOnAFailingDiskLeavesTheCheckpointWhole() throws IOException {
+    store("a");
+    FaultyBackend failing = view().always(on(Kind.CREATE, ""), Fault.REFUSE).always(on(Kind.SYNC, ""), Fault.FAIL);
+    assertThrows(IOException.class, () -> process(failing).delete("a"));
+    storage.checkpoint("a").verify();
+  }
+
+  @Test
   void savesGoOnPastAnUndeletableLeftover() throws IOException {
     FaultyBackend view = view();
     try (Run run = run(process(view), last(1))) {
