@@ -152,7 +152,8 @@ abstract class RetentionCases extends Cases {
   @Test
   void aDeleteOnAFailingDiskLeavesTheCheckpointWhole() throws IOException {
     store("a");
-    FaultyBackend failing = view().always(on(Kind.CREATE, ""), Fault.REFUSE).always(on(Kind.SYNC, ""), Fault.FAIL);
+    FaultyBackend failing =
+        view().always(on(Kind.CREATE, ""), Fault.REFUSE).always(on(Kind.SYNC, ""), Fault.FAIL);
     assertThrows(IOException.class, () -> process(failing).delete("a"));
     storage.checkpoint("a").verify();
   }
