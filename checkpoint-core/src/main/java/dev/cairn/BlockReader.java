@@ -36,7 +36,8 @@ final class BlockReader {
 
   static final Sink DISCARD = (position, most, scratch) -> scratch.take(most);
 
-  private static final int BLOCKS_PER_SPAN = 4;
+  private static final int LEAST_BLOCKS_PER_SPAN = 4;
+  private static final int MOST_BLOCKS_PER_SPAN = 16;
 
   private final Root root;
   private final Manifest manifest;
@@ -51,15 +52,18 @@ final class BlockReader {
     this.id = manifest.metadata().storageId();
   }
 
-  static List<Span> spans(StoredFile file, int first, int end) {
+  /** Each request costs a round trip, so spans are as long as still leaves one for every worker. */
+  List<Span> spans(StoredFile file, int first, int end) {
+    int share = (end - first) / root.workers().width();
+    int length = Math.max(LEAST_BLOCKS_PER_SPAN, Math.min(share, MOST_BLOCKS_PER_SPAN));
     List<Span> spans = new ArrayList<>();
-    for (int block = first; block < end; block += BLOCKS_PER_SPAN) {
-      spans.add(new Span(file, block, Math.min(end, block + BLOCKS_PER_SPAN)));
+    for (int block = first; block < end; block += length) {
+      spans.add(new Span(file, block, Math.min(end, block + length)));
     }
     return spans;
   }
 
-  static List<Span> spans(Collection<StoredFile> files) {
+  List<Span> spans(Collection<StoredFile> files) {
     return files.stream().flatMap(file -> spans(file, 0, file.blockCount()).stream()).toList();
   }
 

@@ -89,7 +89,7 @@ public final class Checkpoint {
       int endBlock = file.blockAt(Math.max(0, scatter.end() - 1)) + 1;
       root.workers()
           .forEach(
-              BlockReader.spans(file, file.blockAt(offset), endBlock),
+              reader.spans(file, file.blockAt(offset), endBlock),
               span -> reader.read(span, scatter, Progress.NONE));
     }
   }
@@ -101,7 +101,7 @@ public final class Checkpoint {
 
   /** Reads the files whose names match, as {@link #verify()} does. */
   public void verify(Predicate<String> include) throws IOException {
-    reader.verify(BlockReader.spans(files(include)));
+    reader.verify(reader.spans(files(include)));
   }
 
   /** Verifies all files and presents them as a directory. */
@@ -118,7 +118,7 @@ public final class Checkpoint {
     Set<String> directories = directories(include, files);
     Optional<Path> lent = lend(directories);
     if (lent.isPresent()) {
-      reader.verify(BlockReader.spans(files));
+      reader.verify(reader.spans(files));
       return new RestoreScope(metadata(), lent.get(), null);
     }
     Stage stage = Stage.open(root.options().stagingDirectory());

@@ -82,7 +82,7 @@ final class Download {
   }
 
   private void fetch(Path directory, List<StoredFile> files) throws IOException {
-    List<BlockReader.Span> spans = BlockReader.spans(files);
+    List<BlockReader.Span> spans = reader.spans(files);
     Progress progress = reader.progressOf(spans);
     root.workers()
         .forEach(

@@ -60,6 +60,10 @@ final class Workers implements AutoCloseable {
     return pool;
   }
 
+  int width() {
+    return width;
+  }
+
   <T> void forEach(List<T> items, Task<T> task) throws IOException {
     forEach(items, width, task);
   }
