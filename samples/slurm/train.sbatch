@@ -18,7 +18,7 @@ set -euo pipefail
 # Slurm runs a copy of this script, so its own path does not lead to the checkout.
 checkout=${CAIRN_HOME:-$SLURM_SUBMIT_DIR}
 scratch=${CAIRN_SCRATCH:-${SCRATCH:-/tmp}/cairn-$(id -u)}
-# With --epochs, every requeue would train that many more.
+# The sample refuses --epochs beside this: with it, every requeue would train that many more.
 [[ " $* " == *" --until-epoch"* ]] || set -- --until-epoch 8 "$@"
 
 if [[ -z ${MASTER_ADDR:-} ]]; then

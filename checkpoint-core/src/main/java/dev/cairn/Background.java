@@ -13,7 +13,8 @@ final class Background {
     SaveResult call() throws IOException;
   }
 
-  private @Nullable FutureTask<SaveResult> running;
+  private volatile @Nullable FutureTask<SaveResult> running;
+  private volatile @Nullable Thread thread;
 
   CompletionStage<SaveResult> start(Save save) {
     CompletableFuture<SaveResult> result = new CompletableFuture<>();
@@ -29,10 +30,11 @@ final class Background {
                 throw e;
               }
             });
-    Thread thread = new Thread(running, "cairn-save");
+    Thread saving = new Thread(running, "cairn-save");
+    thread = saving;
     // A program that returns from main without closing its run still finishes the save.
-    thread.setDaemon(false);
-    thread.start();
+    saving.setDaemon(false);
+    saving.start();
     return result.minimalCompletionStage();
   }
 
@@ -41,6 +43,10 @@ final class Background {
   }
 
   void await() throws IOException {
+    if (Thread.currentThread().equals(thread)) {
+      throw new IllegalStateException(
+          "A background save, or a callback on its thread, cannot use its run: it would wait for itself");
+    }
     FutureTask<SaveResult> last = running;
     running = null;
     if (last != null) {

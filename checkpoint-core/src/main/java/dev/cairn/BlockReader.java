@@ -194,8 +194,9 @@ final class BlockReader {
     Progress progress = progressOf(spans);
     SortedMap<String, String> damage = new ConcurrentSkipListMap<>();
     root.workers()
-        .forEach(
+        .forEachFile(
             spans,
+            span -> span.file().size(),
             span -> {
               String found =
                   damage.containsKey(span.file().name()) ? null : check(span, DISCARD, progress);

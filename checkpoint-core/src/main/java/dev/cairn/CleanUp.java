@@ -46,12 +46,9 @@ final class CleanUp {
             .collect(Collectors.toSet());
     for (PendingUpload upload : uploads) {
       String id = owner(upload).orElseThrow();
-      // Beside files that are neither committed nor ours, it belongs to somebody's copy.
       if (isIdle(upload.started())
           && !active.contains(id)
-          && (going.contains(id)
-              || catalog.isCommitted(id)
-              || root.keysUnder(Layout.directory(id)).isEmpty())) {
+          && (going.contains(id) || !mayBeACopys(upload, id))) {
         Plan.Removal abort =
             () -> {
               upload.abort();
@@ -61,6 +58,12 @@ final class CleanUp {
       }
     }
     return new Plan(root.workers(), items);
+  }
+
+  /** Another tool copies in any order, so the manifest may have arrived before this file. */
+  private boolean mayBeACopys(PendingUpload upload, String id) throws IOException {
+    List<String> present = root.keysUnder(Layout.directory(id));
+    return !present.isEmpty() && !(present.contains(upload.key()) && catalog.isCommitted(id));
   }
 
   /** Returns the id that an upload is for, if its key has the shape of one of Cairn's. */

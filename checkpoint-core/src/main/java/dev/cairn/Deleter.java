@@ -61,6 +61,10 @@ final class Deleter {
         return false;
       }
     } catch (WriteRefusedException e) {
+      // Nothing was sealed, so nothing has kept a pin out since the first look.
+      if (Fate.read(root, id) == Fate.PINNED && catalog.isCommitted(id)) {
+        return false;
+      }
       makeRoom(id, Layout.manifest(id));
     }
     removeAll(id);

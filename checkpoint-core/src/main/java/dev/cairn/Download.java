@@ -85,8 +85,9 @@ final class Download {
     List<BlockReader.Span> spans = reader.spans(files);
     Progress progress = reader.progressOf(spans);
     root.workers()
-        .forEach(
+        .forEachFile(
             spans,
+            span -> span.file().size(),
             span -> {
               Path path = LocalFiles.resolve(directory, span.file().name());
               try (FileChannel out =

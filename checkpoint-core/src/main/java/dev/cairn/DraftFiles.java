@@ -158,7 +158,8 @@ final class DraftFiles implements Draft {
     Workers.Task<Integer> copy = i -> copy(files.get(i), targets.get(i), progress);
     List<Integer> all = IntStream.range(0, files.size()).boxed().toList();
     Predicate<Integer> large = i -> files.get(i).size() > StoredFile.BLOCK_SIZE;
-    root.workers().forEach(all.stream().filter(large.negate()).toList(), copy);
+    root.workers()
+        .forEachFile(all.stream().filter(large.negate()).toList(), i -> files.get(i).size(), copy);
     root.workers().forEach(all.stream().filter(large).toList(), LARGE_FILES_AT_ONCE, copy);
   }
 

@@ -58,6 +58,19 @@ final class Group {
         .toList();
   }
 
+  /** Runs an action on every rank, and fails on all if it fails on one. */
+  <T> T onEvery(String what, Attempt.Action<T> action) throws IOException {
+    Attempt<T> mine = Attempt.of(action);
+    List<String> failures = gather(mine.failure() == null ? "" : ": " + mine.reason());
+    T value = mine.valueOrThrow();
+    for (int rank = 0; rank < failures.size(); rank++) {
+      if (!failures.get(rank).isEmpty()) {
+        throw new IOException("Rank " + rank + " could not " + what + failures.get(rank));
+      }
+    }
+    return value;
+  }
+
   /** Runs an action on the chief alone, and gives every rank its result or its failure. */
   String fromChief(Attempt.Action<String> action) throws IOException {
     if (!ranks.isChief()) {
@@ -102,12 +115,13 @@ final class Group {
     // It at most doubles, so that a few quick calls cannot put the next meeting far off.
     long proposal = slow ? Math.max(1, Math.min(interval / perCall, 2 * stride)) : 1;
     Run.Decision decision = Run.Decision.CONTINUE;
-    stride = Long.MAX_VALUE;
+    long shortest = proposal;
     for (String value : gather(wish + " " + proposal)) {
       String[] theirs = value.split(" ", 2);
       decision = Collections.max(List.of(decision, Run.Decision.valueOf(theirs[0])));
-      stride = Math.min(stride, Long.parseLong(theirs[1]));
+      shortest = Math.min(shortest, Long.parseLong(theirs[1]));
     }
+    stride = shortest;
     callsSinceDecision = 0;
     lastDecisionEnd = System.nanoTime();
     lastDecisionCost = lastDecisionEnd - start;

@@ -14,6 +14,7 @@ import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -34,6 +35,7 @@ final class Housekeeper {
   private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
+  private @Nullable List<Catalog.Entry> inherited;
   private boolean warnedOfMetric;
 
   Housekeeper(Claim claim, RetentionPolicy policy) {
@@ -194,17 +196,21 @@ final class Housekeeper {
     if (policy.rankings().isEmpty()) {
       return false;
     }
-    List<Catalog.Entry> entries =
-        surveyed
-            ? List.copyOf(known.values())
-            : catalog
-                .survey(catalog.series(claim.run()).stream().map(RunId::id).toList())
-                .entries();
+    List<Catalog.Entry> entries = surveyed ? List.copyOf(known.values()) : inherited();
     List<StorageMetadata> sound =
         entries.stream()
             .filter(entry -> !entry.notes().damaged())
             .map(Catalog.Entry::metadata)
             .toList();
     return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, sound));
+  }
+
+  /** Returns what earlier starts committed, which is all there is until this one's first commit. */
+  private List<Catalog.Entry> inherited() throws IOException {
+    if (inherited == null) {
+      inherited =
+          catalog.survey(catalog.series(claim.run()).stream().map(RunId::id).toList()).entries();
+    }
+    return inherited;
   }
 }

@@ -9,6 +9,7 @@ import java.util.EnumSet;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.BinaryOperator;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -39,7 +40,7 @@ public final class Preemption implements AutoCloseable {
 
   private final AtomicReference<@Nullable String> reason = new AtomicReference<>();
   private final Deque<Runnable> uninstallers = new ArrayDeque<>();
-  private volatile @Nullable Instant deadline;
+  private final AtomicReference<Instant> deadline = new AtomicReference<>(Instant.MAX);
   private volatile boolean signalled;
 
   private Preemption() {}
@@ -78,9 +79,13 @@ public final class Preemption implements AutoCloseable {
     return preemption;
   }
 
-  /** Also gives notice from this time on. Leave room for one step and one save. */
+  /**
+   * Also gives notice from this time on. Leave room for one step and one save. Of several
+   * deadlines, the earliest counts.
+   */
   public Preemption orAt(Instant deadline) {
-    this.deadline = requireNonNull(deadline);
+    this.deadline.accumulateAndGet(
+        requireNonNull(deadline), BinaryOperator.minBy(Instant::compareTo));
     return this;
   }
 
@@ -96,8 +101,8 @@ public final class Preemption implements AutoCloseable {
 
   /** Returns what gave notice first, such as {@code SIGTERM}. */
   public Optional<String> reason() {
-    Instant due = deadline;
-    if (due != null && !Instant.now().isBefore(due)) {
+    Instant due = requireNonNull(deadline.get());
+    if (!Instant.now().isBefore(due)) {
       request("the deadline of " + due);
     }
     return Optional.ofNullable(reason.get());

@@ -135,7 +135,8 @@ final class Resumption<T> {
   private void accept(Checkpoint loaded) throws IOException {
     candidates.loaded(loaded);
     if (housekeeper != null && loaded.notes().damaged()) {
-      new Annotator(root).clearDamage(loaded.metadata().storageId());
+      String id = loaded.metadata().storageId();
+      root.tidy(Layout.notes(id), () -> new Annotator(root).clearDamage(id));
     }
   }
 

@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.Closeable;
@@ -150,6 +151,20 @@ final class Root implements Closeable {
 
   void delete(String key) throws IOException {
     backend().delete(List.of(key));
+  }
+
+  /** A removal that nothing depends on. */
+  interface Tidying {
+    void run() throws IOException;
+  }
+
+  /** Only logs a failure, which must not undo what has succeeded, or set one rank apart. */
+  void tidy(String place, Tidying tidying) {
+    try {
+      tidying.run();
+    } catch (IOException e) {
+      log.warn("Cannot tidy up {}: {}", describe(place), LocalFiles.reason(e));
+    }
   }
 
   void deleteUnder(String prefix) throws IOException {

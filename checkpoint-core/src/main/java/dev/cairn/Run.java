@@ -8,6 +8,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.CompletionStage;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -159,6 +160,19 @@ public final class Run implements Closeable {
     return value;
   }
 
+  /**
+   * Loads one named checkpoint as {@link #resumeFrom} does, on every rank.
+   *
+   * @throws IOException on every rank, if they name different checkpoints or one fails to load
+   */
+  public <T> T resumeFromOnAllRanks(String storageId, Loader<T> loader) throws IOException {
+    List<String> ids = group.gather(storageId);
+    if (Set.copyOf(ids).size() > 1) {
+      throw new IOException("The ranks want to resume from different checkpoints: " + ids);
+    }
+    return group.onEvery("load " + root.describe(storageId), () -> resumeFrom(storageId, loader));
+  }
+
   private void continueFrom(String id) {
     log.debug("Run {} continues from {}", name, id);
     if (series != null) {
@@ -271,8 +285,8 @@ public final class Run implements Closeable {
    * up until it is granted.
    *
    * <p>With a {@link Collective} of the caller's, the ranks compare wishes at every call. Through
-   * the store, which is slower, they do so about once a second, and all get {@code CONTINUE} at the
-   * calls in between.
+   * the store, which is slower, they do so every one to five seconds, and all get {@code CONTINUE}
+   * at the calls in between.
    */
   public Decision decideOnAllRanks(Decision wish) throws IOException {
     return group.decide(wish);
@@ -281,10 +295,8 @@ public final class Run implements Closeable {
   /** Waits for the background save and throws its failure. The storage stays open. */
   @Override
   public void close() throws IOException {
-    if (!closed) {
-      closed = true;
-      background.await();
-    }
+    closed = true;
+    background.await();
   }
 
   /** Settings for a run. */

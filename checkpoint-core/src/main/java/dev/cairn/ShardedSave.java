@@ -151,7 +151,8 @@ final class ShardedSave {
     }
     StorageMetadata committed = awaitCommit();
     // A repeated request can have put the receipt back after the chief removed it.
-    root.delete(Layout.ranks(id) + receipt(rank));
+    String receipt = Layout.ranks(id) + receipt(rank);
+    root.tidy(receipt, () -> root.delete(receipt));
     return committed;
   }
 

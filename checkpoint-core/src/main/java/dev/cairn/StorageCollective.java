@@ -52,7 +52,7 @@ final class StorageCollective implements Collective {
         join();
       } else {
         collect(new byte[0]);
-        removeEarlierLaunches();
+        root.tidy(launches(), this::removeEarlierLaunches);
       }
       round++;
     }
@@ -100,7 +100,7 @@ final class StorageCollective implements Collective {
     // Whoever has offered in this round has read the answer to the last.
     List<String> spent = new ArrayList<>(List.of(answer(round - 1)));
     IntStream.range(1, ranks.worldSize()).forEach(rank -> spent.add(directory() + offer(rank)));
-    root.backend().delete(spent);
+    root.tidy(directory(), () -> root.backend().delete(spent));
     return all;
   }
 

@@ -13,6 +13,7 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.UUID;
+import java.util.function.Predicate;
 
 /**
  * A set of checkpoints, by id, under one root. After a kill at any instant a checkpoint is whole or
@@ -138,7 +139,12 @@ public class StorageManager implements Closeable {
    * which is the id. A failed one has a line for each damaged file.
    */
   public final List<Finding> verifyAll() throws IOException {
-    Catalog.Survey survey = catalog.survey(catalog.ids());
+    return verifyAll(id -> true);
+  }
+
+  /** Reads the checkpoints whose ids match, as {@link #verifyAll()} does. */
+  public final List<Finding> verifyAll(Predicate<String> include) throws IOException {
+    Catalog.Survey survey = catalog.survey(catalog.ids().stream().filter(include).toList());
     SortedMap<String, Optional<IOException>> verdicts = new TreeMap<>();
     survey.unreadable().forEach((id, problem) -> verdicts.put(id, Optional.of(problem)));
     for (Catalog.Entry entry : survey.entries()) {

@@ -6,7 +6,8 @@ import java.io.IOException;
 public final class UnsupportedFormatException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  UnsupportedFormatException(String message) {
+  /** Lets a {@link Run.Loader} say the same of its own files. A resume then does not fall back. */
+  public UnsupportedFormatException(String message) {
     super(message);
   }
 }

@@ -17,6 +17,8 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.concurrent.atomic.AtomicReferenceArray;
+import java.util.function.Predicate;
+import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -35,12 +37,17 @@ final class Workers implements AutoCloseable {
     R apply(T item) throws IOException;
   }
 
+  /** A small file costs a round trip and hardly any memory, so more of them go at once. */
+  private static final int SMALL_FILES_PER_WORKER = 4;
+
+  private static final long SMALL_FILE_BYTES = 256 << 10;
+
   private final int width;
   private final ThreadPoolExecutor pool;
 
   Workers(int width) {
     this.width = Math.max(1, width);
-    pool = daemonPool("cairn-io", this.width);
+    pool = daemonPool("cairn-io", width <= 1 ? 1 : width * SMALL_FILES_PER_WORKER);
   }
 
   static ThreadPoolExecutor daemonPool(String name, int threads) {
@@ -68,11 +75,22 @@ final class Workers implements AutoCloseable {
     forEach(items, width, task);
   }
 
+  /** Runs a task on files or parts of files, the small files first. */
+  <T> void forEachFile(List<T> items, ToLongFunction<T> fileSize, Task<T> task) throws IOException {
+    Predicate<T> small = item -> fileSize.applyAsLong(item) <= SMALL_FILE_BYTES;
+    run(items.stream().filter(small).toList(), pool.getMaximumPoolSize(), task);
+    forEach(items.stream().filter(small.negate()).toList(), task);
+  }
+
+  <T> void forEach(List<T> items, int atOnce, Task<T> task) throws IOException {
+    run(items, Math.min(atOnce, width), task);
+  }
+
   /**
    * Stops at the first failure, and returns only when no task is running any more: tasks write into
    * memory that the caller may free next.
    */
-  <T> void forEach(List<T> items, int atOnce, Task<T> task) throws IOException {
+  private <T> void run(List<T> items, int atOnce, Task<T> task) throws IOException {
     AtomicInteger next = new AtomicInteger();
     AtomicReference<@Nullable Throwable> failure = new AtomicReference<>();
     Runnable drain =
@@ -86,7 +104,7 @@ final class Workers implements AutoCloseable {
           }
         };
     List<FutureTask<?>> helpers = new ArrayList<>();
-    for (int i = 1; i < Math.min(items.size(), Math.min(atOnce, width)); i++) {
+    for (int i = 1; i < Math.min(items.size(), atOnce); i++) {
       helpers.add(start(Executors.callable(drain)));
     }
     drain.run();

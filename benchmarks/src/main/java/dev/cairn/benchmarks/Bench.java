@@ -1,8 +1,14 @@
 package dev.cairn.benchmarks;
 
+import static java.nio.file.StandardOpenOption.CREATE_NEW;
+import static java.nio.file.StandardOpenOption.DELETE_ON_CLOSE;
+import static java.nio.file.StandardOpenOption.WRITE;
+
 import dev.cairn.support.Child;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -104,6 +110,20 @@ final class Bench {
     Files.createDirectories(path);
     Child.run(List.of("sync"));
     return path;
+  }
+
+  /**
+   * Fills and frees as much page cache as a trial is about to. A virtual machine may have handed
+   * idle memory back to its host, and the same write is then up to ten times slower.
+   */
+  void warmPageCache() throws IOException {
+    Path file = directory.resolve("warm");
+    ByteBuffer zeros = ByteBuffer.allocateDirect(1 << 20);
+    try (FileChannel out = FileChannel.open(file, CREATE_NEW, WRITE, DELETE_ON_CLOSE)) {
+      for (int mib = 0; mib < scaled(1_280); mib++) {
+        out.write(zeros.clear());
+      }
+    }
   }
 
   static void remove(Path path) throws IOException {

@@ -146,17 +146,18 @@ final class CloudCases {
         ourPut.trial().run();
         peerPut.trial().run();
       }
+      Bench.Action clear =
+          () -> {
+            bench.fresh("out");
+            if (!get.endsWith("small")) {
+              bench.warmPageCache();
+            }
+          };
       compare(
           get,
           target,
-          contender(
-              "Cairn",
-              () -> bench.fresh("out"),
-              () -> Bench.time(() -> storage.checkpoint("a").restoreTo(out))),
-          contender(
-              peer.name(),
-              () -> bench.fresh("out"),
-              () -> Bench.time(() -> peer.get().move(out, "peer"))));
+          contender("Cairn", clear, () -> Bench.time(() -> storage.checkpoint("a").restoreTo(out))),
+          contender(peer.name(), clear, () -> Bench.time(() -> peer.get().move(out, "peer"))));
     }
   }
 

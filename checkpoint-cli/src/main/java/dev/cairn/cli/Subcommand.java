@@ -47,10 +47,7 @@ abstract class Subcommand implements Callable<Integer> {
             .items()
             .forEach(item -> unreadable.add(item.name()));
         storage.list().forEach(checkpoint -> unreadable.remove(checkpoint.storageId()));
-        unreadable.removeIf(
-            name ->
-                run != null
-                    && !StorageMetadata.builder(name).build().run().equals(Optional.of(run)));
+        unreadable.removeIf(name -> !covers(name));
         if (!unreadable.isEmpty()) {
           throw new IOException(
               "The latest may be one of " + unreadable + ", which cannot be read. Give an id");
@@ -59,17 +56,22 @@ abstract class Subcommand implements Callable<Integer> {
       return resolve(storage, id);
     }
 
+    boolean covers(String id) {
+      return run == null || StorageMetadata.builder(id).build().run().equals(Optional.of(run));
+    }
+
     String resolve(StorageManager storage, String id) throws IOException {
       if (!id.equals(LATEST)) {
         return id;
       }
       List<StorageMetadata> all = run == null ? storage.list() : Run.reader(storage, run).list();
       Set<String> runs = new TreeSet<>();
-      all.forEach(checkpoint -> runs.add(checkpoint.run().orElse("(no run)")));
+      all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
+      boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
       if (all.isEmpty()) {
         throw new IOException(
             "There is no checkpoint" + (run == null ? "" : " of run " + run) + " in " + storage);
-      } else if (runs.size() > 1) {
+      } else if (runs.size() > (outsideRuns ? 0 : 1)) {
         throw new IllegalArgumentException(
             "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
       }

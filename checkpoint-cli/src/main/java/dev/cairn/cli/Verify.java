@@ -23,7 +23,7 @@ final class Verify extends Subcommand {
       index = "1",
       arity = "0..1",
       paramLabel = "ID",
-      description = ID + " The default is all.")
+      description = ID + " The default is all, or all of --run.")
   private @Nullable String id;
 
   @Mixin private final Latest latest = new Latest();
@@ -34,7 +34,7 @@ final class Verify extends Subcommand {
       Map<String, String> damage = new TreeMap<>();
       if (id == null) {
         storage
-            .verifyAll()
+            .verifyAll(latest::covers)
             .forEach(each -> damage.put(each.subject(), each.passed() ? "" : each.detail()));
       } else {
         String resolved = latest.resolveExactly(storage, id);
@@ -52,7 +52,12 @@ final class Verify extends Subcommand {
         throw new IOException(
             failed + " of " + damage.size() + " checkpoints in " + storage + " did not pass");
       } else if (damage.isEmpty()) {
-        terminal().note("There is no checkpoint in " + storage);
+        terminal()
+            .note(
+                "There is no checkpoint"
+                    + (latest.run == null ? "" : " of run " + latest.run)
+                    + " in "
+                    + storage);
       }
     }
     return 0;

@@ -9,6 +9,8 @@ import com.google.gson.JsonParser;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.StorageOptions;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
@@ -29,6 +31,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -129,6 +132,34 @@ class CairnTest {
       }
     }
     return tree;
+  }
+
+  @Test
+  void verifyCanBeLimitedToOneRun() throws IOException {
+    put("plain");
+    try (StorageManager storage = StorageManager.open(store);
+        Run run = Run.builder(storage, "job").build()) {
+      run.save(1, draft -> {});
+    }
+    assertThat(cairn(0, "verify", store, "--run", "job").lines())
+        .singleElement()
+        .asString()
+        .contains("job-e");
+    assertThat(cairn(2, "verify", store, "latest").err()).contains("--run with one of [job]");
+  }
+
+  @Test
+  void progressRisesToTheSizeOfWhatIsStoredAndRestored() throws IOException {
+    AtomicLong done = new AtomicLong();
+    StorageOptions options =
+        StorageOptions.defaults()
+            .withProgress((id, bytes, total) -> done.accumulateAndGet(bytes, Math::max));
+    try (StorageManager storage = StorageManager.open(store, options)) {
+      StorageMetadata saved = storage.store(source);
+      assertThat(done.getAndSet(0)).isEqualTo(saved.totalBytes());
+      storage.checkpoint(saved.storageId()).restoreTo(directory.resolve("copy"));
+      assertThat(done).hasValue(saved.totalBytes());
+    }
   }
 
   @Test

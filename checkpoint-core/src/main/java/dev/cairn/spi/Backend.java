@@ -99,7 +99,10 @@ public interface Backend extends Closeable {
     return List.of();
   }
 
-  /** Returns how many operations are worth running at once. */
+  /**
+   * Returns how many transfers are worth running at once. Small files go four times as wide, unless
+   * this is 1.
+   */
   default int parallelism() {
     return 8;
   }

@@ -42,7 +42,7 @@ final class Boundaries {
 
   /** Returns false if training must stop, in which case its state is committed. */
   boolean afterStep(long step, Saver.Urgency urgency) throws IOException {
-    saver.poll();
+    poll();
     boolean counted = schedule.isDueAtStep(step);
     boolean wanted = isWanted(counted);
     Run.Decision decision = Run.Decision.CONTINUE;
@@ -53,28 +53,38 @@ final class Boundaries {
     }
     // A save by the chief alone needs nobody's consent.
     boolean alone = !sharded && wanted && decision == Run.Decision.CONTINUE;
-    return carryOut(alone ? Run.Decision.SAVE : decision, Map.of(), urgency);
+    return carryOut(alone ? Run.Decision.SAVE : decision, urgency);
   }
 
   /** Leaves a save that is due to the end of the epoch, which is near, and which has metrics. */
   boolean afterLastStep(long step) throws IOException {
     postponed = schedule.isDueAtStep(step);
     return preemption == null
-        || carryOut(run.decideOnAllRanks(wish(false)), Map.of(), Saver.Urgency.COMMITTED);
+        || carryOut(run.decideOnAllRanks(wish(false)), Saver.Urgency.COMMITTED);
   }
 
-  boolean duringValidation() throws IOException {
-    // Ranks may validate on different data, so they cannot meet here.
-    return run.ranks().worldSize() > 1 || carryOut(wish(false), Map.of(), Saver.Urgency.COMMITTED);
+  /** Ranks may validate on different data, so each breaks off by itself, and they meet here. */
+  boolean afterValidation() throws IOException {
+    return preemption == null || carryOut(agreeNow(wish(false)), Saver.Urgency.COMMITTED);
+  }
+
+  boolean hasNotice() {
+    return stopped || (preemption != null && preemption.isRequested());
+  }
+
+  /** With notice, an earlier save's failure waits until the last save has been tried. */
+  private void poll() throws IOException {
+    if (!hasNotice()) {
+      saver.poll();
+    }
   }
 
   boolean afterEpoch(int epoch, Map<String, Double> metrics, Saver.Urgency urgency)
       throws IOException {
-    saver.poll();
+    poll();
     boolean wanted = isWanted(postponed || schedule.isDueAtEpoch(epoch)) || run.isNewBest(metrics);
     postponed = false;
-    return carryOut(
-        sharded || preemption != null ? agreeNow(wish(wanted)) : wish(wanted), metrics, urgency);
+    return carryOut(sharded || preemption != null ? agreeNow(wish(wanted)) : wish(wanted), urgency);
   }
 
   private boolean isWanted(boolean counted) {
@@ -85,7 +95,7 @@ final class Boundaries {
   }
 
   private Run.Decision wish(boolean save) {
-    if (stopped || (preemption != null && preemption.isRequested())) {
+    if (hasNotice()) {
       return Run.Decision.STOP;
     }
     return save ? Run.Decision.SAVE : Run.Decision.CONTINUE;
@@ -102,9 +112,7 @@ final class Boundaries {
     return agreeNow(says ? Run.Decision.STOP : Run.Decision.CONTINUE) == Run.Decision.STOP;
   }
 
-  private boolean carryOut(
-      Run.Decision decision, Map<String, Double> metrics, Saver.Urgency urgency)
-      throws IOException {
+  private boolean carryOut(Run.Decision decision, Saver.Urgency urgency) throws IOException {
     if (decision == Run.Decision.STOP) {
       stopped = true;
       log.info(
@@ -112,19 +120,40 @@ final class Boundaries {
           Optional.ofNullable(preemption)
               .flatMap(Preemption::reason)
               .orElse("notice to another rank"));
-      saveAndWait(metrics);
+      saveAndWait();
     } else if (decision == Run.Decision.SAVE) {
-      saver.save(metrics, urgency);
+      saver.save(urgency);
       schedule.restart();
     }
     return decision != Run.Decision.STOP;
   }
 
+  /**
+   * Saves even if the save before this one failed, because no later one will come, and then throws
+   * that failure.
+   */
+  void saveAndWait() throws IOException {
+    try {
+      saver.await();
+    } catch (IOException | RuntimeException earlier) {
+      try {
+        commitTogether();
+        log.warn("The last save was committed, although the one before it failed");
+      } catch (IOException | RuntimeException alsoFailed) {
+        if (!alsoFailed.equals(earlier)) {
+          earlier.addSuppressed(alsoFailed);
+        }
+      }
+      throw earlier;
+    }
+    commitTogether();
+  }
+
   /** Returns on no rank before the commit: a launcher kills the chief as soon as any rank exits. */
-  void saveAndWait(Map<String, Double> metrics) throws IOException {
+  private void commitTogether() throws IOException {
     postponed = false;
     try {
-      saver.save(metrics, Saver.Urgency.COMMITTED);
+      saver.save(Saver.Urgency.COMMITTED);
     } catch (IOException | RuntimeException e) {
       try {
         anyRank(true);

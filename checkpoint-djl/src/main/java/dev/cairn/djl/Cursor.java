@@ -2,6 +2,9 @@ package dev.cairn.djl;
 
 import ai.djl.engine.Engine;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.Map;
+import java.util.TreeMap;
 import java.util.stream.LongStream;
 
 /**
@@ -27,6 +30,12 @@ final class Cursor {
   double lossSum;
   long lossCount;
 
+  /** Whether a batch has been handed out whose step has not been counted. */
+  boolean inStep;
+
+  /** What the last epoch measured, for as long as no step has changed the model since. */
+  Map<String, Double> metrics = Map.of();
+
   Cursor(Engine engine, int rank, long seed) {
     this.engine = engine;
     this.rank = rank;
@@ -37,7 +46,15 @@ final class Cursor {
     return new Position(step, epoch, batch);
   }
 
-  void nextEpoch() {
+  void nextStep() {
+    step++;
+    inStep = false;
+    metrics = Map.of();
+  }
+
+  void nextEpoch(Map<String, Double> measured) {
+    metrics = Collections.unmodifiableMap(new TreeMap<>(measured));
+    inStep = false;
     epoch++;
     batch = 0;
     examples = 0;
@@ -54,6 +71,8 @@ final class Cursor {
     datasetSize = saved.datasetSize();
     lossSum = Double.parseDouble(saved.lossSum());
     lossCount = saved.lossCount();
+    inStep = false;
+    metrics = Map.of();
   }
 
   /** Seeds the engine, and DJL's Java generator with it, for this rank's next step. */

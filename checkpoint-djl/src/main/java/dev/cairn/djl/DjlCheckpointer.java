@@ -42,7 +42,8 @@ import org.slf4j.LoggerFactory;
  *
  * <p>A loop of your own calls {@link #resume}, and then {@link #batches}, {@link #afterStep} and
  * {@link #afterEpoch}. Use it from the training thread only, and close it before the trainer and
- * the run. With several ranks, <em>every rank makes every call</em> that can resume or save.
+ * the run. With several ranks, <em>every rank makes every call</em> that can resume or save, other
+ * than {@link #save}.
  */
 public final class DjlCheckpointer implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(DjlCheckpointer.class);
@@ -58,7 +59,7 @@ public final class DjlCheckpointer implements Closeable {
   private final Consumer<Report> onSave;
   private @Nullable EpochBatches epoch;
   private @Nullable StorageMetadata latest;
-  private Map<String, Double> metrics = Map.of();
+  private @Nullable Report lastSave;
   private boolean resumed;
   private boolean closed;
 
@@ -106,6 +107,9 @@ public final class DjlCheckpointer implements Closeable {
    * of an epoch carries its metrics: {@code train_loss}, {@code val_loss}, {@code val_acc} for
    * DJL's {@code Accuracy}, and {@code val_<name>} for any other evaluator.
    *
+   * <p>If it throws, it can be called again. After a failure in the middle of a step, that resumes
+   * from the newest checkpoint.
+   *
    * @return whether it finished or was preempted. Either way the state is committed.
    */
   public FitResult fit(
@@ -117,7 +121,6 @@ public final class DjlCheckpointer implements Closeable {
     checkReady();
     Saver.Urgency urgency =
         mode == SaveMode.OVERLAPPED ? Saver.Urgency.PLANNED : Saver.Urgency.COPIED;
-    metrics = Map.of();
     try {
       boolean finished =
           new Fit(trainer, state, saver, boundaries, urgency)
@@ -125,6 +128,7 @@ public final class DjlCheckpointer implements Closeable {
       return new FitResult(!finished, position());
     } finally {
       saver.releaseTensors();
+      resumed = !state.cursor.inStep;
     }
   }
 
@@ -133,18 +137,23 @@ public final class DjlCheckpointer implements Closeable {
    * begun to overwrite the model, the model is set to NaN, and nothing can be trained or saved
    * until a resume succeeds.
    *
-   * @return empty only if the run has no checkpoint, and training starts from the beginning
+   * @return empty only if the run has no checkpoint, in which case nothing was changed
    * @throws IncompatibleCheckpointException if the model or the optimizer differs from the stored
    *     one
    * @throws CorruptCheckpointException if there are checkpoints, and all are damaged
    */
   public Optional<Report> resume() throws IOException {
-    return restore(run::resumeOnAllRanks);
+    Optional<Report> report = restore(run::resumeOnAllRanks);
+    state.committed = report.isPresent() ? state.version() : null;
+    return report;
   }
 
   /** Loads one named checkpoint, of any run in the root, to roll back or to branch. */
   public Report resumeFrom(String storageId) throws IOException {
-    return restore(loader -> Optional.of(run.resumeFrom(storageId, loader))).orElseThrow();
+    Report report =
+        restore(loader -> Optional.of(run.resumeFromOnAllRanks(storageId, loader))).orElseThrow();
+    state.committed = null;
+    return report;
   }
 
   private Optional<Report> restore(TrainingState.Loading loading) throws IOException {
@@ -160,7 +169,6 @@ public final class DjlCheckpointer implements Closeable {
     state.cursor.seed = ByteBuffer.wrap(chiefsSeed).getLong();
     state.cursor.seedStep();
     schedule.restart();
-    metrics = Map.of();
     resumed = true;
     Optional<Report> report = latest().map(checkpoint -> new Report(checkpoint, took, took, false));
     report.ifPresent(done -> log.info("Resumed {}", done));
@@ -199,12 +207,11 @@ public final class DjlCheckpointer implements Closeable {
    */
   public boolean afterStep() throws IOException {
     checkReady();
-    state.cursor.step++;
+    state.cursor.nextStep();
     if (epoch == null) {
       state.cursor.batch++;
     }
     state.cursor.seedStep();
-    metrics = Map.of();
     return boundaries.afterStep(state.cursor.step, Saver.Urgency.COPIED);
   }
 
@@ -218,23 +225,38 @@ public final class DjlCheckpointer implements Closeable {
   public boolean afterEpoch(Map<String, Double> epochMetrics) throws IOException {
     checkReady();
     closeEpoch();
-    state.cursor.nextEpoch();
+    state.cursor.nextEpoch(epochMetrics);
     state.cursor.seedStep();
-    metrics = Map.copyOf(epochMetrics);
-    return boundaries.afterEpoch(state.cursor.epoch, metrics, Saver.Urgency.COPIED);
+    return boundaries.afterEpoch(state.cursor.epoch, epochMetrics, Saver.Urgency.COPIED);
   }
 
   /**
-   * Saves now, between two steps, and waits for the commit. Unless the saves are {@linkplain
-   * Builder#sharded sharded}, only the chief need call it, and it returns at once on other ranks.
+   * Saves now, between two steps, and waits for the commit. It needs no other rank: the chief
+   * writes everything, even if the saves are otherwise {@linkplain Builder#sharded sharded}.
+   *
+   * @return empty, and at once, on a rank other than the chief
    */
-  public void save() throws IOException {
+  public Optional<Report> save() throws IOException {
     checkReady();
-    saver.save(metrics, Saver.Urgency.COMMITTED);
+    saver.saveAlone();
     schedule.restart();
+    return Optional.ofNullable(lastSave).filter(unused -> run.ranks().isChief());
+  }
+
+  /**
+   * Saves now, and returns on no rank before the commit. End a loop of your own with this, because
+   * a launcher may kill the chief as soon as another rank has exited.
+   *
+   * @return empty on a rank that wrote nothing
+   */
+  public Optional<Report> saveOnAllRanks() throws IOException {
+    checkReady();
+    boundaries.saveAndWait();
+    return Optional.ofNullable(lastSave);
   }
 
   private void saved(Report report) {
+    lastSave = report;
     latest = report.checkpoint();
     schedule.learnFrom(report);
     if (run.ranks().isChief()) {
@@ -344,7 +366,11 @@ public final class DjlCheckpointer implements Closeable {
       return this;
     }
 
-    /** Saves and stops at the next step boundary after notice is given to any rank. */
+    /**
+     * Saves and stops, at the same step boundary on every rank, after notice is given to any. That
+     * is the next boundary, unless several ranks {@linkplain Run#decideOnAllRanks agree through the
+     * store}. A validation is broken off, and repeated after the resume.
+     */
     public Builder stopOn(Preemption preemption) {
       this.preemption = requireNonNull(preemption);
       return this;
@@ -352,7 +378,9 @@ public final class DjlCheckpointer implements Closeable {
 
     /**
      * Sets the seed of a new run; a resumed one keeps its own. The default is the engine's seed if
-     * one was set, and otherwise random. Initial weights are drawn before this applies.
+     * one was set, and otherwise random. Initial weights and {@code randomSplit} are drawn before
+     * this applies, so call {@code Engine.setRandomSeed} before those: an unseeded split differs in
+     * each start of the job.
      */
     public Builder seed(long seed) {
       this.seed = seed;

@@ -115,6 +115,7 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   public Batch next() {
     Batch batch = next(batches, cursor.batch);
     cursor.batch++;
+    cursor.inStep = true;
     cursor.examples += globalSizes.isEmpty() ? batch.getSize() : globalSizes.remove();
     cursor.seedStep();
     return batch;

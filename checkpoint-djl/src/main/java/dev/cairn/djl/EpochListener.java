@@ -7,6 +7,16 @@ import java.util.Map;
 @FunctionalInterface
 public interface EpochListener {
   /**
+   * Called after the resume, if there are epochs left to train. A listener that stops early keeps
+   * that in the {@link UserState}, and says so here, or a restart would train on.
+   *
+   * @return false, on any rank, to train nothing
+   */
+  default boolean onStart() throws IOException {
+    return true;
+  }
+
+  /**
    * Called after an epoch's validation and before its save, so that changes to the {@link
    * UserState} are in that save.
    *
@@ -18,7 +28,8 @@ public interface EpochListener {
 
   /**
    * Called once when training is finished, before the last save. If there was no epoch left to
-   * train, that save happens only if this changes the {@link UserState}.
+   * train, that save happens only if the run lacks the state, as when this changes the {@link
+   * UserState}.
    */
   default void onFinish() throws IOException {}
 }

@@ -13,7 +13,6 @@ import ai.djl.training.evaluator.Evaluator;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.translate.TranslateException;
 import java.io.IOException;
-import java.util.Collections;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
@@ -54,11 +53,11 @@ final class Fit {
   /** Returns false if training was preempted. */
   boolean run(int total, Epochs epochs, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
-    if (cursor.epoch >= total) {
-      long changes = state.user.changes();
+    if (cursor.epoch >= total || boundaries.anyRank(!listener.onStart())) {
       listener.onFinish();
-      if (boundaries.anyRank(state.user.changes() != changes)) {
-        boundaries.saveAndWait(Map.of());
+      saver.await();
+      if (boundaries.anyRank(state.isUnsaved())) {
+        boundaries.saveAndWait();
       }
       return true;
     }
@@ -69,13 +68,15 @@ final class Fit {
       }
       metrics.put("train_loss", cursor.lossSum / cursor.lossCount);
       trainer.notifyListeners(each -> each.onEpoch(trainer));
-      cursor.nextEpoch();
-      Map<String, Double> measured = Collections.unmodifiableMap(metrics);
-      if (boundaries.anyRank(!listener.onEpoch(cursor.epoch, measured)) || cursor.epoch >= total) {
+      cursor.nextEpoch(metrics);
+      if (boundaries.anyRank(!listener.onEpoch(cursor.epoch, cursor.metrics))
+          || cursor.epoch >= total) {
         listener.onFinish();
-        boundaries.saveAndWait(measured);
+        boundaries.saveAndWait();
+        // The caller may go on to change the model in ways that nothing here can see.
+        cursor.metrics = Map.of();
         return true;
-      } else if (!boundaries.afterEpoch(cursor.epoch, measured, urgency)) {
+      } else if (!boundaries.afterEpoch(cursor.epoch, cursor.metrics, urgency)) {
         return false;
       }
     }
@@ -87,7 +88,7 @@ final class Fit {
         try (Batch batch = batches.next()) {
           step(batch);
         }
-        cursor.step++;
+        cursor.nextStep();
         if (!(batches.hasNext()
             ? boundaries.afterStep(cursor.step, urgency)
             : boundaries.afterLastStep(cursor.step))) {
@@ -150,10 +151,13 @@ final class Fit {
               batchData(batch, trainer.getDevices()[0], onDevice.getLabels(), predictions);
           trainer.notifyListeners(each -> each.onValidationBatch(trainer, data));
         }
-        if (!boundaries.duringValidation()) {
-          return false;
+        if (boundaries.hasNotice()) {
+          break;
         }
       }
+    }
+    if (!boundaries.afterValidation()) {
+      return false;
     }
     for (Evaluator evaluator : trainer.getEvaluators()) {
       // Through text, so that 0.93f is stored as 0.93 and not as 0.9300000071525574.

@@ -1,5 +1,6 @@
 package dev.cairn.djl;
 
+import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
@@ -83,6 +84,16 @@ final class ModelState implements Closeable {
                 .forEach(
                     (name, array) -> tensors.add(new Tensor(prefix + name, array, false, false))));
     return tensors;
+  }
+
+  /** PyTorch adds gradients up until a step, so one that never came would leave its own behind. */
+  void dropGradients() {
+    for (Parameter parameter : parameters().values()) {
+      Engine engine = parameter.getArray().getManager().getEngine();
+      if (engine.getEngineName().equals("PyTorch")) {
+        Internals.callPyTorch(engine, "zeroGrad", parameter.getArray());
+      }
+    }
   }
 
   List<String> frozen() {

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import ai.djl.Device;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Parameter;
 import ai.djl.training.optimizer.Adam;
@@ -49,6 +50,10 @@ final class OptimizerState {
     note(Optimizer.class, "weightDecays", "rescaleGrad", "clipGrad");
     if (optimizer instanceof StatefulOptimizer custom) {
       state = custom;
+      if (custom.kind().isBlank()) {
+        throw new IllegalArgumentException(
+            type.getName() + " has no name to store. Override kind()");
+      }
     } else if (type == Sgd.class) {
       note(type, "momentum");
       float momentum = Internals.<Float>get(optimizer, type, "momentum");
@@ -213,6 +218,7 @@ final class OptimizerState {
         NDArray array =
             manager.create(
                 new Shape(entry.shape()), Tensor.dataType(entry.dtype()).orElseThrow(), device);
+        NDScope.unregister(array);
         target = new Tensor(name, array, true, true);
       }
       requireNonNull(slots.get(slotOf(name)))

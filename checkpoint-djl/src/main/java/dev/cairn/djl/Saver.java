@@ -54,6 +54,7 @@ final class Saver implements Closeable {
   private final SnapshotMemory memory;
   private @Nullable Runnable release;
   private @Nullable CompletableFuture<SaveResult> inFlight;
+  private TrainingState.@Nullable Version writing;
   private long blockedNanos;
   private boolean warnedOfMemory;
 
@@ -71,25 +72,40 @@ final class Saver implements Closeable {
     this.memory = new SnapshotMemory(manager.getEngine(), settings.snapshotLimit());
   }
 
-  void save(Map<String, Double> metrics, Urgency urgency) throws IOException {
-    if (!settings.sharded() && !run.ranks().isChief()) {
+  /** Saves in the way that was set up, which needs every rank if that is sharded. */
+  void save(Urgency urgency) throws IOException {
+    save(settings.sharded(), urgency);
+  }
+
+  /** Has the chief save everything by itself, and waits for the commit. */
+  void saveAlone() throws IOException {
+    save(false, Urgency.COMMITTED);
+  }
+
+  private void save(boolean sharded, Urgency urgency) throws IOException {
+    if (!sharded && !run.ranks().isChief()) {
       return;
     }
     await();
+    if (state.cursor.inStep) {
+      log.warn(
+          "Saving at {} with a batch that was taken, but not counted by afterStep(). A resume will skip it",
+          state.cursor.position());
+    }
+    writing = state.version();
     long start = System.nanoTime();
     NDManager scope = manager.newSubManager();
     release = scope::close;
     try {
       TrainingState.Capture capture =
-          state.capture(
-              settings.sharded() ? run.ranks().worldSize() : 1, settings.maxShardBytes(), scope);
+          state.capture(sharded ? run.ranks().worldSize() : 1, settings.maxShardBytes(), scope);
       if (urgency == Urgency.COMMITTED
           || !settings.background()
           || !hasRoom(capture.tensorBytes())) {
-        saveNow(capture, metrics, scope, start);
+        saveNow(capture, sharded, scope, start);
         return;
       }
-      saveLater(capture, metrics, scope);
+      saveLater(capture, sharded, scope);
       blockedNanos = System.nanoTime() - start;
     } finally {
       if (inFlight == null || urgency != Urgency.PLANNED) {
@@ -108,27 +124,23 @@ final class Saver implements Closeable {
     return room;
   }
 
-  private void saveNow(
-      TrainingState.Capture capture, Map<String, Double> metrics, NDManager scope, long start)
+  private void saveNow(TrainingState.Capture capture, boolean sharded, NDManager scope, long start)
       throws IOException {
     Run.Writer writer =
         writer(
             capture,
-            metrics,
             (shard, sink) -> {
               for (Tensor tensor : shard.tensors()) {
                 TensorMemory.drain(tensor.array(), scope, sink);
               }
             });
     long step = state.cursor.step;
-    SaveResult result =
-        settings.sharded() ? run.saveOnAllRanks(step, writer) : run.save(step, writer);
+    SaveResult result = sharded ? run.saveOnAllRanks(step, writer) : run.save(step, writer);
     blockedNanos = System.nanoTime() - start;
     report(result, false);
   }
 
-  private void saveLater(
-      TrainingState.Capture capture, Map<String, Double> metrics, NDManager scope)
+  private void saveLater(TrainingState.Capture capture, boolean sharded, NDManager scope)
       throws IOException {
     Snapshot snapshot = new Snapshot(capture.shards(), memory, scope);
     release =
@@ -137,17 +149,17 @@ final class Saver implements Closeable {
           scope.close();
         };
     snapshot.startCopying();
-    Run.Writer writer = writer(capture, metrics, snapshot::drain);
+    Run.Writer writer = writer(capture, snapshot::drain);
     long step = state.cursor.step;
     inFlight =
-        (settings.sharded()
+        (sharded
                 ? run.saveInBackgroundOnAllRanks(step, writer)
                 : run.saveInBackground(step, writer))
             .toCompletableFuture();
   }
 
-  private Run.Writer writer(
-      TrainingState.Capture capture, Map<String, Double> metrics, Content content) {
+  private Run.Writer writer(TrainingState.Capture capture, Content content) {
+    Map<String, Double> metrics = state.cursor.metrics;
     // Shapes are read here, so that the background thread never calls into the engine.
     Map<String, List<SafetensorsHeader.Tensor>> entries = new HashMap<>();
     capture.shards().forEach(shard -> entries.put(shard.name(), shard.entries()));
@@ -210,6 +222,7 @@ final class Saver implements Closeable {
   }
 
   private void report(SaveResult result, boolean background) {
+    state.committed = writing;
     listener.accept(
         new Report(
             result.metadata().orElseThrow(),

@@ -3,7 +3,9 @@ package dev.cairn.djl;
 import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.engine.EngineException;
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
 import java.nio.ByteBuffer;
@@ -43,7 +45,10 @@ final class SnapshotMemory implements AutoCloseable {
     try {
       while (capacity < bytes) {
         long size = Math.min(SEGMENT_BYTES, bytes - capacity);
-        segments.add(manager.create(new Shape(size), DataType.UINT8).toByteBuffer(true));
+        NDArray segment = manager.create(new Shape(size), DataType.UINT8);
+        // A scope of the caller's would free it under the background thread.
+        NDScope.unregister(segment);
+        segments.add(segment.toByteBuffer(true));
         capacity += size;
       }
     } catch (EngineException outOfMemory) {

@@ -9,6 +9,7 @@ import com.google.gson.GsonBuilder;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import dev.cairn.Checkpoint;
+import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
@@ -93,9 +94,13 @@ record TrainingRecord(
       int version =
           requireNonNull(json.get("format_version"), "it has no format_version").getAsInt();
       if (version > VERSION) {
-        throw new IncompatibleCheckpointException(
-            checkpoint,
-            List.of(FILE + " has format version " + version + ". Upgrade Cairn to read it"));
+        throw new UnsupportedFormatException(
+            FILE
+                + " in "
+                + checkpoint
+                + " has format version "
+                + version
+                + ". Upgrade Cairn to read it");
       }
       return GSON.fromJson(json, TrainingRecord.class);
     } catch (RuntimeException e) {

@@ -23,6 +23,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -43,8 +44,14 @@ final class TrainingState implements Closeable {
     Optional<StorageMetadata> with(Run.Loader<StorageMetadata> loader) throws IOException;
   }
 
+  /** Tells one moment's state from another's, as far as training and the user's values go. */
+  record Version(Position position, long userChanges) {}
+
   final Cursor cursor;
   final UserState user = new UserState();
+
+  /** What the run's newest checkpoint holds, where this rank knows it. */
+  @Nullable Version committed;
 
   private final Trainer trainer;
   private final Ranks ranks;
@@ -70,6 +77,15 @@ final class TrainingState implements Closeable {
       model.close();
       throw e;
     }
+  }
+
+  Version version() {
+    return new Version(cursor.position(), user.changes());
+  }
+
+  /** Returns whether the run lacks this state. Only the chief can tell. */
+  boolean isUnsaved() {
+    return ranks.isChief() && !version().equals(committed);
   }
 
   private ParameterStore parameterStore() {
@@ -173,6 +189,9 @@ final class TrainingState implements Closeable {
       if (overwritten && loaded.isEmpty()) {
         throw new IOException(
             "The model is half-loaded, and the run has no checkpoint left. Build the model anew");
+      } else if (cursor.inStep && loaded.isEmpty()) {
+        throw new IOException(
+            "Training stopped in the middle of a step, and the run has no checkpoint to go back to. Build the model anew");
       }
       overwritten = false;
       return loaded;
@@ -215,8 +234,20 @@ final class TrainingState implements Closeable {
           scope);
       storedExtra.load(extra, scope);
     }
+    model.dropGradients();
+    if (!Set.copyOf(model.frozen()).equals(Set.copyOf(saved.frozen()))) {
+      log.warn(
+          "{} has {} frozen, and that replaces {}. To change it, freeze or unfreeze after resume()",
+          checkpoint.metadata(),
+          saved.frozen(),
+          model.frozen());
+    }
     model.freezeExactly(Set.copyOf(saved.frozen()));
     cursor.restore(saved);
+    if (cursor.step > 0) {
+      // DJL refuses gradients that sum to zero, but an unbroken run is past that check.
+      Internals.set(trainer, Trainer.class, "gradientsChecked", true);
+    }
     Listeners.setEpoch(trainer, cursor.epoch);
     user.replace(saved.values(), userFiles);
     if (!saved.environment().equals(environment())) {

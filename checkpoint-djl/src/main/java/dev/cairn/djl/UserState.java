@@ -79,6 +79,10 @@ public final class UserState {
               + name
               + "' is reserved, or is not made of letters, digits, '.', '_' and '-'");
     }
+    if (!files.containsKey(name) && files.keySet().stream().anyMatch(name::equalsIgnoreCase)) {
+      throw new IllegalArgumentException(
+          "The file name '" + name + "' differs only in case from one of " + files.keySet());
+    }
     files.put(name, content.clone());
     changes++;
   }

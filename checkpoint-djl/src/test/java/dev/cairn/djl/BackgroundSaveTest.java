@@ -17,6 +17,8 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -102,7 +104,7 @@ class BackgroundSaveTest {
       checkpoints.resume();
       checkpoints.afterStep();
       faults.awaitStall();
-      faults.release();
+      CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS).execute(faults::release);
       assertThatThrownBy(checkpoints::close)
           .isInstanceOf(IOException.class)
           .hasMessageContaining("training.json");

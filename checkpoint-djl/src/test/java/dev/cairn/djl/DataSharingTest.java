@@ -81,6 +81,21 @@ class DataSharingTest {
   }
 
   @Test
+  void theChiefCanSaveAllOfAShardedJobByItself(StorageManager storage) throws Exception {
+    try (Job job = new Job(Job.Recipe.ADAM);
+        Run run =
+            Run.builder(storage, "job")
+                .ranks(Ranks.of(0, 2))
+                .collective(value -> List.of(value, value))
+                .build();
+        DjlCheckpointer checkpoints = job.checkpoints(run).sharded(true).build()) {
+      checkpoints.resume();
+      assertThat(checkpoints.save().orElseThrow().checkpoint().resources())
+          .containsKey("model.safetensors");
+    }
+  }
+
+  @Test
   void eachRankHasItsOwnShareOfTheDataAndItsOwnRandomStream(StorageManager storage)
       throws Exception {
     List<Seen> seen = new ArrayList<>();

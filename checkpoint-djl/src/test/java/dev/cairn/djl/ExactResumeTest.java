@@ -19,7 +19,6 @@ import dev.cairn.djl.Job.Recipe;
 import dev.cairn.support.Child;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
-import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
@@ -35,18 +34,6 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 @ExtendWith(StorageExtension.class)
 class ExactResumeTest {
-  private static Map<String, Object> unbroken(StorageManager storage, Recipe recipe)
-      throws Exception {
-    try (Job job = new Job(recipe);
-        Run run = Job.run(storage, "unbroken-" + recipe);
-        DjlCheckpointer checkpoints =
-            job.checkpoints(run).everySteps(1000).mode(SaveMode.FOREGROUND).build()) {
-      Map<String, ByteBuffer> initial = job.weights();
-      checkpoints.fit(3, job.data, job.data);
-      assertThat(job.weights()).isNotEqualTo(initial);
-    }
-    return Job.result(storage, "unbroken-" + recipe);
-  }
 
   @Test
   void jobsKilledInMidEpochEndWithTheSameBitsInANewJvm(@TempDir Path root) throws Exception {
@@ -66,7 +53,7 @@ class ExactResumeTest {
       for (Recipe recipe : List.of(Recipe.CNN, Recipe.ADAMW, Recipe.SCRIPT)) {
         assertThat(Job.result(storage, recipe.name()))
             .as(recipe.name())
-            .isEqualTo(unbroken(storage, recipe));
+            .isEqualTo(Job.unbroken(storage, recipe));
       }
     }
   }
@@ -84,12 +71,12 @@ class ExactResumeTest {
     try (Job job = new Job(recipe)) {
       job.fit(storage, "job", 3);
     }
-    assertThat(Job.result(storage, "job")).isEqualTo(unbroken(storage, recipe));
+    assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, recipe));
   }
 
   @Test
   void theCopyingPathOfGpuTensorsGivesTheSameBits(StorageManager storage) throws Exception {
-    Map<String, Object> expected = unbroken(storage, Recipe.CNN);
+    Map<String, Object> expected = Job.unbroken(storage, Recipe.CNN);
     System.setProperty("dev.cairn.djl.forceCopy", "true");
     try {
       for (int epochs = 1; epochs <= 3; epochs++) {
@@ -132,11 +119,12 @@ class ExactResumeTest {
             EasyTrain.trainBatch(job.trainer, batch);
             job.trainer.step();
           }
-          checkpoints.afterStep();
+          assertThat(checkpoints.afterStep()).isTrue();
         }
         checkpoints.afterEpoch(Map.of("epoch", (double) checkpoints.position().epoch()));
       }
-      checkpoints.save();
+      assertThat(checkpoints.saveOnAllRanks().orElseThrow().bytes())
+          .isEqualTo(checkpoints.latest().orElseThrow().totalBytes());
     }
   }
 
@@ -196,7 +184,7 @@ class ExactResumeTest {
     try (Job job = new Job(Recipe.CNN)) {
       job.fit(storage, "job", 3);
     }
-    assertThat(Job.result(storage, "job")).isEqualTo(unbroken(storage, Recipe.CNN));
+    assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, Recipe.CNN));
   }
 
   @Test
@@ -210,7 +198,7 @@ class ExactResumeTest {
       checkpoints.fit(3, job.data, job.data);
       assertThat(job.trainer.getTrainingResult().getEpoch()).isEqualTo(3);
     }
-    assertThat(Job.result(storage, "job")).isEqualTo(unbroken(storage, Recipe.CNN));
+    assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, Recipe.CNN));
   }
 
   /** Steps by the sign of a running sum of gradients, ever more slowly. */

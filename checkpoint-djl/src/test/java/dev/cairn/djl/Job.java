@@ -1,5 +1,7 @@
 package dev.cairn.djl;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import ai.djl.Device;
 import ai.djl.MalformedModelException;
 import ai.djl.Model;
@@ -173,6 +175,19 @@ final class Job implements Closeable {
         DjlCheckpointer checkpoints = checkpoints(run).everySteps(3).build()) {
       checkpoints.fit(epochs, data, data);
     }
+  }
+
+  /** Returns the result of three epochs with nothing in their way. */
+  static Map<String, Object> unbroken(StorageManager storage, Recipe recipe) throws Exception {
+    try (Job job = new Job(recipe);
+        Run run = run(storage, "unbroken-" + recipe);
+        DjlCheckpointer checkpoints =
+            job.checkpoints(run).everySteps(1000).mode(SaveMode.FOREGROUND).build()) {
+      Map<String, ByteBuffer> initial = job.weights();
+      checkpoints.fit(3, job.data, job.data);
+      assertThat(job.weights()).isNotEqualTo(initial);
+    }
+    return result(storage, "unbroken-" + recipe);
   }
 
   Map<String, ByteBuffer> weights() {

@@ -27,7 +27,7 @@ import org.junit.jupiter.api.io.TempDir;
 class LargeModelTest {
   private static void roundTrip(Path root, long rows, long columns, String... options)
       throws IOException {
-    List<String> jvm = new ArrayList<>(List.of("-Xmx128m", "-Djava.io.tmpdir=/nonexistent"));
+    List<String> jvm = new ArrayList<>(List.of("-Xmx128m", "-Djava.io.tmpdir=/dev/null/tmp"));
     jvm.addAll(List.of(options));
     assertThat(Child.run(Child.java(LargeModelTest.class, jvm, root, rows, columns)))
         .isEqualToIgnoringNewLines("identical");

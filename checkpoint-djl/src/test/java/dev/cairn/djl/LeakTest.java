@@ -15,8 +15,11 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
+@EnabledOnOs(value = OS.LINUX, disabledReason = "It reads its resident memory from /proc")
 class LeakTest {
   @Test
   void aThousandSavesAndRestoresLeakNoThreadsDescriptorsOrNativeMemory(@TempDir Path root)

@@ -12,6 +12,7 @@ import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.ParameterList;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.Trainer;
+import ai.djl.training.listener.EarlyStoppingListener;
 import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
 import dev.cairn.RetentionPolicy;
@@ -84,6 +85,8 @@ class StateTest {
             user.put("best", 0.1 + 0.2);
             user.put("worst", Double.NaN);
             user.putFile("log.txt", "line".getBytes(UTF_8));
+            assertThatThrownBy(() -> user.putFile("Log.txt", new byte[0]))
+                .hasMessageContaining("case");
             checkpoints.fit(1, job.data, null);
           }
           assertThat(user.getLong("count")).hasValue(Long.MAX_VALUE);
@@ -178,6 +181,14 @@ class StateTest {
           .hasMessageContaining("gpu(0)");
       assertThatThrownBy(DjlCheckpointer.builder(run, job.trainer, Optimizer.adam().build())::build)
           .hasMessageContaining("not the one");
+      try (Trainer stopping =
+          job.model.newTrainer(
+              new DefaultTrainingConfig(Loss.l2Loss())
+                  .optOptimizer(job.optimizer)
+                  .addTrainingListeners(EarlyStoppingListener.builder().build()))) {
+        assertThatThrownBy(DjlCheckpointer.builder(run, stopping, job.optimizer)::build)
+            .hasMessageContaining("EpochListener");
+      }
       job.model.save(directory, "saved");
       job.model.load(directory, "saved");
       assertThatThrownBy(job.checkpoints(run)::build).hasMessageContaining("Model.load");

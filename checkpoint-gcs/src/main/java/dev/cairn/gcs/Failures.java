@@ -1,12 +1,17 @@
 package dev.cairn.gcs;
 
+import com.google.api.client.http.HttpResponseException;
 import com.google.cloud.storage.StorageException;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.nio.file.FileSystemException;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /** Turns the SDK's exceptions into one line that says what is wrong and what to do. */
 final class Failures {
+  private static final Pattern MESSAGE = Pattern.compile("\"message\": *\"(.*?[^\\\\])\"");
+
   private Failures() {}
 
   /** Returns the HTTP status behind a failure, or 0 if there was no answer. */
@@ -30,6 +35,17 @@ final class Failures {
     return String.valueOf(e.getMessage()).contains("constraint");
   }
 
+  /** For a resumable upload, the SDK's own message is only the status line. */
+  private static String serverMessage(Throwable failure) {
+    if (failure.getCause() instanceof HttpResponseException reply && reply.getContent() != null) {
+      Matcher message = MESSAGE.matcher(reply.getContent());
+      if (message.find()) {
+        return message.group(1).replace("\\\"", "\"");
+      }
+    }
+    return String.valueOf(failure.getMessage());
+  }
+
   static IOException explain(Bucket bucket, String action, String key, Exception e) {
     String start = "Cannot " + action + " " + bucket.uri() + "/" + key + ": ";
     Throwable root = e;
@@ -37,7 +53,7 @@ final class Failures {
         && !(root instanceof StorageException reply && reply.getCode() > 0)) {
       root = root.getCause();
     }
-    String said = String.valueOf(root.getMessage()).lines().findFirst().orElse("");
+    String said = serverMessage(root).lines().findFirst().orElse("");
     int status = status(e);
     IOException explained =
         switch (status) {

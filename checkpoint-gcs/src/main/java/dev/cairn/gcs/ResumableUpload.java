@@ -10,7 +10,10 @@ import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
 
-/** One object's upload as a single resumable stream, which leaves no temporary objects. */
+/**
+ * One object's upload as a single resumable stream, which leaves no temporary objects. The SDK
+ * sends its CRC32C with the last chunk for the server to check, and ours is compared afterwards.
+ */
 final class ResumableUpload implements BlobWriter {
   private final Bucket bucket;
   private final String key;

@@ -98,7 +98,9 @@ class GcsWireTest extends WireCases {
     assertThat(wire.requests()).noneMatch(head -> head.contains("/compose"));
 
     wire.inject(1, request -> request.is("PUT", "content-range: bytes 0-"), Break.FLIP_BIT);
-    assertThatThrownBy(() -> roundTrip(storage, LARGE)).isInstanceOf(IOException.class);
+    assertThatThrownBy(() -> roundTrip(storage, LARGE))
+        .isInstanceOf(IOException.class)
+        .hasMessageContaining("match calculated CRC32C");
     assertThat(storage.list()).hasSize(1);
   }
 

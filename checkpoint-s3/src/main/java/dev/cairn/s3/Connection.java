@@ -51,8 +51,8 @@ final class Connection {
             .region(region != null ? region : findRegion(server.isPresent(), uri))
             .httpClientBuilder(
                 Apache5HttpClient.builder()
-                    // Parts, ranges and callers' own threads each need some.
-                    .maxConnections(4 * concurrency + 16)
+                    // Parts, ranges, small files and callers' own threads each need some.
+                    .maxConnections(8 * concurrency + 16)
                     .connectionTimeout(Collections.min(List.of(silence, Duration.ofSeconds(10))))
                     .connectionAcquisitionTimeout(silence.multipliedBy(10))
                     .socketTimeout(silence))

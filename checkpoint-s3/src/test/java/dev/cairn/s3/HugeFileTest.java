@@ -27,7 +27,7 @@ class HugeFileTest {
   void sixGibibytesRoundTripThroughMinioInASmallHeap(@TempDir Path data) throws IOException {
     try (S3Server server = S3Server.minio(data).orElseThrow()) {
       List<String> options =
-          List.of("-Xmx256m", "-XX:TieredStopAtLevel=4", "-Djava.io.tmpdir=/nonexistent");
+          List.of("-Xmx256m", "-XX:TieredStopAtLevel=4", "-Djava.io.tmpdir=/dev/null/tmp");
       assertThat(Child.run(Child.java(HugeFileTest.class, options, server.uri("huge"))))
           .isEqualToIgnoringNewLines(SIZE + " bytes match");
     }

@@ -167,6 +167,49 @@ class S3WireTest extends WireCases {
   }
 
   @Test
+  void anotherToolsUploadIsLeftAloneEvenIfItsManifestCameFirst() throws IOException {
+    StorageManager storage = StorageManager.open(server.uri("syncing"));
+    try (storage;
+        S3Client client = server.client()) {
+      try (StoreScope scope = storage.storePath("a")) {
+        scope.write("arrived", SMALL).write("coming", SMALL).commit();
+      }
+      client.deleteObject(delete -> delete.bucket(Server.BUCKET).key("syncing/a/files/coming"));
+      for (String name : List.of("arrived", "coming")) {
+        client.createMultipartUpload(
+            upload -> upload.bucket(Server.BUCKET).key("syncing/a/files/" + name));
+      }
+      assertThat(storage.planCleanUp(Duration.ZERO).apply()).containsExactly("a/files/arrived");
+    }
+  }
+
+  @Test
+  void moreKeysThanOneRequestTakesAreDeletedInBatches() throws IOException {
+    List<String> keys = IntStream.rangeClosed(0, 1_000).mapToObj(i -> "key-" + i).toList();
+    try (Backend backend = backend("")) {
+      for (int stored : List.of(0, 999, 1_000)) {
+        Blobs.put(backend, keys.get(stored), SMALL);
+      }
+      backend.delete(keys);
+    }
+    assertThat(wire.requests()).filteredOn(head -> head.contains("?delete")).hasSize(2);
+    assertNothingIsLeft();
+  }
+
+  @Test
+  void anUploadInPartsAsksForTheChosenClassAndKey() throws IOException {
+    wire.inject(1, request -> request.is("POST", "?uploads"), error(403, "AccessDenied"));
+    try (Backend backend = backend("&storage_class=standard_ia&kms_key=alias/ckpt")) {
+      assertThatThrownBy(() -> Blobs.put(backend, "file", LARGE)).isInstanceOf(IOException.class);
+    }
+    assertThat(wire.requests())
+        .filteredOn(head -> head.contains("?uploads"))
+        .singleElement()
+        .asString()
+        .contains("storage-class: standard_ia", "aws-kms-key-id: alias/ckpt");
+  }
+
+  @Test
   void theCallersClientIsUsedAndLeftOpen() throws IOException {
     try (S3Client client = server.client()) {
       try (StorageManager storage =

@@ -214,7 +214,7 @@ class SharedFsTest {
   void savesRespectTheUmaskAndNeedNoTemporaryDirectoryInAnyLocale() throws IOException {
     List<String> options =
         List.of(
-            "-Djava.io.tmpdir=/nonexistent",
+            "-Djava.io.tmpdir=/dev/null/tmp",
             "-Duser.language=ar",
             "-Duser.country=EG",
             "-Duser.timezone=Asia/Kathmandu");

@@ -26,6 +26,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Predicate;
 import org.junit.jupiter.api.Test;
 
@@ -174,6 +175,21 @@ abstract class DamageCases extends Cases {
     assertThrows(
         CorruptCheckpointException.class, () -> checkpoint.restoreTo(temporary.resolve("new/out")));
     assertFalse(Files.exists(temporary.resolve("new")), "a failed restore leaves nothing");
+  }
+
+  @Test
+  void aDeleteBetweenTwoBlocksOfAStreamIsNotFound() throws IOException {
+    try (StoreScope scope = storage.storePath("a")) {
+      scope.write(STATE, noise(BLOCK + 1)).commit();
+    }
+    AtomicInteger ranges = new AtomicInteger();
+    FaultyBackend view =
+        view()
+            .before(
+                on(FaultyBackend.Kind.READ, STATE).and(read -> ranges.incrementAndGet() == 2),
+                () -> storage.delete("a"));
+    Checkpoint checkpoint = process(view).checkpoint("a");
+    assertThrows(CheckpointNotFoundException.class, () -> drain(checkpoint.newChannel(STATE)));
   }
 
   @Test

@@ -173,6 +173,17 @@ abstract class RetentionCases extends Cases {
   }
 
   @Test
+  void aPinHoldsAgainstADeleteThatTheStoreLetsWriteNothing() throws IOException {
+    store("a");
+    FaultyBackend full =
+        view()
+            .before(on(FaultyBackend.Kind.CREATE, ""), () -> storage.pin("a"))
+            .always(on(FaultyBackend.Kind.CREATE, ""), FaultyBackend.Fault.REFUSE);
+    assertThrows(CheckpointPinnedException.class, () -> process(full).delete("a"));
+    assertEquals("a", stateOf(storage.checkpoint("a")));
+  }
+
+  @Test
   void aPinThatRacesADeleteFailsOrHolds() throws IOException {
     for (boolean pinInterrupts : List.of(true, false)) {
       AtomicBoolean interrupted = new AtomicBoolean(true);

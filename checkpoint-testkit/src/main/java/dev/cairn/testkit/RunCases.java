@@ -25,6 +25,8 @@ import java.util.List;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
@@ -95,14 +97,16 @@ abstract class RunCases extends Cases {
     String source;
     try (Run a = run(storage, keepAll())) {
       source = save(a, 1);
+      save(a, 9);
     }
     try (Run b = Run.builder(storage, "job-e2").ranks(Ranks.single()).retain(last(1)).build()) {
       assertEquals(Optional.empty(), b.resume(Cases::stateOf));
       b.resumeFrom(source, Cases::stateOf);
       save(b, 2);
-      assertEquals(List.of(source, save(b, 3)), listed());
+      save(b, 3);
     }
-    assertEquals(Optional.of("step 1"), resumed());
+    assertEquals(List.of(1L, 9L, 3L), steps());
+    assertEquals(Optional.of("step 9"), resumed());
   }
 
   @Test
@@ -199,9 +203,17 @@ abstract class RunCases extends Cases {
       view.awaitStall();
       assertTrue(run.isSaving());
       assertEquals(List.of(), listed());
-      view.release();
+      CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS).execute(view::release);
     }
     assertEquals(List.of(1L), steps());
+  }
+
+  @Test
+  void aBackgroundSaveThatUsesItsOwnRunFailsRatherThanHangs() throws IOException {
+    try (Run run = run(storage, keepAll())) {
+      run.saveInBackground(1, draft -> run.awaitSave());
+      assertMentions(assertThrows(IllegalStateException.class, run::awaitSave), "wait for itself");
+    }
   }
 
   @Test

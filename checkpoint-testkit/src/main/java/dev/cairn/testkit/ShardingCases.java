@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.cairn.Checkpoint;
 import dev.cairn.Ranks;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
@@ -64,6 +65,44 @@ abstract class ShardingCases extends Cases {
     return run.resumeOnAllRanks(
             checkpoint -> new String(checkpoint.readAllBytes("shard-" + rank), UTF_8))
         .orElse("nothing");
+  }
+
+  @Test
+  void aRollbackFailsOnEveryRankIfItFailsOnOne() throws Exception {
+    List<String> ids =
+        launch((run, rank) -> List.of(saveShards(run, 1), saveShards(run, 2))).get(0);
+    launch(
+        (run, rank) -> {
+          assertMentions(
+              assertThrows(
+                  IOException.class,
+                  () -> run.resumeFromOnAllRanks(ids.get(rank % 2), Checkpoint::metadata)),
+              "different checkpoints");
+          Run.Loader<byte[]> failsOnOne =
+              found -> found.readAllBytes(rank == 1 ? "absent" : "shard-0");
+          assertMentions(
+              assertThrows(
+                  IOException.class, () -> run.resumeFromOnAllRanks(ids.get(1), failsOnOne)),
+              "absent");
+          assertEquals(
+              ids.get(1), run.resumeFromOnAllRanks(ids.get(1), Checkpoint::metadata).storageId());
+          return rank;
+        });
+  }
+
+  @Test
+  void ranksStillAgreeIfTheirOldMessagesCannotBeRemoved() throws Exception {
+    List<Run.Decision> decisions =
+        together(
+            2,
+            rank -> {
+              FaultyBackend view =
+                  view().always(on(FaultyBackend.Kind.DELETE, ""), FaultyBackend.Fault.FAIL);
+              try (Run run = Run.builder(process(view), "job").ranks(Ranks.of(rank, 2)).build()) {
+                return run.decideOnAllRanks(rank == 0 ? Run.Decision.CONTINUE : Run.Decision.STOP);
+              }
+            });
+    assertEquals(List.of(Run.Decision.STOP, Run.Decision.STOP), decisions);
   }
 
   @Test

@@ -55,7 +55,7 @@ class ApiTest {
         type = line.replaceFirst(".*?(dev\\.cairn[\\w.$]+).*", "$1");
       }
       if (line.endsWith("{") || line.startsWith("  ")) {
-        api.add(type + ": " + line.strip());
+        api.add(type + ": " + line.strip().replace("synchronized ", ""));
       }
     }
     return api;

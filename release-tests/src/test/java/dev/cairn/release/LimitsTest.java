@@ -11,14 +11,19 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.UnsupportedFormatException;
+import dev.cairn.spi.SafetensorsHeader;
 import dev.cairn.support.Child;
 import dev.cairn.testkit.InMemoryBackend;
+import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.RandomAccessFile;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.function.IntFunction;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
@@ -124,6 +129,47 @@ class LimitsTest {
       run.save(1, draft -> {});
     }
     assertThat(directory).isNotEmptyDirectory();
+  }
+
+  @Test
+  void fieldsThatALaterVersionAddsAreIgnored() throws IOException {
+    store(
+        "a",
+        "\"later\": {\"x\": [1]}, \"files\": [{\"path\": \"f\", \"mode\": [{}], \"size\": 0, \"crc32c\": \"00000000\"}]");
+    Files.createFile(Files.createDirectory(root.resolve("a/files")).resolve("f"));
+    try (StorageManager storage = StorageManager.open(root.toString())) {
+      assertThat(storage.checkpoint("a").readAllBytes("f")).isEmpty();
+    }
+  }
+
+  @Test
+  void aSafetensorsHeaderBeyondALimitIsRefused() {
+    String empty = "\"%s\":{\"dtype\":\"U8\",\"shape\":[%s0],\"data_offsets\":[0,0]}";
+    Map<String, String> headers =
+        Map.of(
+            "{" + empty.formatted("t", "1,".repeat(32)) + "}",
+            "32 dimensions",
+            IntStream.rangeClosed(0, 200_000)
+                .mapToObj(i -> empty.formatted(i, ""))
+                .collect(Collectors.joining(",", "{", "}")),
+            "200,000 tensors",
+            "{}" + " ".repeat(32 << 20),
+            "limit");
+    headers.forEach(
+        (json, limit) -> {
+          byte[] file =
+              ByteBuffer.allocate(8 + json.length())
+                  .order(ByteOrder.LITTLE_ENDIAN)
+                  .putLong(json.length())
+                  .put(json.getBytes(UTF_8))
+                  .array();
+          assertThatThrownBy(
+                  () ->
+                      SafetensorsHeader.read(
+                          new ByteArrayInputStream(file), file.length, "big.safetensors"))
+              .isInstanceOf(IOException.class)
+              .hasMessageContainingAll("big.safetensors", limit);
+        });
   }
 
   @Test

@@ -1,6 +1,5 @@
 package dev.cairn.release;
 
-import java.net.URI;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.CheckpointNotFoundException;

@@ -20,6 +20,7 @@ import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import ai.djl.translate.TranslateException;
 import dev.cairn.Preemption;
+import dev.cairn.Ranks;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.djl.DjlCheckpointer;
@@ -48,6 +49,10 @@ public final class Train implements Callable<Integer> {
 
   @Override
   public Integer call() throws IOException, TranslateException {
+    if (Ranks.detect().worldSize() > 1) {
+      throw new IllegalArgumentException(
+          "This sample averages no gradients. For several ranks, run train-distributed");
+    }
     try (Preemption preemption = options.preemption();
         StorageManager storage = StorageManager.open(options.storage());
         // Opening the run claims it, so a store that cannot be written fails here and now.

@@ -17,15 +17,22 @@ import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Real ranks as processes, with nothing but their environment between them. */
+@EnabledIf(value = "hasLibgomp", disabledReason = "Rabit needs the system's libgomp")
 class DistributedTest {
   private static final List<Object> JOB =
       List.of("--limit", 384, "--until-epoch", 3, "--save-every-steps", 1);
   private static Map<String, ByteBuffer> unbroken;
 
   @TempDir Path store;
+
+  static boolean hasLibgomp() throws IOException {
+    return !Files.isExecutable(Path.of("/sbin/ldconfig"))
+        || Child.run(List.of("/sbin/ldconfig", "-p")).contains("libgomp.so.1");
+  }
 
   private record Launch(List<Child> ranks) implements AutoCloseable {
     static Launch start(int worldSize, Path store, Object... more) throws IOException {
