@@ -40,11 +40,13 @@ final class Bench {
   private final int shrink;
   private final Pattern only;
   private final List<Result> results = new ArrayList<>();
+  private final ByteBuffer noise = ByteBuffer.allocateDirect(1 << 20);
 
   Bench(Path directory, int shrink, Pattern only) {
     this.directory = directory;
     this.shrink = shrink;
     this.only = only;
+    new Random(1).longs(noise.capacity() / Long.BYTES).forEach(noise::putLong);
   }
 
   Path directory() {
@@ -86,13 +88,16 @@ final class Bench {
       return;
     }
     Map<String, List<Double>> seconds = new LinkedHashMap<>();
-    for (int round = 0; round < ROUNDS; round++) {
+    // With thousands of requests in a trial, the JIT is still compiling the SDK after the first.
+    int warmUps = name.endsWith("-small") ? 4 : 0;
+    for (int round = 0; round < ROUNDS + warmUps; round++) {
       // Who goes first changes with each round.
       for (int turn = 0; turn < contenders.length; turn++) {
         Contender contender = contenders[(round + turn) % contenders.length];
-        seconds
-            .computeIfAbsent(contender.name(), key -> new ArrayList<>())
-            .add(contender.trial().run());
+        double took = contender.trial().run();
+        if (round == 0 || round > warmUps) {
+          seconds.computeIfAbsent(contender.name(), key -> new ArrayList<>()).add(took);
+        }
       }
     }
     add(new Result(name, target, seconds, note.get()));
@@ -117,12 +122,23 @@ final class Bench {
    * idle memory back to its host, and the same write is then up to ten times slower.
    */
   void warmPageCache() throws IOException {
-    Path file = directory.resolve("warm");
-    ByteBuffer zeros = ByteBuffer.allocateDirect(1 << 20);
-    try (FileChannel out = FileChannel.open(file, CREATE_NEW, WRITE, DELETE_ON_CLOSE)) {
-      for (int mib = 0; mib < scaled(1_280); mib++) {
-        out.write(zeros.clear());
-      }
+    try (FileChannel out =
+        FileChannel.open(directory.resolve("warm"), CREATE_NEW, WRITE, DELETE_ON_CLOSE)) {
+      fill(out, scaled(1_280));
+    }
+  }
+
+  /** Times only the sync of bytes that are in the page cache already, which is the disk's limit. */
+  double timeSync(int mib) throws Exception {
+    try (FileChannel out = FileChannel.open(fresh("sync").resolve("file"), CREATE_NEW, WRITE)) {
+      fill(out, mib);
+      return time(() -> out.force(true));
+    }
+  }
+
+  private void fill(FileChannel out, int mib) throws IOException {
+    for (int i = 0; i < mib; i++) {
+      out.write(noise.clear());
     }
   }
 

@@ -60,7 +60,8 @@ final class DiskCases {
         ours,
         python.contender("safetensors + fsync", "safetensors-save"),
         python.contender("torch.save", "torch-save"),
-        python.contender("DCP", "dcp-save"));
+        python.contender("DCP", "dcp-save"),
+        new Contender("the fsync alone", () -> bench.timeSync(bench.scaled(1_024))));
     bench.compare("save-djl", 0.6, ours, new Contender("Model.save + fsync", modelSave));
     if (bench.wants("restore-disk")) {
       ours.trial().run();

@@ -95,8 +95,11 @@ final class TrainingCases {
         Run run = run(storage);
         DjlCheckpointer checkpoints = network.checkpoints(run).everyEpochs(2).build()) {
       Dataset trial = network.data(10, BATCH);
-      EasyTrain.fit(network.trainer, 1, trial, null);
-      double step = Bench.time(() -> EasyTrain.fit(network.trainer, 1, trial, null)) / 10;
+      double step = Double.MAX_VALUE;
+      for (int i = 0; i < Bench.ROUNDS; i++) {
+        step =
+            Math.min(step, Bench.time(() -> EasyTrain.fit(network.trainer, 1, trial, null)) / 10);
+      }
       int steps = (int) Math.ceil(bench.scaled(30_000) / 1e3 / step);
       // After this odd epoch, each even one has no save, and ends by starting the save of the next.
       checkpoints.fit(1, trial, null);
