@@ -52,23 +52,28 @@ final class Deleter {
     if (spare.test(Notes.read(root, id)) && catalog.isCommitted(id)) {
       return false;
     }
+    boolean ownMark = false;
     try {
-      boolean ownMark = Mark.forDeleting(root).place(root, id);
+      ownMark = Mark.forDeleting(root).place(root, id);
       if (!Fate.CONDEMNED.seal(root, id) && catalog.isCommitted(id)) {
-        if (ownMark) {
-          root.delete(Layout.mark(id));
-        }
-        return false;
+        return yieldToPin(id, ownMark);
       }
     } catch (WriteRefusedException e) {
       // Nothing was sealed, so nothing has kept a pin out since the first look.
       if (Fate.read(root, id) == Fate.PINNED && catalog.isCommitted(id)) {
-        return false;
+        return yieldToPin(id, ownMark);
       }
       makeRoom(id, Layout.manifest(id));
     }
     removeAll(id);
     return true;
+  }
+
+  private boolean yieldToPin(String id, boolean ownMark) throws IOException {
+    if (ownMark) {
+      root.delete(Layout.mark(id));
+    }
+    return false;
   }
 
   /**

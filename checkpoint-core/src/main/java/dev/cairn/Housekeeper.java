@@ -35,7 +35,7 @@ final class Housekeeper {
   private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
-  private @Nullable List<Catalog.Entry> inherited;
+  private volatile @Nullable List<Catalog.Entry> inherited;
   private boolean warnedOfMetric;
 
   Housekeeper(Claim claim, RetentionPolicy policy) {
@@ -49,6 +49,7 @@ final class Housekeeper {
   void leaveAlone(String id) {
     leftAlone.add(id);
     known.remove(id);
+    inherited = null;
   }
 
   /** Keeps the files of a save whose manifest may yet land. If it does, retention takes over. */
@@ -102,6 +103,7 @@ final class Housekeeper {
     }
     unfinished.removeAll(undecided);
     surveyed = true;
+    inherited = null;
     return unfinished;
   }
 
@@ -207,10 +209,12 @@ final class Housekeeper {
 
   /** Returns what earlier starts committed, which is all there is until this one's first commit. */
   private List<Catalog.Entry> inherited() throws IOException {
-    if (inherited == null) {
-      inherited =
+    List<Catalog.Entry> entries = inherited;
+    if (entries == null) {
+      entries =
           catalog.survey(catalog.series(claim.run()).stream().map(RunId::id).toList()).entries();
+      inherited = entries;
     }
-    return inherited;
+    return entries;
   }
 }

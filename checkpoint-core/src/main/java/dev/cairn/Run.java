@@ -152,11 +152,16 @@ public final class Run implements Closeable {
    * whole, and there is no fallback. The next save becomes the latest, whatever its step.
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
+    T value = loadWhole(storageId, loader);
+    continueFrom(storageId);
+    return value;
+  }
+
+  private <T> T loadWhole(String storageId, Loader<T> loader) throws IOException {
     awaitSave();
     Checkpoint checkpoint = Checkpoint.open(root, Names.checkId(storageId));
     T value = loader.load(checkpoint);
     checkpoint.reader().verify(checkpoint.reader().unverified(checkpoint.files(file -> true)));
-    continueFrom(storageId);
     return value;
   }
 
@@ -170,7 +175,9 @@ public final class Run implements Closeable {
     if (Set.copyOf(ids).size() > 1) {
       throw new IOException("The ranks want to resume from different checkpoints: " + ids);
     }
-    return group.onEvery("load " + root.describe(storageId), () -> resumeFrom(storageId, loader));
+    T value = group.onEvery("load " + root.describe(storageId), () -> loadWhole(storageId, loader));
+    continueFrom(storageId);
+    return value;
   }
 
   private void continueFrom(String id) {

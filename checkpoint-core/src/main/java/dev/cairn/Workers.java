@@ -40,6 +40,7 @@ final class Workers implements AutoCloseable {
   /** A small file costs a round trip and hardly any memory, so more of them go at once. */
   private static final int SMALL_FILES_PER_WORKER = 4;
 
+  private static final int MOST_SMALL_FILES = 64;
   private static final long SMALL_FILE_BYTES = 256 << 10;
 
   private final int width;
@@ -47,7 +48,12 @@ final class Workers implements AutoCloseable {
 
   Workers(int width) {
     this.width = Math.max(1, width);
-    pool = daemonPool("cairn-io", width <= 1 ? 1 : width * SMALL_FILES_PER_WORKER);
+    pool =
+        daemonPool(
+            "cairn-io",
+            width <= 1
+                ? 1
+                : Math.max(width, Math.min(width * SMALL_FILES_PER_WORKER, MOST_SMALL_FILES)));
   }
 
   static ThreadPoolExecutor daemonPool(String name, int threads) {

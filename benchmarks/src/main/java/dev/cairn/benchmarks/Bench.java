@@ -128,6 +128,16 @@ final class Bench {
     }
   }
 
+  /** Returns the contender, with {@link #warmPageCache} before each of its trials. */
+  Contender warmed(Contender contender) {
+    return new Contender(
+        contender.name(),
+        () -> {
+          warmPageCache();
+          return contender.trial().run();
+        });
+  }
+
   /** Times only the sync of bytes that are in the page cache already, which is the disk's limit. */
   double timeSync(int mib) throws Exception {
     try (FileChannel out = FileChannel.open(fresh("sync").resolve("file"), CREATE_NEW, WRITE)) {

@@ -42,7 +42,7 @@ final class DiskCases {
   }
 
   private static void saveAndRestore(Bench bench, Python python, Network network) throws Exception {
-    Contender ours = new Contender("Cairn", () -> save(bench, network));
+    Contender ours = bench.warmed(new Contender("Cairn", () -> save(bench, network)));
     Bench.Trial modelSave =
         () -> {
           Path directory = bench.fresh("djl");
@@ -58,11 +58,12 @@ final class DiskCases {
         "save-disk",
         1.0,
         ours,
-        python.contender("safetensors + fsync", "safetensors-save"),
-        python.contender("torch.save", "torch-save"),
-        python.contender("DCP", "dcp-save"),
+        bench.warmed(python.contender("safetensors + fsync", "safetensors-save")),
+        bench.warmed(python.contender("torch.save", "torch-save")),
+        bench.warmed(python.contender("DCP", "dcp-save")),
         new Contender("the fsync alone", () -> bench.timeSync(bench.scaled(1_024))));
-    bench.compare("save-djl", 0.6, ours, new Contender("Model.save + fsync", modelSave));
+    bench.compare(
+        "save-djl", 0.6, ours, bench.warmed(new Contender("Model.save + fsync", modelSave)));
     if (bench.wants("restore-disk")) {
       ours.trial().run();
       modelSave.run();

@@ -100,8 +100,8 @@ public interface Backend extends Closeable {
   }
 
   /**
-   * Returns how many transfers are worth running at once. Small files go four times as wide, unless
-   * this is 1.
+   * Returns how many transfers are worth running at once. Small files go four times as wide, up to
+   * 64, unless this is 1.
    */
   default int parallelism() {
     return 8;

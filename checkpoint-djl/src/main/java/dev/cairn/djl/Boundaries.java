@@ -52,7 +52,7 @@ final class Boundaries {
       decision = run.decideOnAllRanks(wish(sharded && wanted));
     }
     // A save by the chief alone needs nobody's consent.
-    boolean alone = !sharded && wanted && decision == Run.Decision.CONTINUE;
+    boolean alone = !sharded && wanted && decision == Run.Decision.CONTINUE && !hasNotice();
     return carryOut(alone ? Run.Decision.SAVE : decision, urgency);
   }
 

@@ -33,6 +33,9 @@ final class Cursor {
   /** Whether a batch has been handed out whose step has not been counted. */
   boolean inStep;
 
+  /** The total of a {@code fit} that lacks only its last save, or else -1. */
+  int finishing = -1;
+
   /** What the last epoch measured, for as long as no step has changed the model since. */
   Map<String, Double> metrics = Map.of();
 
@@ -48,6 +51,7 @@ final class Cursor {
 
   void nextStep() {
     step++;
+    finishing = -1;
     inStep = false;
     metrics = Map.of();
   }
@@ -71,6 +75,7 @@ final class Cursor {
     datasetSize = saved.datasetSize();
     lossSum = Double.parseDouble(saved.lossSum());
     lossCount = saved.lossCount();
+    finishing = -1;
     inStep = false;
     metrics = Map.of();
   }

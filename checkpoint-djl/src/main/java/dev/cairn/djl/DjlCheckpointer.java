@@ -60,6 +60,7 @@ public final class DjlCheckpointer implements Closeable {
   private @Nullable EpochBatches epoch;
   private @Nullable StorageMetadata latest;
   private @Nullable Report lastSave;
+  private @Nullable String unsavedRollback;
   private boolean resumed;
   private boolean closed;
 
@@ -107,8 +108,9 @@ public final class DjlCheckpointer implements Closeable {
    * of an epoch carries its metrics: {@code train_loss}, {@code val_loss}, {@code val_acc} for
    * DJL's {@code Accuracy}, and {@code val_<name>} for any other evaluator.
    *
-   * <p>If it throws, it can be called again. After a failure in the middle of a step, that resumes
-   * from the newest checkpoint.
+   * <p>If it throws in a job of one rank, it can be called again. After a failure in the middle of
+   * a step, that goes back to the checkpoint that was last saved or loaded. With several ranks,
+   * restart the job instead.
    *
    * @return whether it finished or was preempted. Either way the state is committed.
    */
@@ -116,7 +118,7 @@ public final class DjlCheckpointer implements Closeable {
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
     if (!resumed) {
-      resume();
+      goBack();
     }
     checkReady();
     Saver.Urgency urgency =
@@ -125,10 +127,22 @@ public final class DjlCheckpointer implements Closeable {
       boolean finished =
           new Fit(trainer, state, saver, boundaries, urgency)
               .run(epochs, () -> open(training), validation, listener);
+      // The caller may go on to change the model in ways that nothing here can see.
+      state.cursor.metrics = Map.of();
       return new FitResult(!finished, position());
     } finally {
       saver.releaseTensors();
-      resumed = !state.cursor.inStep;
+      resumed &= !state.cursor.inStep;
+    }
+  }
+
+  private void goBack() throws IOException {
+    checkOpen();
+    saver.await();
+    if (unsavedRollback != null) {
+      resumeFrom(unsavedRollback);
+    } else {
+      resume();
     }
   }
 
@@ -145,6 +159,7 @@ public final class DjlCheckpointer implements Closeable {
   public Optional<Report> resume() throws IOException {
     Optional<Report> report = restore(run::resumeOnAllRanks);
     state.committed = report.isPresent() ? state.version() : null;
+    unsavedRollback = null;
     return report;
   }
 
@@ -153,6 +168,7 @@ public final class DjlCheckpointer implements Closeable {
     Report report =
         restore(loader -> Optional.of(run.resumeFromOnAllRanks(storageId, loader))).orElseThrow();
     state.committed = null;
+    unsavedRollback = storageId;
     return report;
   }
 
@@ -201,7 +217,8 @@ public final class DjlCheckpointer implements Closeable {
 
   /**
    * Call this after each {@code trainer.step()}. It counts the step, seeds the next, and saves if
-   * it is time. It throws the failure of a background save as soon as there is one.
+   * it is time. It throws the failure of a background save as soon as there is one, or after the
+   * last save if there is notice.
    *
    * @return false if training was preempted. The state is then committed, and the loop must end.
    */
@@ -257,6 +274,7 @@ public final class DjlCheckpointer implements Closeable {
 
   private void saved(Report report) {
     lastSave = report;
+    unsavedRollback = null;
     latest = report.checkpoint();
     schedule.learnFrom(report);
     if (run.ranks().isChief()) {

@@ -53,12 +53,10 @@ final class Fit {
   /** Returns false if training was preempted. */
   boolean run(int total, Epochs epochs, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
-    if (cursor.epoch >= total || boundaries.anyRank(!listener.onStart())) {
-      listener.onFinish();
-      saver.await();
-      if (boundaries.anyRank(state.isUnsaved())) {
-        boundaries.saveAndWait();
-      }
+    if (cursor.finishing == total
+        || cursor.epoch >= total
+        || boundaries.anyRank(!listener.onStart())) {
+      finish(total, listener, false);
       return true;
     }
     while (true) {
@@ -71,15 +69,23 @@ final class Fit {
       cursor.nextEpoch(metrics);
       if (boundaries.anyRank(!listener.onEpoch(cursor.epoch, cursor.metrics))
           || cursor.epoch >= total) {
-        listener.onFinish();
-        boundaries.saveAndWait();
-        // The caller may go on to change the model in ways that nothing here can see.
-        cursor.metrics = Map.of();
+        finish(total, listener, true);
         return true;
       } else if (!boundaries.afterEpoch(cursor.epoch, cursor.metrics, urgency)) {
         return false;
       }
     }
+  }
+
+  private void finish(int total, EpochListener listener, boolean trained) throws IOException {
+    if (cursor.finishing != total) {
+      listener.onFinish();
+      cursor.finishing = total;
+    }
+    if (trained || boundaries.anyRank(state.isUnsaved())) {
+      boundaries.saveAndWait();
+    }
+    cursor.finishing = -1;
   }
 
   private boolean train(Epochs epochs) throws IOException, TranslateException {

@@ -99,6 +99,52 @@ class RecoveryTest {
   }
 
   @Test
+  void anEarlyStopStandsWhenItsSaveIsTriedAgain(StorageManager storage, FaultyBackend faults)
+      throws Exception {
+    faults.once(op -> op.key().endsWith("model.safetensors"), Fault.FAIL);
+    try (Job job = new Job(Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      EpochListener stop = (epochs, metrics) -> false;
+      assertThatThrownBy(() -> checkpoints.fit(5, job.data, null, stop))
+          .hasMessageContaining("Injected");
+      checkpoints.fit(5, job.data, null, stop);
+      assertThat(checkpoints.latest().orElseThrow().metrics()).containsKey("train_loss");
+      assertThat(checkpoints.save().orElseThrow().checkpoint().metrics()).isEmpty();
+    }
+    assertThat(steps(storage)).containsExactly(10L, 10L);
+  }
+
+  @Test
+  void aRollbackStandsWhenTheStepAfterItThrows(StorageManager storage) throws Exception {
+    try (Job job = new Job(Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      job.dieAtBatch = 31;
+      checkpoints.fit(3, job.data, null);
+      checkpoints.resumeFrom(storage.list().get(0).storageId());
+      assertThatThrownBy(() -> checkpoints.fit(2, job.data, null)).isInstanceOf(Job.Death.class);
+      checkpoints.fit(2, job.data, null);
+    }
+    assertThat(steps(storage)).containsExactly(10L, 20L, 30L, 20L);
+  }
+
+  @Test
+  void aRestoreThatFailsInsideFitBlocksSaving(StorageManager storage, FaultyBackend faults)
+      throws Exception {
+    try (Job job = new Job(Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      checkpoints.fit(1, job.data, null);
+      faults.once(op -> op.key().endsWith("optimizer.safetensors"), Fault.FAIL);
+      EpochListener rollBack = (epochs, metrics) -> checkpoints.resume().isPresent();
+      assertThatThrownBy(() -> checkpoints.fit(2, job.data, null, rollBack))
+          .hasMessageContaining("Injected");
+      assertThatThrownBy(checkpoints::save).hasMessageContaining("resume()");
+    }
+  }
+
+  @Test
   void anEarlyStopCanOutlastARestart(StorageManager storage) throws Exception {
     for (int start = 0; start < 2; start++) {
       try (Job job = new Job(Recipe.ADAM);
