@@ -56,7 +56,7 @@ final class ConfigText {
     }
     LoaderOptions options = new LoaderOptions();
     options.setNestingDepthLimit(MAX_DEPTH);
-    options.setMergeOnCompose(true);
+
     List<Node> documents = new ArrayList<>();
     try {
       new Yaml(options).composeAll(new StringReader(text)).forEach(documents::add);
@@ -78,7 +78,7 @@ final class ConfigText {
     } catch (RuntimeException | StackOverflowError e) {
       throw new IOException(
           source
-              + " is not valid YAML or JSON: it has a control character, a bad escape or merge, or is over the limit of 50 levels or 50 aliases");
+              + " is not valid YAML or JSON: it has a control character, a bad escape, or is over the limit of 50 levels or 50 aliases");
     }
     documents.removeIf(document -> document.getTag().equals(Tag.NULL));
     if (documents.size() != 1) {

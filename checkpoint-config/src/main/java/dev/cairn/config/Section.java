@@ -1,16 +1,22 @@
 package dev.cairn.config;
 
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.OptionalInt;
+import java.util.Set;
 import java.util.TreeSet;
 import org.yaml.snakeyaml.nodes.MappingNode;
 import org.yaml.snakeyaml.nodes.Node;
 import org.yaml.snakeyaml.nodes.NodeTuple;
 import org.yaml.snakeyaml.nodes.ScalarNode;
+import org.yaml.snakeyaml.nodes.SequenceNode;
 import org.yaml.snakeyaml.nodes.Tag;
 
 /**
@@ -38,10 +44,35 @@ final class Section {
   }
 
   private List<NodeTuple> entries() throws IOException {
-    if (node instanceof MappingNode map) {
-      return map.getValue();
+    List<NodeTuple> entries = new ArrayList<>();
+    collect(entries, new HashSet<>(), Collections.newSetFromMap(new IdentityHashMap<>()));
+    return entries;
+  }
+
+  /**
+   * Adds this map's entries, and then those that it merges in with {@code <<}. SnakeYAML can do
+   * that too, but never ends on a map that merges itself.
+   */
+  private void collect(List<NodeTuple> entries, Set<String> overridden, Set<Node> visited)
+      throws IOException {
+    if (!(node instanceof MappingNode map)) {
+      throw error("must be a map of 'key: value' lines");
+    } else if (!visited.add(map)) {
+      return;
     }
-    throw error("must be a map of 'key: value' lines");
+    List<Node> merged = new ArrayList<>();
+    for (NodeTuple entry : map.getValue()) {
+      if (entry.getKeyNode().getTag().equals(Tag.MERGE)) {
+        Node value = entry.getValueNode();
+        merged.addAll(value instanceof SequenceNode several ? several.getValue() : List.of(value));
+      } else if (!overridden.contains(keyOf(entry))) {
+        entries.add(entry);
+      }
+    }
+    map.getValue().forEach(entry -> overridden.add(keyOf(entry)));
+    for (Node other : merged) {
+      new Section(source, "what '<<' merges in", other).collect(entries, overridden, visited);
+    }
   }
 
   private static String keyOf(NodeTuple entry) {

@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -175,6 +176,17 @@ class StoreConfigTest {
         .hasMessageContaining(expected)
         .hasMessageNotContaining("hunter2")
         .hasNoCause();
+  }
+
+  /** Jazzer found that such a file never finished parsing. */
+  @Test
+  @Timeout(value = 60, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
+  void aMapThatMergesItselfGainsNothing() throws IOException {
+    String block =
+        "checkpoint_storage: &b\n  <<: *b\n  <<: [*b, {bucket: first}, {bucket: second}]\n  type: s3\n";
+    assertThat(StoreConfig.parse(block).location()).isEqualTo("s3://first");
+    assertThatThrownBy(() -> StoreConfig.parse("checkpoint_storage: {<<: text}"))
+        .hasMessageContainingAll("line 1", "'<<'");
   }
 
   @Test
