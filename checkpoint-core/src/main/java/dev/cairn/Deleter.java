@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Predicate;
+import java.util.stream.Stream;
 
 /**
  * The one class that removes checkpoints. It marks, condemns, removes the manifest, then the files,
@@ -45,6 +46,22 @@ final class Deleter {
   boolean isOwnDebris(String id) throws IOException {
     return Mark.read(root, id).filter(mark -> mark.belongsTo(root)).isPresent()
         || Fate.read(root, id) == Fate.CONDEMNED;
+  }
+
+  /**
+   * Removes an id's directory if nothing is in it but empty directories and temporary files. A kill
+   * leaves that just before the first trace is made, or just after the last is removed.
+   */
+  void removeHusk(String id) throws IOException {
+    List<String> keys = root.keysUnder(Layout.directory(id));
+    Predicate<String> hollow =
+        key ->
+            Stream.of(Layout.directory(id), Layout.notes(id))
+                .anyMatch(
+                    directory -> key.equals(directory) || key.startsWith(directory + ".cairn-"));
+    if (keys.stream().allMatch(hollow)) {
+      root.backend().delete(keys);
+    }
   }
 
   /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */

@@ -177,16 +177,8 @@ final class Housekeeper {
       Deleter deleter = new Deleter(root);
       if (deleter.isOwnDebris(id)) {
         deleter.sweep(id);
-      } else if (root.backend().children(Layout.directory(id)).isEmpty()) {
-        // A kill between making a directory and marking it leaves at most a temporary file.
-        root.backend()
-            .delete(
-                root.keysUnder(Layout.directory(id)).stream()
-                    .filter(
-                        key ->
-                            key.equals(Layout.directory(id))
-                                || key.startsWith(Layout.directory(id) + "."))
-                    .toList());
+      } else {
+        deleter.removeHusk(id);
       }
     } catch (IOException e) {
       log.warn("Cannot remove the remains of {}: {}", root.describe(id), LocalFiles.reason(e));

@@ -11,15 +11,20 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.spi.Backend;
 import dev.cairn.testkit.FaultyBackend;
 import java.io.IOException;
+import java.lang.reflect.InvocationHandler;
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Proxy;
 import java.nio.file.FileSystem;
 import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.HashSet;
 import java.util.Random;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Cuts the power before every sync and every change to a directory, and looks at what is left. */
+/** Cuts the power before every sync, link, delete and new directory, and looks at what is left. */
 class PowerLossTest {
   private static final String ROOT = "/new/root";
 
@@ -35,10 +40,8 @@ class PowerLossTest {
       throws IOException {
     mount.hasLinks = hasLinks;
     mount.beforeChange = this::cutThePower;
-    Backend backend =
-        FaultyBackend.over(SharedFsStorageManager.builder(mount.path(ROOT)).buildBackend())
-            .serial();
-    try (StorageManager storage = StorageManager.of(backend);
+
+    try (StorageManager storage = StorageManager.of(open(mount.path(ROOT)));
         Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
       for (int step = 0; step < 4; step++) {
         String id =
@@ -57,6 +60,25 @@ class PowerLossTest {
     assertThat(cuts).isGreaterThan(500);
   }
 
+  /** Each image of the disk has a URI of its own, and would take its debris for another root's. */
+  private static Backend open(Path root) throws IOException {
+    Backend backend =
+        FaultyBackend.over(SharedFsStorageManager.builder(root).buildBackend()).serial();
+    InvocationHandler sameLocation =
+        (proxy, method, arguments) -> {
+          try {
+            return method.getName().equals("location")
+                ? "file://" + ROOT
+                : method.invoke(backend, arguments);
+          } catch (InvocationTargetException e) {
+            throw e.getCause();
+          }
+        };
+    return (Backend)
+        Proxy.newProxyInstance(
+            Backend.class.getClassLoader(), new Class<?>[] {Backend.class}, sameLocation);
+  }
+
   private static void stream(Draft draft) throws IOException {
     draft.write("top", new byte[] {1}).write("a/b/deep", new byte[] {2});
   }
@@ -67,15 +89,27 @@ class PowerLossTest {
     Files.write(draft.path().resolve("top"), new byte[] {4});
   }
 
+  private static void assertTheNextCommitLeavesNoDebris(StorageManager storage, Path root)
+      throws IOException {
+    try (Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
+      run.save(9, PowerLossTest::stream);
+    }
+    Set<Path> owned = new HashSet<>(Set.of(root.resolve("_writers")));
+    storage.list().forEach(listed -> owned.add(root.resolve(listed.storageId())));
+    try (Stream<Path> all = Files.walk(root)) {
+      assertThat(
+              all.skip(1)
+                  .filter(path -> owned.stream().noneMatch(path::startsWith))
+                  .map(Path::toString))
+          .isEmpty();
+    }
+  }
+
   private void cutThePower() {
     for (double survival : new double[] {0, 0.3, 0.5, 0.5, 0.7, 0.9, 0.9, 1}) {
       cuts++;
       try (FileSystem disk = mount.afterPowerCut(random, survival);
-          StorageManager storage =
-              StorageManager.of(
-                  FaultyBackend.over(
-                          SharedFsStorageManager.builder(disk.getPath(ROOT)).buildBackend())
-                      .serial())) {
+          StorageManager storage = StorageManager.of(open(disk.getPath(ROOT)))) {
         assertThat(storage.verifyAll()).allMatch(Finding::passed);
         assertThat(storage.list())
             .filteredOn(StorageMetadata::pinned)
@@ -86,6 +120,7 @@ class PowerLossTest {
                     .latest(found -> found.metadata().step().orElseThrow())
                     .orElse(-1L))
             .isGreaterThanOrEqualTo(returned);
+        assertTheNextCommitLeavesNoDebris(storage, disk.getPath(ROOT));
       } catch (IOException e) {
         throw new AssertionError("After power cut " + cuts, e);
       }

@@ -57,7 +57,7 @@ final class TestMount extends FileSystemProvider {
 
   boolean hasLinks = true;
 
-  /** Runs before each sync and each change to a directory. */
+  /** Runs before each sync, link, delete and new directory. */
   Runnable beforeChange = () -> {};
 
   Path path(String name) {
@@ -201,6 +201,7 @@ final class TestMount extends FileSystemProvider {
   @Override
   public synchronized void createDirectory(Path directory, FileAttribute<?>... attributes)
       throws IOException {
+    beforeChange.run();
     Files.createDirectory(unwrap(directory));
   }
 
