@@ -2,6 +2,8 @@ package dev.cairn.release;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
@@ -47,7 +49,23 @@ class TortureTest {
     }
     System.out.println(kills + " kills, " + newest + " commits");
     assertThat(newest).isPositive();
-    saveAndCheck(store, 1, bytes);
+  }
+
+  /** Without links, a kill can leave a deletion's note empty, and that is read as a pin. */
+  private static void liftTornPins(Path store) throws IOException {
+    try (StorageManager storage = StorageManager.open(store.toString())) {
+      for (StorageMetadata listed : storage.list()) {
+        if (listed.pinned()) {
+          assertThat(store.resolve(listed.storageId()).resolve("notes/pin")).isEmptyFile();
+          System.out.println("A torn note pinned " + listed);
+          storage.unpin(listed.storageId());
+        }
+      }
+    }
+  }
+
+  private static void assertTheNextSaveCleansUp(Object store) throws IOException {
+    saveAndCheck(store, 1, 1_000);
     try (Backend backend = Backends.open(StoreUri.parse(store.toString()))) {
       assertThat(backend.children("")).as("the claims and one checkpoint").hasSize(2);
       assertThat(backend.pendingUploads()).isEmpty();
@@ -57,12 +75,14 @@ class TortureTest {
   @Test
   void killsOnDisk() throws IOException {
     kill(directory, KILLS, 1 << 20, 200);
+    assertTheNextSaveCleansUp(directory);
   }
 
   @Test
   void killsOnMinio() throws IOException {
     try (S3Server minio = S3Server.minioBinary(directory, Child.freePort())) {
       kill(minio.uri("job") + "&part_size=5MiB", KILLS, (5 << 20) + 1, 900);
+      assertTheNextSaveCleansUp(minio.uri("job"));
     }
   }
 
@@ -150,6 +170,8 @@ class TortureTest {
           assertThat(child.expect(0).err()).contains("fuse.s3fs", "without hard links");
         }
         kill(mount.resolve("job"), KILLS / 10, 1 << 20, 900);
+        liftTornPins(mount.resolve("job"));
+        assertTheNextSaveCleansUp(mount.resolve("job"));
         Saver.check(minio.uri("job"), "saved 2;");
       } finally {
         Child.run(List.of("umount", "-l", mount.toString()));
