@@ -56,6 +56,10 @@ abstract class Subcommand implements Callable<Integer> {
       return resolve(storage, id);
     }
 
+    String noneIn(StorageManager storage) {
+      return "There is no checkpoint" + (run == null ? "" : " of run " + run) + " in " + storage;
+    }
+
     boolean covers(String id) {
       return run == null || StorageMetadata.builder(id).build().run().equals(Optional.of(run));
     }
@@ -69,8 +73,7 @@ abstract class Subcommand implements Callable<Integer> {
       all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
       boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
       if (all.isEmpty()) {
-        throw new IOException(
-            "There is no checkpoint" + (run == null ? "" : " of run " + run) + " in " + storage);
+        throw new IOException(noneIn(storage));
       } else if (runs.size() > (outsideRuns ? 0 : 1)) {
         throw new IllegalArgumentException(
             "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);

@@ -52,12 +52,7 @@ final class Verify extends Subcommand {
         throw new IOException(
             failed + " of " + damage.size() + " checkpoints in " + storage + " did not pass");
       } else if (damage.isEmpty()) {
-        terminal()
-            .note(
-                "There is no checkpoint"
-                    + (latest.run == null ? "" : " of run " + latest.run)
-                    + " in "
-                    + storage);
+        terminal().note(latest.noneIn(storage));
       }
     }
     return 0;

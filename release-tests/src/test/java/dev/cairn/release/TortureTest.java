@@ -64,8 +64,8 @@ class TortureTest {
     }
   }
 
-  private static void assertTheNextSaveCleansUp(Object store) throws IOException {
-    saveAndCheck(store, 1, 1_000);
+  private static void assertTheNextSaveCleansUp(Object store, int bytes) throws IOException {
+    saveAndCheck(store, 1, bytes);
     try (Backend backend = Backends.open(StoreUri.parse(store.toString()))) {
       assertThat(backend.children("")).as("the claims and one checkpoint").hasSize(2);
       assertThat(backend.pendingUploads()).isEmpty();
@@ -75,14 +75,14 @@ class TortureTest {
   @Test
   void killsOnDisk() throws IOException {
     kill(directory, KILLS, 1 << 20, 200);
-    assertTheNextSaveCleansUp(directory);
+    assertTheNextSaveCleansUp(directory, 1 << 20);
   }
 
   @Test
   void killsOnMinio() throws IOException {
     try (S3Server minio = S3Server.minioBinary(directory, Child.freePort())) {
       kill(minio.uri("job") + "&part_size=5MiB", KILLS, (5 << 20) + 1, 900);
-      assertTheNextSaveCleansUp(minio.uri("job"));
+      assertTheNextSaveCleansUp(minio.uri("job") + "&part_size=5MiB", (5 << 20) + 1);
     }
   }
 
@@ -171,7 +171,7 @@ class TortureTest {
         }
         kill(mount.resolve("job"), KILLS / 10, 1 << 20, 900);
         liftTornPins(mount.resolve("job"));
-        assertTheNextSaveCleansUp(mount.resolve("job"));
+        assertTheNextSaveCleansUp(mount.resolve("job"), 1 << 20);
         Saver.check(minio.uri("job"), "saved 2;");
       } finally {
         Child.run(List.of("umount", "-l", mount.toString()));
