@@ -1,19 +1,15 @@
 package dev.cairn;
 
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.read.DirectoryRestore;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.FileAlreadyExistsException;
-import java.nio.file.FileSystemLoopException;
-import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.Objects;
-import java.util.Optional;
-import java.util.Set;
-import java.util.TreeSet;
 import java.util.function.Predicate;
 
 /**
@@ -24,32 +20,20 @@ import java.util.function.Predicate;
  * A name that is not among the files gives {@link NoSuchFileException}.
  */
 public final class Checkpoint {
-  private final Root root;
-  private final Manifest manifest;
-  private final Catalog.Entry entry;
-  private final BlockReader reader;
+  private final OpenCheckpoint open;
 
-  private Checkpoint(Root root, Manifest manifest, Catalog.Entry entry) {
-    this.root = root;
-    this.manifest = manifest;
-    this.entry = entry;
-    this.reader = new BlockReader(root, manifest);
-  }
-
-  static Checkpoint open(Root root, String id) throws IOException {
-    Catalog catalog = new Catalog(root);
-    Manifest manifest = catalog.manifest(id);
-    return new Checkpoint(root, manifest, catalog.withNotes(manifest.metadata()));
+  Checkpoint(OpenCheckpoint open) {
+    this.open = open;
   }
 
   /** Returns the metadata, as it was when the checkpoint was opened. */
   public StorageMetadata metadata() {
-    return entry.metadata();
+    return open.metadata();
   }
 
   /** Streams a file. No byte is handed out before it is verified, and no local disk is used. */
   public ReadableByteChannel newChannel(String name) throws IOException {
-    return newChannel(name, 0, file(name).size());
+    return newChannel(name, 0, open.file(name).size());
   }
 
   /**
@@ -58,14 +42,12 @@ public final class Checkpoint {
    * @throws IndexOutOfBoundsException if the range is not inside the file
    */
   public ReadableByteChannel newChannel(String name, long offset, long length) throws IOException {
-    StoredFile file = file(name);
-    Objects.checkFromIndexSize(offset, length, file.size());
-    return new VerifiedChannel(root.workers(), reader, file, offset, offset + length);
+    return open.newChannel(open.file(name), offset, length);
   }
 
   /** Returns the whole of a small file. */
   public byte[] readAllBytes(String name) throws IOException {
-    long size = file(name).size();
+    long size = open.file(name).size();
     if (size > Integer.MAX_VALUE - 8) {
       throw new IOException(name + " in " + this + " is too large for an array. Stream it instead");
     }
@@ -82,16 +64,7 @@ public final class Checkpoint {
    * @throws IndexOutOfBoundsException if the buffers have room for more than the rest of the file
    */
   public void read(String name, long offset, List<ByteBuffer> buffers) throws IOException {
-    StoredFile file = file(name);
-    Scatter scatter = new Scatter(offset, buffers);
-    Objects.checkFromToIndex(offset, scatter.end(), file.size());
-    if (offset < scatter.end() || file.size() == 0) {
-      int endBlock = file.blockAt(Math.max(0, scatter.end() - 1)) + 1;
-      root.workers()
-          .forEach(
-              reader.spans(file, file.blockAt(offset), endBlock),
-              span -> reader.read(span, scatter, Progress.NONE));
-    }
+    open.read(open.file(name), offset, buffers);
   }
 
   /** Reads everything. The exception's message has a line for each damaged file. */
@@ -101,7 +74,7 @@ public final class Checkpoint {
 
   /** Reads the files whose names match, as {@link #verify()} does. */
   public void verify(Predicate<String> include) throws IOException {
-    reader.verify(reader.spans(files(include)));
+    open.verify(include);
   }
 
   /** Verifies all files and presents them as a directory. */
@@ -114,43 +87,7 @@ public final class Checkpoint {
    * other files are visible there too, unverified.
    */
   public RestoreScope restorePath(Predicate<String> include) throws IOException {
-    List<StoredFile> files = files(include);
-    Set<String> directories = directories(include, files);
-    Optional<Path> lent = lend(directories);
-    if (lent.isPresent()) {
-      reader.verify(reader.spans(files));
-      return new RestoreScope(metadata(), lent.get(), null);
-    }
-    Stage stage = Stage.open(root.options().stagingDirectory());
-    boolean filled = false;
-    try {
-      new Download(root, reader, stage.path()).intoPrivate(directories, files);
-      filled = true;
-      return new RestoreScope(metadata(), stage.path(), stage);
-    } finally {
-      if (!filled) {
-        stage.close();
-      }
-    }
-  }
-
-  /** Returns the stored directory, unless a copy by another tool lost empty directories in it. */
-  private Optional<Path> lend(Set<String> directories) throws IOException {
-    try {
-      Optional<Path> stored = root.backend().localPath(Layout.files(entry.id()));
-      if (stored.isEmpty() || !Files.isDirectory(stored.get())) {
-        return Optional.empty();
-      }
-      for (String directory : directories) {
-        if (!Files.isDirectory(LocalFiles.resolve(stored.get(), directory))) {
-          return Optional.empty();
-        }
-      }
-      return stored;
-    } catch (FileSystemLoopException e) {
-      // Reading the files reports the link as damage.
-      return Optional.empty();
-    }
+    return new RestoreScope(metadata(), new DirectoryRestore(open, include).present());
   }
 
   /**
@@ -165,48 +102,20 @@ public final class Checkpoint {
 
   /** Copies the files whose names match, as {@link #restoreTo(Path)} does. */
   public void restoreTo(Path directory, Predicate<String> include) throws IOException {
-    List<StoredFile> files = files(include);
-    new Download(root, reader, directory).intoShared(directories(include, files), files);
+    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath());
   }
 
-  List<StoredFile> files(Predicate<String> include) {
-    return manifest.files().values().stream().filter(file -> include.test(file.name())).toList();
+  static <T> Io.Mapping<OpenCheckpoint, T> loading(Run.Loader<T> loader) {
+    return open -> loader.load(new Checkpoint(open));
   }
 
-  private Set<String> directories(Predicate<String> include, List<StoredFile> files) {
-    Set<String> directories = new TreeSet<>();
-    for (String directory : manifest.directories()) {
-      if (include.test(directory)) {
-        Names.addParents(directory + "*", directories);
-      }
-    }
-    files.forEach(file -> Names.addParents(file.name(), directories));
-    return directories;
-  }
-
-  private StoredFile file(String name) throws NoSuchFileException {
-    StoredFile file = manifest.files().get(name);
-    if (file == null) {
-      throw new NoSuchFileException(name, null, "there is no such file in " + this);
-    }
-    return file;
-  }
-
-  Manifest manifest() {
-    return manifest;
-  }
-
-  Notes notes() {
-    return entry.notes();
-  }
-
-  BlockReader reader() {
-    return reader;
+  OpenCheckpoint open() {
+    return open;
   }
 
   /** Returns the checkpoint's URI. */
   @Override
   public String toString() {
-    return root.describe(entry.id());
+    return open.toString();
   }
 }

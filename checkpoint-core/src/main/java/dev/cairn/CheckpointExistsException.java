@@ -6,7 +6,8 @@ import java.io.IOException;
 public final class CheckpointExistsException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  CheckpointExistsException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public CheckpointExistsException(String message) {
     super(message);
   }
 }

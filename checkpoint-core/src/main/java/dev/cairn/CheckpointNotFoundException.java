@@ -8,7 +8,8 @@ import java.io.IOException;
 public final class CheckpointNotFoundException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  CheckpointNotFoundException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public CheckpointNotFoundException(String message) {
     super(message);
   }
 }

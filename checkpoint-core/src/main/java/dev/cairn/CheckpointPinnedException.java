@@ -6,7 +6,8 @@ import java.io.IOException;
 public final class CheckpointPinnedException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  CheckpointPinnedException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public CheckpointPinnedException(String message) {
     super(message);
   }
 }

@@ -9,11 +9,13 @@ import java.io.IOException;
 public final class CommitUnknownException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  CommitUnknownException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public CommitUnknownException(String message) {
     super(message);
   }
 
-  CommitUnknownException(String message, Throwable cause) {
+  /** Creates an exception with the failure that hid the outcome. */
+  public CommitUnknownException(String message, Throwable cause) {
     super(message, cause);
   }
 }

@@ -9,7 +9,8 @@ import java.io.IOException;
 public final class CorruptCheckpointException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  CorruptCheckpointException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public CorruptCheckpointException(String message) {
     super(message);
   }
 }

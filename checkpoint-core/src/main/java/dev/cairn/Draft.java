@@ -12,7 +12,7 @@ import java.nio.file.Path;
  * with {@code /} between its segments. One that could not come back intact on every backend and
  * system is refused with an exception that quotes it.
  */
-public sealed interface Draft permits StoreScope, DraftFiles {
+public sealed interface Draft permits StoreScope, OpenDraft {
   /** Returns the id that the checkpoint will have. */
   String storageId();
 

@@ -1,64 +1,50 @@
 package dev.cairn;
 
-import static java.util.Objects.requireNonNull;
-
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.retention.Verdict;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.List;
-import java.util.Queue;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ConcurrentLinkedQueue;
-import org.jspecify.annotations.Nullable;
 
 /**
  * What would stay and what would go, each with its reason. Nothing changes until {@link #apply}.
  */
 public final class Plan {
-  /** Carries out one removal, and returns false if it turned out to be called off. */
-  interface Removal {
-    boolean run() throws IOException;
-  }
 
   /** The verdict on one checkpoint, or on one piece of debris. */
   public static final class Item {
-    private final String name;
-    private final String reason;
-    private final @Nullable Removal removal;
+    private final Verdict verdict;
 
-    Item(String name, String reason, @Nullable Removal removal) {
-      this.name = name;
-      this.reason = reason;
-      this.removal = removal;
+    private Item(Verdict verdict) {
+      this.verdict = verdict;
     }
 
     /** Returns the checkpoint's id, or the debris's path below the root. */
     public String name() {
-      return name;
+      return verdict.name();
     }
 
     /** Returns whether it stays. */
     public boolean stays() {
-      return removal == null;
+      return verdict.stays();
     }
 
     /** Returns why, for people. The wording may change. */
     public String reason() {
-      return reason;
+      return verdict.reason();
     }
 
     @Override
     public String toString() {
-      return (stays() ? "keep " : "remove ") + name + ": " + reason;
+      return (stays() ? "keep " : "remove ") + name() + ": " + reason();
     }
   }
 
   private final Workers workers;
   private final List<Item> items;
 
-  Plan(Workers workers, List<Item> items) {
+  Plan(Workers workers, List<Verdict> verdicts) {
     this.workers = workers;
-    this.items = List.copyOf(items);
+    this.items = verdicts.stream().map(Item::new).toList();
   }
 
   /** Returns the verdicts. Those on checkpoints come oldest first. */
@@ -74,25 +60,6 @@ public final class Plan {
    * @throws IOException the first failure, with the later ones suppressed
    */
   public List<String> apply() throws IOException {
-    Set<String> removed = ConcurrentHashMap.newKeySet();
-    Queue<IOException> failures = new ConcurrentLinkedQueue<>();
-    workers.forEach(
-        items.stream().filter(item -> !item.stays()).toList(),
-        item -> {
-          try {
-            if (requireNonNull(item.removal).run()) {
-              removed.add(item.name);
-            }
-          } catch (IOException e) {
-            failures.add(
-                new IOException("Cannot remove " + item.name + ": " + LocalFiles.reason(e), e));
-          }
-        });
-    IOException first = failures.poll();
-    if (first != null) {
-      failures.forEach(first::addSuppressed);
-      throw first;
-    }
-    return items.stream().map(Item::name).filter(removed::remove).toList();
+    return Verdict.carryOut(workers, items.stream().map(item -> item.verdict).toList());
   }
 }

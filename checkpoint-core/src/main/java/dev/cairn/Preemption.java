@@ -2,6 +2,7 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.task.Signals;
 import java.time.Instant;
 import java.util.ArrayDeque;
 import java.util.Deque;

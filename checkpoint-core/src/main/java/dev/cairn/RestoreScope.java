@@ -1,20 +1,18 @@
 package dev.cairn;
 
+import dev.cairn.internal.read.DirectoryRestore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
-import org.jspecify.annotations.Nullable;
 
 /** A checkpoint's files as a local directory, verified, for as long as the scope is open. */
 public final class RestoreScope implements Closeable {
   private final StorageMetadata metadata;
-  private final Path path;
-  private final @Nullable Stage stage;
+  private final DirectoryRestore.Presented directory;
 
-  RestoreScope(StorageMetadata metadata, Path path, @Nullable Stage stage) {
+  RestoreScope(StorageMetadata metadata, DirectoryRestore.Presented directory) {
     this.metadata = metadata;
-    this.path = path;
-    this.stage = stage;
+    this.directory = directory;
   }
 
   /** Returns the checkpoint's metadata. */
@@ -28,14 +26,12 @@ public final class RestoreScope implements Closeable {
    * private copy, use {@link Checkpoint#restoreTo(Path)}.
    */
   public Path path() {
-    return path;
+    return directory.path();
   }
 
   /** Removes the staged copy, if there is one. */
   @Override
   public void close() throws IOException {
-    if (stage != null) {
-      stage.close();
-    }
+    directory.release().close();
   }
 }

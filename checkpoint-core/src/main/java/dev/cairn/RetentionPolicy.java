@@ -2,6 +2,8 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.retention.Ranking;
 import dev.cairn.spi.Durations;
 import java.time.Duration;
 import java.time.Instant;
@@ -13,8 +15,6 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.UnaryOperator;
-import java.util.stream.Collectors;
-import java.util.stream.Stream;
 
 /**
  * Chooses which checkpoints to keep. A policy is an immutable, pure function of stored metadata, so
@@ -42,25 +42,17 @@ public final class RetentionPolicy {
     Map<String, String> keep(List<StorageMetadata> checkpoints, Instant now);
   }
 
-  private static final RetentionPolicy KEEP_ALL = selecting("all are kept", all -> all);
+  private static final RetentionPolicy KEEP_ALL = new RetentionPolicy(Policy.KEEP_ALL);
 
-  private final Rule rule;
-  private final List<Ranking> rankings;
-  private final boolean custom;
+  final Policy policy;
 
-  private RetentionPolicy(Rule rule, List<Ranking> rankings, boolean custom) {
-    this.custom = custom;
-    this.rule = rule;
-    this.rankings = rankings;
+  private RetentionPolicy(Policy policy) {
+    this.policy = policy;
   }
 
   /** Returns a policy with the caller's own logic. */
   public static RetentionPolicy of(Rule rule) {
-    return new RetentionPolicy(requireNonNull(rule), List.of(), true);
-  }
-
-  private static RetentionPolicy builtIn(Rule rule) {
-    return new RetentionPolicy(rule, List.of(), false);
+    return new RetentionPolicy(new Policy(rule::keep, List.of(), true));
   }
 
   /** Keeps everything. */
@@ -80,11 +72,13 @@ public final class RetentionPolicy {
    */
   public static RetentionPolicy best(int count, String metric, Mode mode) {
     checkCount(count);
-    Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode));
+    Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode) == Mode.MIN);
     String reason = "among the best " + count + " by " + metric;
-    Rule rule =
-        selecting(reason, all -> ranking.bestFirst(all).stream().limit(count).toList()).rule;
-    return new RetentionPolicy(rule, count == 0 ? List.of() : List.of(ranking), false);
+    Policy best =
+        Policy.selecting(
+            reason, (all, now) -> ranking.bestFirst(all).stream().limit(count).toList());
+    return new RetentionPolicy(
+        new Policy(best.rule(), count == 0 ? List.of() : List.of(ranking), false));
   }
 
   /**
@@ -115,14 +109,13 @@ public final class RetentionPolicy {
     if (age.isNegative()) {
       throw new IllegalArgumentException("The age must not be negative, but is " + age);
     }
-    String reason = "younger than " + Durations.format(age);
-    return builtIn(
-        (all, now) ->
-            reasons(
+    return new RetentionPolicy(
+        Policy.selecting(
+            "younger than " + Durations.format(age),
+            (all, now) ->
                 all.stream()
                     .filter(c -> Duration.between(c.createdAt(), now).compareTo(age) < 0)
-                    .toList(),
-                reason));
+                    .toList()));
   }
 
   /**
@@ -152,88 +145,46 @@ public final class RetentionPolicy {
                 tail(
                     all.stream().sorted(Comparator.comparingLong(RetentionPolicy::stepOf)).toList(),
                     trialLatest));
-    RetentionPolicy perTrial =
-        best(trialBest, metric, mode)
-            .plus(latest)
-            .per(
-                c ->
-                    Optional.ofNullable(c.labels().get("trial_id"))
-                        .map(trial -> "trial " + trial)
-                        .or(() -> c.run().map(run -> "run " + run)));
-    return best(experimentBest, metric, mode).plus(perTrial);
+    Function<StorageMetadata, Optional<String>> trial =
+        c ->
+            Optional.ofNullable(c.labels().get("trial_id"))
+                .map(id -> "trial " + id)
+                .or(() -> c.run().map(run -> "run " + run));
+    Policy perTrial = best(trialBest, metric, mode).plus(latest).policy.per(trial);
+    return best(experimentBest, metric, mode).plus(new RetentionPolicy(perTrial));
   }
 
   /** Keeps what either policy keeps. */
   public RetentionPolicy plus(RetentionPolicy other) {
-    return new RetentionPolicy(
-        (all, now) -> {
-          Map<String, String> kept = new HashMap<>(keep(all, now));
-          other.keep(all, now).forEach((id, why) -> kept.merge(id, why, (a, b) -> a + "; " + b));
-          return kept;
-        },
-        Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList(),
-        custom || other.custom);
+    return new RetentionPolicy(policy.plus(other.policy));
   }
 
   /** Applies this policy for each value of a label, and once more to those without the label. */
   public RetentionPolicy perLabel(String key) {
-    return per(c -> Optional.ofNullable(c.labels().get(key)).map(value -> key + "=" + value));
+    return new RetentionPolicy(
+        policy.per(c -> Optional.ofNullable(c.labels().get(key)).map(value -> key + "=" + value)));
   }
 
   /** Applies this policy for each run, and once more to the checkpoints outside any run. */
   public RetentionPolicy perRun() {
-    return per(c -> c.run().map(run -> "run " + run));
-  }
-
-  private RetentionPolicy per(Function<StorageMetadata, Optional<String>> group) {
-    return new RetentionPolicy(
-        (all, now) -> {
-          Map<String, String> kept = new HashMap<>();
-          all.stream()
-              .collect(Collectors.groupingBy(group))
-              .forEach(
-                  (name, members) ->
-                      keep(members, now)
-                          .forEach(
-                              (id, why) ->
-                                  kept.put(id, name.map(n -> why + " in " + n).orElse(why))));
-          return kept;
-        },
-        rankings,
-        custom);
+    return new RetentionPolicy(policy.per(c -> c.run().map(run -> "run " + run)));
   }
 
   /**
    * Returns the ids that this policy keeps, each with the reason, given checkpoints oldest first.
    */
   public Map<String, String> keep(List<StorageMetadata> checkpoints, Instant now) {
-    return rule.keep(checkpoints, now);
+    return policy.keep(checkpoints, now);
   }
 
   /** Returns the names of the metrics that this policy ranks by. */
   public Set<String> metrics() {
-    return rankings.stream().map(Ranking::metric).collect(Collectors.toUnmodifiableSet());
-  }
-
-  List<Ranking> rankings() {
-    return rankings;
-  }
-
-  boolean isCustom() {
-    return custom;
-  }
-
-  boolean keepsAll() {
-    return this == KEEP_ALL;
+    return policy.rankedMetrics();
   }
 
   private static RetentionPolicy selecting(
       String reason, UnaryOperator<List<StorageMetadata>> select) {
-    return builtIn((all, now) -> reasons(select.apply(all), reason));
-  }
-
-  private static Map<String, String> reasons(List<StorageMetadata> kept, String reason) {
-    return kept.stream().collect(Collectors.toMap(StorageMetadata::storageId, c -> reason));
+    return new RetentionPolicy(Policy.selecting(reason, (all, now) -> select.apply(all)));
   }
 
   private static List<StorageMetadata> tail(List<StorageMetadata> list, int count) {

@@ -2,6 +2,20 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.ranks.DecisionPacer;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.ranks.StorageCollective;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.run.BackgroundSave;
+import dev.cairn.internal.run.ResumeCandidates;
+import dev.cairn.internal.run.Resumption;
+import dev.cairn.internal.run.RunRetention;
+import dev.cairn.internal.run.SeriesWriter;
+import dev.cairn.internal.run.ShardedSave;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
@@ -64,25 +78,28 @@ public final class Run implements Closeable {
     STOP
   }
 
-  private final Root root;
+  private final OpenStore store;
   private final String name;
-  private final Group group;
+  private final RankGroup group;
   private final Duration rankTimeout;
   private final @Nullable SeriesWriter series;
-  private final Background background = new Background();
+  private final DecisionPacer pacer;
+  private final BackgroundSave<SaveResult> background = new BackgroundSave<>();
   private boolean closed;
 
   private Run(Builder builder) throws IOException {
-    root = builder.root;
+    store = builder.store;
     name = builder.name;
     rankTimeout = builder.rankTimeout;
     Ranks ranks = builder.ranks != null ? builder.ranks : Ranks.detect();
-    Claim claim = ranks.isChief() ? Claim.take(root, name) : null;
-    series = claim == null ? null : new SeriesWriter(claim, builder.policy);
+    Claim claim = ranks.isChief() ? Claim.take(store, name) : null;
+    series = claim == null ? null : new SeriesWriter(claim, builder.policy.policy);
+    Collective own = builder.collective;
     group =
-        builder.collective != null
-            ? new Group(ranks, builder.collective, false)
-            : new Group(ranks, new StorageCollective(root, name, ranks, claim, rankTimeout), true);
+        new RankGroup(
+            ranks,
+            own != null ? own : new StorageCollective(store, name, ranks, claim, rankTimeout));
+    pacer = new DecisionPacer(group, own == null);
   }
 
   /**
@@ -91,12 +108,12 @@ public final class Run implements Closeable {
    * @param name 1 to 100 letters, digits, dots, underscores or hyphens
    */
   public static Builder builder(StorageManager storage, String name) {
-    return new Builder(storage.root(), Names.checkRun(name));
+    return new Builder(storage.openStore(), Names.checkRun(name));
   }
 
   /** Returns read-only access to a run, which does not disturb its writer. */
   public static RunReader reader(StorageManager storage, String name) {
-    return new RunReader(storage.root(), Names.checkRun(name));
+    return new RunReader(storage.openStore(), Names.checkRun(name));
   }
 
   /** Returns the run's name. */
@@ -126,7 +143,7 @@ public final class Run implements Closeable {
               + ranks()
               + ". Call resumeOnAllRanks on every rank");
     }
-    return resume(Group.alone(), loader);
+    return resume(RankGroup.alone(), loader);
   }
 
   /**
@@ -137,11 +154,16 @@ public final class Run implements Closeable {
     return resume(group, loader);
   }
 
-  private <T> Optional<T> resume(Group among, Loader<T> loader) throws IOException {
+  private <T> Optional<T> resume(RankGroup among, Loader<T> loader) throws IOException {
     awaitSave();
-    Housekeeper housekeeper = series == null ? null : series.housekeeper();
+    RunRetention retention = series == null ? null : series.retention();
     Optional<Resumption.Loaded<T>> loaded =
-        new Resumption<>(root, among, Candidates.newestFirst(root, name), loader, housekeeper)
+        new Resumption<>(
+                store,
+                among,
+                ResumeCandidates.newestFirst(store, name),
+                Checkpoint.loading(loader),
+                retention)
             .run();
     loaded.ifPresent(found -> continueFrom(found.id()));
     return loaded.map(Resumption.Loaded::value);
@@ -159,9 +181,9 @@ public final class Run implements Closeable {
 
   private <T> T loadWhole(String storageId, Loader<T> loader) throws IOException {
     awaitSave();
-    Checkpoint checkpoint = Checkpoint.open(root, Names.checkId(storageId));
-    T value = loader.load(checkpoint);
-    checkpoint.reader().verify(checkpoint.reader().unverified(checkpoint.files(file -> true)));
+    OpenCheckpoint checkpoint = new OpenCheckpoint(store, Names.checkId(storageId));
+    T value = loader.load(new Checkpoint(checkpoint));
+    checkpoint.verifyUnread(checkpoint.files(file -> true));
     return value;
   }
 
@@ -175,7 +197,8 @@ public final class Run implements Closeable {
     if (Set.copyOf(ids).size() > 1) {
       throw new IOException("The ranks want to resume from different checkpoints: " + ids);
     }
-    T value = group.onEvery("load " + root.describe(storageId), () -> loadWhole(storageId, loader));
+    T value =
+        group.onEvery("load " + store.describe(storageId), () -> loadWhole(storageId, loader));
     continueFrom(storageId);
     return value;
   }
@@ -228,20 +251,22 @@ public final class Run implements Closeable {
     return background.start(sharded(step, writer));
   }
 
-  private Background.Save chiefOnly(long step, Writer writer) throws IOException {
+  private Io.Call<SaveResult> chiefOnly(long step, Writer writer) throws IOException {
     beforeSave(step);
     SeriesWriter chief = series;
-    return chief == null ? () -> SaveResult.SKIPPED : timed(() -> chief.save(step, writer));
+    return chief == null
+        ? () -> SaveResult.SKIPPED
+        : timed(() -> chief.save(step, files -> writer.write(new OpenDraft(files))));
   }
 
-  private Background.Save sharded(long step, Writer writer) throws IOException {
+  private Io.Call<SaveResult> sharded(long step, Writer writer) throws IOException {
     if (ranks().worldSize() == 1) {
       return chiefOnly(step, writer);
     }
     beforeSave(step);
-    ShardedSave save = new ShardedSave(root, group, series, rankTimeout);
+    ShardedSave save = new ShardedSave(store, group, series, rankTimeout);
     save.agreeOnId(step);
-    return timed(() -> save.write(step, writer));
+    return timed(() -> save.write(step, files -> writer.write(new OpenDraft(files))));
   }
 
   private void beforeSave(long step) throws IOException {
@@ -251,10 +276,10 @@ public final class Run implements Closeable {
     awaitSave();
   }
 
-  private static Background.Save timed(Attempt.Action<StorageMetadata> save) {
+  private static Io.Call<SaveResult> timed(Io.Call<StorageMetadata> save) {
     return () -> {
       long start = System.nanoTime();
-      StorageMetadata saved = save.run();
+      StorageMetadata saved = save.call();
       return new SaveResult(saved, Duration.ofNanos(System.nanoTime() - start));
     };
   }
@@ -277,7 +302,7 @@ public final class Run implements Closeable {
    * the retention policy keeps the best of. It is false on ranks other than the chief.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    return series != null && series.housekeeper().isNewBest(metrics);
+    return series != null && series.retention().isNewBest(metrics);
   }
 
   /**
@@ -295,8 +320,8 @@ public final class Run implements Closeable {
    * the store, which is slower, they do so every one to five seconds, and all get {@code CONTINUE}
    * at the calls in between.
    */
-  public Decision decideOnAllRanks(Decision wish) throws IOException {
-    return group.decide(wish);
+  public Decision decideOnAllRanks(Decision wanted) throws IOException {
+    return Decision.values()[pacer.decide(wanted.ordinal())];
   }
 
   /** Waits for the background save and throws its failure. The storage stays open. */
@@ -308,15 +333,15 @@ public final class Run implements Closeable {
 
   /** Settings for a run. */
   public static final class Builder {
-    private final Root root;
+    private final OpenStore store;
     private final String name;
     private RetentionPolicy policy = RetentionPolicy.keepAll();
     private @Nullable Ranks ranks;
     private @Nullable Collective collective;
     private Duration rankTimeout = Duration.ofMinutes(10);
 
-    private Builder(Root root, String name) {
-      this.root = root;
+    private Builder(OpenStore store, String name) {
+      this.store = store;
       this.name = name;
     }
 

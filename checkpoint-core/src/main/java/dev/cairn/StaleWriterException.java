@@ -6,7 +6,8 @@ import java.io.IOException;
 public final class StaleWriterException extends IOException {
   private static final long serialVersionUID = 1L;
 
-  StaleWriterException(String message) {
+  /** Creates an exception whose message names the checkpoint and the cause. */
+  public StaleWriterException(String message) {
     super(message);
   }
 }

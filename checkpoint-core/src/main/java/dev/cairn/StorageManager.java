@@ -1,17 +1,26 @@
 package dev.cairn;
 
+import dev.cairn.internal.admin.Copier;
+import dev.cairn.internal.admin.DeterminedImport;
+import dev.cairn.internal.admin.Diagnosis;
+import dev.cairn.internal.admin.Verification;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.retention.CleanUp;
+import dev.cairn.internal.retention.RetentionPlanner;
+import dev.cairn.internal.store.Annotator;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.StoreUri;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
-import java.util.Optional;
-import java.util.SortedMap;
-import java.util.TreeMap;
 import java.util.UUID;
 import java.util.function.Predicate;
 
@@ -38,13 +47,13 @@ import java.util.function.Predicate;
  * saves again and again, put a {@link Run} on top.
  */
 public class StorageManager implements Closeable {
-  private final Root root;
+  private final OpenStore store;
   private final Catalog catalog;
 
   /** For a backend's typed entry point. The manager closes the backend. */
   protected StorageManager(Backend backend, StorageOptions options) {
-    this.root = new Root(backend, options);
-    this.catalog = new Catalog(root);
+    this.store = options.open(backend);
+    this.catalog = new Catalog(store);
   }
 
   /**
@@ -75,12 +84,12 @@ public class StorageManager implements Closeable {
 
   /** Returns the root's URI, which holds no credentials. */
   public final String location() {
-    return root.location();
+    return store.location();
   }
 
   /** Starts a checkpoint under a new random id. */
   public final StoreScope storePath() throws IOException {
-    return scope(Reservation.ofFresh(root, UUID.randomUUID().toString()));
+    return new StoreScope(store, PendingCommit.ofFresh(store, UUID.randomUUID().toString()));
   }
 
   /**
@@ -90,12 +99,7 @@ public class StorageManager implements Closeable {
    * @throws CheckpointExistsException if anything has that name, or someone else is writing it
    */
   public final StoreScope storePath(String storageId) throws IOException {
-    return scope(Reservation.ofChosen(root, Names.checkId(storageId)));
-  }
-
-  private StoreScope scope(Reservation reservation) {
-    return new StoreScope(
-        root, reservation, StorageMetadata.builder(reservation.id()).build(), false);
+    return new StoreScope(store, PendingCommit.ofChosen(store, Names.checkId(storageId)));
   }
 
   /** Stores a copy of a directory. For an id or metadata, see {@link StoreScope#addAll}. */
@@ -112,7 +116,7 @@ public class StorageManager implements Closeable {
    * @throws UnsupportedFormatException if it is in a later format
    */
   public final Checkpoint checkpoint(String storageId) throws IOException {
-    return Checkpoint.open(root, Names.checkId(storageId));
+    return new Checkpoint(new OpenCheckpoint(store, Names.checkId(storageId)));
   }
 
   /** Verifies a checkpoint and presents it as a directory. See {@link Checkpoint#restorePath()}. */
@@ -144,32 +148,7 @@ public class StorageManager implements Closeable {
 
   /** Reads the checkpoints whose ids match, as {@link #verifyAll()} does. */
   public final List<Finding> verifyAll(Predicate<String> include) throws IOException {
-    Catalog.Survey survey = catalog.survey(catalog.ids().stream().filter(include).toList());
-    SortedMap<String, Optional<IOException>> verdicts = new TreeMap<>();
-    survey.unreadable().forEach((id, problem) -> verdicts.put(id, Optional.of(problem)));
-    for (Catalog.Entry entry : survey.entries()) {
-      try {
-        checkpoint(entry.id()).verify();
-        verdicts.put(entry.id(), Optional.empty());
-      } catch (CorruptCheckpointException e) {
-        verdicts.put(entry.id(), Optional.of(e));
-      } catch (CheckpointNotFoundException e) {
-        // Deleted since the listing.
-      }
-    }
-    for (String id : survey.others()) {
-      if (RunId.parse(id).isPresent() && catalog.hasLostManifest(id)) {
-        verdicts.put(id, Optional.of(catalog.lostManifest(id)));
-      }
-    }
-    return verdicts.entrySet().stream()
-        .map(
-            each ->
-                new Finding(
-                    each.getKey(),
-                    each.getValue().isEmpty(),
-                    each.getValue().map(LocalFiles::reason).orElse("whole")))
-        .toList();
+    return Verification.of(store, include).stream().map(Finding::new).toList();
   }
 
   /**
@@ -180,7 +159,7 @@ public class StorageManager implements Closeable {
    * @throws CheckpointPinnedException if it is pinned
    */
   public final boolean delete(String storageId) throws IOException {
-    return new Deleter(root).delete(Names.checkId(storageId));
+    return new Deleter(store).delete(Names.checkId(storageId));
   }
 
   /** Deletes a checkpoint, as {@link #delete(String)} does. */
@@ -193,12 +172,12 @@ public class StorageManager implements Closeable {
    * returns, the pin holds, even against a deletion that was running at the same time.
    */
   public final void pin(String storageId) throws IOException {
-    new Annotator(root).pin(Names.checkId(storageId));
+    new Annotator(store).pin(Names.checkId(storageId));
   }
 
   /** Removes a checkpoint's pin, if it has one. */
   public final void unpin(String storageId) throws IOException {
-    new Annotator(root).unpin(Names.checkId(storageId));
+    new Annotator(store).unpin(Names.checkId(storageId));
   }
 
   /**
@@ -207,7 +186,7 @@ public class StorageManager implements Closeable {
    * @throws IOException if the checkpoint has another value for it: metrics never change
    */
   public final void addMetric(String storageId, String name, double value) throws IOException {
-    new Annotator(root).addMetric(Names.checkId(storageId), name, value);
+    new Annotator(store).addMetric(Names.checkId(storageId), name, value);
   }
 
   /**
@@ -216,7 +195,9 @@ public class StorageManager implements Closeable {
    * that are pinned, known to be damaged or not fully readable.
    */
   public final Plan plan(RetentionPolicy policy) throws IOException {
-    return new Retention(root, policy).plan(catalog.survey(catalog.ids()));
+    return new Plan(
+        store.workers(),
+        new RetentionPlanner(store, policy.policy).plan(catalog.survey(catalog.ids())));
   }
 
   /**
@@ -227,7 +208,7 @@ public class StorageManager implements Closeable {
    * @param grace how long something must have been idle to count as abandoned
    */
   public final Plan planCleanUp(Duration grace) throws IOException {
-    return new CleanUp(root, grace).plan();
+    return new Plan(store.workers(), new CleanUp(store, grace).plan());
   }
 
   /**
@@ -237,7 +218,7 @@ public class StorageManager implements Closeable {
    * @throws CheckpointExistsException if the id is taken by something else
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return new Copier(root).copy(source);
+    return new Copier(store).copy(source.open());
   }
 
   /**
@@ -248,7 +229,7 @@ public class StorageManager implements Closeable {
    * @return the checkpoints that this call added
    */
   public final List<StorageMetadata> importDetermined(StorageManager source) throws IOException {
-    return new DeterminedImport(source.root, root).run();
+    return new DeterminedImport(source.store, store).run();
   }
 
   /**
@@ -256,17 +237,17 @@ public class StorageManager implements Closeable {
    * Cairn's assumptions hold there. A failure is a finding, not an exception.
    */
   public final List<Finding> diagnose() {
-    return new Diagnosis(root).run();
+    return new Diagnosis(store).run().stream().map(Finding::new).toList();
   }
 
-  Root root() {
-    return root;
+  OpenStore openStore() {
+    return store;
   }
 
   /** Releases threads and connections. Close scopes and runs first. */
   @Override
   public final void close() throws IOException {
-    root.close();
+    store.close();
   }
 
   @Override

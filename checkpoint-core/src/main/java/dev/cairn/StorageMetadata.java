@@ -3,6 +3,11 @@ package dev.cairn;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Limits;
+import dev.cairn.internal.format.MetadataJson;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
 import java.time.Instant;
 import java.util.Arrays;
 import java.util.Collections;
@@ -43,7 +48,7 @@ public final class StorageMetadata {
 
   /** Starts metadata for an id. A commit makes its own; this is for tests and for other tools. */
   public static Builder builder(String storageId) {
-    return new Builder().storageId(storageId);
+    return new Builder(Names.checkId(storageId));
   }
 
   /**
@@ -124,7 +129,7 @@ public final class StorageMetadata {
 
   /** Returns a builder that starts from these values. */
   public Builder toBuilder() {
-    Builder copy = builder(storageId);
+    Builder copy = new Builder(storageId);
     copy.resources = resources;
     copy.labels.putAll(labels);
     copy.metrics.putAll(metrics);
@@ -160,7 +165,7 @@ public final class StorageMetadata {
 
   /** Builds metadata. A value beyond the format's limits is an {@link IllegalArgumentException}. */
   public static final class Builder {
-    private String storageId = "";
+    private final String storageId;
     private SortedMap<String, Long> resources = Collections.emptySortedMap();
     private final Map<String, String> labels = new HashMap<>();
     private final Map<String, Double> metrics = new HashMap<>();
@@ -171,11 +176,8 @@ public final class StorageMetadata {
     private @Nullable String continues;
     private boolean pinned;
 
-    Builder() {}
-
-    Builder storageId(String storageId) {
-      this.storageId = Names.checkId(storageId);
-      return this;
+    private Builder(String storageId) {
+      this.storageId = storageId;
     }
 
     /** Replaces the resources. */
@@ -237,22 +239,15 @@ public final class StorageMetadata {
 
     /** Returns the metadata. */
     public StorageMetadata build() {
-      if (storageId.isEmpty()) {
-        throw new IllegalArgumentException("The metadata has no storage_id");
-      }
+
       return new StorageMetadata(this);
     }
 
     private static <V> void put(Map<String, V> map, String kind, int limit, String key, V value) {
       if (checkText(kind + " name", key).isEmpty() || key.length() > Limits.KEY_CHARS) {
         throw new IllegalArgumentException(
-            "The "
-                + kind
-                + " name "
-                + Names.quote(key)
-                + " must have 1 to "
-                + Limits.KEY_CHARS
-                + " characters");
+            "The %s name %s must have 1 to %s characters"
+                .formatted(kind, Names.quote(key), Limits.KEY_CHARS));
       }
       if (map.size() >= limit && !map.containsKey(key)) {
         throw new IllegalArgumentException(
@@ -264,11 +259,8 @@ public final class StorageMetadata {
     private static String checkText(String what, String text) {
       if (text.length() > Limits.VALUE_CHARS || !UTF_8.newEncoder().canEncode(text)) {
         throw new IllegalArgumentException(
-            "The "
-                + what
-                + " must be valid Unicode of at most "
-                + Limits.VALUE_CHARS
-                + " characters");
+            "The %s must be valid Unicode of at most %s characters"
+                .formatted(what, Limits.VALUE_CHARS));
       }
       return text;
     }

@@ -2,9 +2,10 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.Backend;
 import java.nio.file.Path;
 import java.time.Clock;
-import java.time.Instant;
 import org.jspecify.annotations.Nullable;
 
 /** How a {@link StorageManager} works, on any backend. Immutable: each method returns a copy. */
@@ -43,7 +44,11 @@ public final class StorageOptions {
     return new StorageOptions(stagingDirectory, progress, requireNonNull(clock));
   }
 
-  Path stagingDirectory() {
+  OpenStore open(Backend backend) {
+    return new OpenStore(backend, this::stagingDirectory, progress, clock);
+  }
+
+  private Path stagingDirectory() {
     if (stagingDirectory != null) {
       return stagingDirectory;
     }
@@ -53,13 +58,5 @@ public final class StorageOptions {
     }
     String user = System.getProperty("user.name", "").replaceAll("[^A-Za-z0-9_-]", "_");
     return Path.of(System.getProperty("java.io.tmpdir"), "cairn-staging-" + user);
-  }
-
-  Progress progress(String id, long totalBytes) {
-    return new Progress(progress, id, totalBytes);
-  }
-
-  Instant now() {
-    return clock.instant();
   }
 }

@@ -1,45 +1,32 @@
 package dev.cairn;
 
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.commit.CheckpointWriter;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
-import java.nio.file.FileSystemException;
 import java.nio.file.Path;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Writes one checkpoint, all or nothing. Use it in a try-with-resources statement, and end the body
  * with {@link #commit}: {@link #close} cannot see an exception, so it never publishes anything.
  */
 public final class StoreScope implements Draft, Closeable {
-  private static final Logger log = LoggerFactory.getLogger(StoreScope.class);
+  private final OpenStore store;
+  private final CheckpointWriter writer;
+  private final OpenDraft files;
 
-  /** A last check once the files are durable, which may complete the manifest. */
-  interface BeforeCommit {
-    Manifest apply(Manifest manifest) throws IOException;
-  }
-
-  private final Root root;
-  private final Reservation reservation;
-  private final DraftFiles files;
-  private boolean committed;
-  private boolean closed;
-
-  StoreScope(Root root, Reservation reservation, StorageMetadata description, boolean shared) {
-    this.root = root;
-    this.reservation = reservation;
-    this.files = new DraftFiles(root, description, shared);
-  }
-
-  DraftFiles files() {
-    return files;
+  StoreScope(OpenStore store, PendingCommit pending) {
+    this.store = store;
+    this.writer =
+        new CheckpointWriter(store, pending, StorageMetadata.builder(pending.id()).build(), false);
+    this.files = new OpenDraft(writer.files());
   }
 
   @Override
   public String storageId() {
-    return reservation.id();
+    return files.storageId();
   }
 
   @Override
@@ -106,50 +93,12 @@ public final class StoreScope implements Draft, Closeable {
    * @throws IOException in any other case, nothing was committed and {@link #close} frees the space
    */
   public StorageMetadata commit() throws IOException {
-    return commit(this::stamp);
-  }
-
-  Manifest stamp(Manifest manifest) {
-    StorageMetadata stamped =
-        manifest.metadata().toBuilder().createdAt(root.options().now()).build();
-    return new Manifest(manifest.nonce(), stamped, manifest.files());
-  }
-
-  synchronized StorageMetadata commit(BeforeCommit beforeCommit) throws IOException {
-    Manifest manifest;
-    byte[] json;
-    try {
-      manifest = beforeCommit.apply(files.seal(reservation.nonce()));
-      json = ManifestJson.encode(manifest);
-    } catch (IllegalArgumentException | FileSystemException e) {
-      throw new IOException(
-          "Cannot commit " + root.describe(storageId()) + ": " + LocalFiles.reason(e), e);
-    }
-    reservation.commit(json);
-    committed = true;
-    return manifest.metadata();
+    return writer.commit(manifest -> manifest.committedAt(store.now()));
   }
 
   /** Discards everything, unless the checkpoint was committed or may have been. */
   @Override
-  public synchronized void close() throws IOException {
-    if (closed) {
-      return;
-    }
-    closed = true;
-    // An interrupt would close every channel that the clean-up opens.
-    boolean interrupted = Thread.interrupted();
-    try (Closeable unused = reservation::discard) {
-      files.release();
-    } catch (IOException e) {
-      if (!committed) {
-        throw e;
-      }
-      log.warn("Cannot clean up after committing {}: {}", storageId(), LocalFiles.reason(e));
-    } finally {
-      if (interrupted) {
-        Thread.currentThread().interrupt();
-      }
-    }
+  public void close() throws IOException {
+    writer.close();
   }
 }

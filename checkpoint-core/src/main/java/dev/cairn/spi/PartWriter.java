@@ -2,10 +2,12 @@ package dev.cairn.spi;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Future;
 import org.jspecify.annotations.Nullable;
 
@@ -59,7 +61,7 @@ final class PartWriter implements BlobWriter {
 
   private void sendPart() throws IOException {
     if (givenUp) {
-      Transfers.awaitAll(sent);
+      awaitSent();
     } else if (sent.size() == Transfers.MAX_PARTS) {
       throw new IOException(
           "it needs more than " + Transfers.MAX_PARTS + " parts. Give its size, or split it");
@@ -90,7 +92,7 @@ final class PartWriter implements BlobWriter {
   public void finish(int crc32c) throws IOException {
     if (begun) {
       sendPart();
-      Transfers.awaitAll(sent);
+      awaitSent();
       upload.complete(written, crc32c);
     } else {
       upload.putWhole(buffer == null ? ByteBuffer.allocate(0) : buffer.flip(), crc32c);
@@ -108,19 +110,29 @@ final class PartWriter implements BlobWriter {
     if (begun && !complete) {
       complete = true;
       try {
-        Transfers.awaitAll(sent);
+        awaitSent();
       } catch (IOException e) {
         // The writer has been told already, or has lost interest.
       }
       // An interrupt must not stop the abort, or the parts would stay billed.
-      boolean interrupted = Thread.interrupted();
+      Workers.despiteInterrupt(upload::abort);
+    }
+  }
+
+  /** Waits for every part, whether or not one fails. Each request has its own time-out. */
+  private void awaitSent() throws IOException {
+    IOException failure = null;
+    for (Future<?> part : sent) {
       try {
-        upload.abort();
-      } finally {
-        if (interrupted) {
-          Thread.currentThread().interrupt();
-        }
+        Workers.await(part);
+      } catch (IOException | RuntimeException | Error e) {
+        failure =
+            Objects.requireNonNullElse(
+                failure, e instanceof IOException io ? io : new IOException(e));
       }
+    }
+    if (failure != null) {
+      throw failure;
     }
   }
 }

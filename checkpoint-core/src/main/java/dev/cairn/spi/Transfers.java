@@ -1,25 +1,20 @@
 package dev.cairn.spi;
 
+import dev.cairn.internal.task.Workers;
 import java.io.Closeable;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.InterruptedIOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
-import java.util.ArrayList;
 import java.util.Base64;
 import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
-import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.concurrent.ThreadPoolExecutor;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
@@ -79,7 +74,7 @@ public final class Transfers implements Closeable {
   private final int budgetMib;
   private final Semaphore inFlightMib;
   private final BlockingQueue<ByteBuffer> idle;
-  private final ThreadPoolExecutor pool;
+  private final Workers workers;
 
   /**
    * Starts no thread yet. The parts in flight take at most a quarter of the heap.
@@ -96,19 +91,7 @@ public final class Transfers implements Closeable {
     budgetMib = (int) Math.max(1, budget);
     inFlightMib = new Semaphore(budgetMib, true);
     idle = new ArrayBlockingQueue<>(budgetMib / mib(partSize) + 1);
-    pool =
-        new ThreadPoolExecutor(
-            concurrency,
-            concurrency,
-            30,
-            TimeUnit.SECONDS,
-            new LinkedBlockingQueue<>(),
-            work -> {
-              Thread thread = new Thread(work, "cairn-transfer");
-              thread.setDaemon(true);
-              return thread;
-            });
-    pool.allowCoreThreadTimeOut(true);
+    workers = new Workers(concurrency, concurrency);
   }
 
   /**
@@ -140,28 +123,7 @@ public final class Transfers implements Closeable {
    * Runs a task for every item, several at once. After a failure it starts no more, and throws it.
    */
   public <T> void forEach(Collection<T> items, Task<T> task) throws IOException {
-    if (items.size() == 1) {
-      task.run(items.iterator().next());
-      return;
-    }
-    AtomicBoolean failed = new AtomicBoolean();
-    List<Future<?>> tasks = new ArrayList<>();
-    for (T item : items) {
-      tasks.add(
-          pool.submit(
-              () -> {
-                try {
-                  if (!failed.get()) {
-                    task.run(item);
-                  }
-                  return null;
-                } catch (IOException e) {
-                  failed.set(true);
-                  throw e;
-                }
-              }));
-    }
-    awaitAll(tasks);
+    workers.forEach(List.copyOf(items), task::run);
   }
 
   /**
@@ -169,12 +131,7 @@ public final class Transfers implements Closeable {
    */
   public static void backOff(int failures) throws InterruptedIOException {
     long most = 100L << Math.min(failures - 1, 7);
-    try {
-      Thread.sleep(ThreadLocalRandom.current().nextLong(most / 2, most));
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new InterruptedIOException("Interrupted between two attempts");
-    }
+    Workers.pause(ThreadLocalRandom.current().nextLong(most / 2, most));
   }
 
   /** Returns a checksum as both S3 and GCS want it: its four bytes, big-endian, in Base64. */
@@ -209,7 +166,7 @@ public final class Transfers implements Closeable {
       Thread.currentThread().interrupt();
       throw new InterruptedIOException("Interrupted during an upload");
     }
-    return pool.submit(
+    return workers.start(
         () -> {
           try {
             task.run(buffer);
@@ -221,40 +178,13 @@ public final class Transfers implements Closeable {
         });
   }
 
-  /**
-   * Each request has its own time-out, so this ends, and it does not end early for an interrupt.
-   */
-  static void awaitAll(List<Future<?>> tasks) throws IOException {
-    Throwable failure = null;
-    boolean interrupted = false;
-    for (Future<?> task : tasks) {
-      for (boolean ended = false; !ended; ) {
-        try {
-          task.get();
-          ended = true;
-        } catch (InterruptedException e) {
-          interrupted = true;
-        } catch (ExecutionException e) {
-          failure = failure == null ? e.getCause() : failure;
-          ended = true;
-        }
-      }
-    }
-    if (interrupted) {
-      Thread.currentThread().interrupt();
-    }
-    if (failure != null) {
-      throw failure instanceof IOException io ? io : new IOException(failure);
-    }
-  }
-
   private static int mib(int bytes) {
     return (bytes - 1) / MIB + 1;
   }
 
   @Override
   public void close() {
-    pool.shutdown();
+    workers.close();
     idle.clear();
   }
 }

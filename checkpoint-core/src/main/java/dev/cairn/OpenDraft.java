@@ -1,0 +1,79 @@
+package dev.cairn;
+
+import dev.cairn.internal.commit.DraftFiles;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.WritableByteChannel;
+import java.nio.file.Path;
+import java.util.function.Consumer;
+
+/** The draft that a run's writer is given. Unlike a {@link StoreScope}, it cannot be committed. */
+final class OpenDraft implements Draft {
+  private final DraftFiles files;
+
+  OpenDraft(DraftFiles files) {
+    this.files = files;
+  }
+
+  @Override
+  public String storageId() {
+    return files.id();
+  }
+
+  @Override
+  public Path path() throws IOException {
+    return files.path();
+  }
+
+  @Override
+  public WritableByteChannel newChannel(String name) throws IOException {
+    return files.open(name, -1);
+  }
+
+  @Override
+  public WritableByteChannel newChannel(String name, long size) throws IOException {
+    if (size < 0) {
+      throw new IllegalArgumentException("The size of " + name + " is negative: " + size);
+    }
+    return files.open(name, size);
+  }
+
+  @Override
+  public Draft write(String name, byte[] content) throws IOException {
+    try (WritableByteChannel channel = newChannel(name, content.length)) {
+      channel.write(ByteBuffer.wrap(content));
+    }
+    return this;
+  }
+
+  @Override
+  public Draft addAll(Path directory) throws IOException {
+    files.addAll(directory);
+    return this;
+  }
+
+  @Override
+  public Draft label(String key, String value) {
+    return describe(builder -> builder.label(key, value));
+  }
+
+  @Override
+  public Draft metric(String name, double value) {
+    return describe(builder -> builder.metric(name, value));
+  }
+
+  @Override
+  public Draft framework(String framework) {
+    return describe(builder -> builder.framework(framework));
+  }
+
+  @Override
+  public Draft format(String format) {
+    return describe(builder -> builder.format(format));
+  }
+
+  Draft describe(Consumer<StorageMetadata.Builder> change) {
+    files.describe(change);
+    return this;
+  }
+}

@@ -1,0 +1,87 @@
+package dev.cairn.internal.commit;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.store.OpenStore;
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.FileSystemException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** The directory in which a caller writes a draft's files: in the store itself, or staged. */
+final class DraftDirectory implements Closeable {
+  private final OpenStore store;
+  private final String id;
+  private final boolean shared;
+  private final @Nullable StagingDirectory staging;
+  final Path path;
+
+  DraftDirectory(OpenStore store, String id, boolean shared) throws IOException {
+    this.store = store;
+    this.id = id;
+    this.shared = shared;
+    // Ranks get a directory each, or one could overwrite another's file unnoticed.
+    String prefix = shared ? Layout.ranks(id) + Names.newNonce() + "/" : Layout.files(id);
+    Optional<Path> inStore = store.backend().localPath(prefix);
+    staging = inStore.isPresent() ? null : store.openStaging();
+    path = staging != null ? staging.path() : Files.createDirectories(inStore.orElseThrow());
+  }
+
+  /**
+   * Makes the directory's files durable in their places, and returns them and the streamed ones.
+   */
+  List<StoredFile> seal(Uploads uploads) throws IOException {
+    List<StoredFile> streamed = uploads.results();
+    if (staging != null) {
+      staging.checkHeld();
+      uploads.copyIn(LocalTree.scan(path));
+      return uploads.results();
+    }
+    LocalTree tree = LocalTree.scan(path);
+    Names.checkResources(tree.names());
+    uploads.directories.addAll(tree.directories());
+    List<StoredFile> found = InPlaceFiles.seal(store, tree, store.progress(id, tree.totalBytes()));
+    if (shared) {
+      store.workers().forEach(tree.files(), this::moveIn);
+      found.addAll(streamed);
+    }
+    return found;
+  }
+
+  /**
+   * Moves a synced file from this rank's directory to its place, unless another rank's is there.
+   */
+  private void moveIn(LocalTree.Source file) throws IOException {
+    Path target = store.backend().localPath(Layout.file(id, file.name())).orElseThrow();
+    Files.createDirectories(requireNonNull(target.getParent()));
+    try {
+      Files.move(file.path(), target);
+    } catch (FileAlreadyExistsException e) {
+      return;
+    } catch (FileSystemException e) {
+      // Some mounts cannot rename. On one that is failing instead, the copy fails too.
+      new FileUpload(store, id, file.name(), file.size(), true)
+          .copy(() -> Files.newByteChannel(file.path()), Progress.NONE);
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    if (staging != null) {
+      staging.close();
+    } else if (shared) {
+      LocalTree.delete(path);
+    }
+  }
+}

@@ -1,0 +1,106 @@
+package dev.cairn.internal.commit;
+
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.PooledBuffer;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.store.OpenStore;
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.StandardOpenOption;
+import java.util.ArrayList;
+import java.util.EnumSet;
+import java.util.List;
+import java.util.Set;
+import java.util.zip.CRC32C;
+
+/** Checksums and syncs files that the caller wrote straight into the store, reading each once. */
+final class InPlaceFiles {
+  private static final int BLOCKS_PER_TASK = 8;
+
+  /** Some blocks of one file to checksum, or, with no blocks, the file to sync. */
+  private record Task(LocalTree.Source file, Checksums into, int firstBlock, int endBlock) {}
+
+  private static final class Checksums {
+    final int[] blocks;
+
+    Checksums(long size) {
+      blocks = new int[Math.toIntExact(StoredFile.blockCount(size, StoredFile.BLOCK_SIZE))];
+    }
+  }
+
+  private InPlaceFiles() {}
+
+  static List<StoredFile> seal(OpenStore store, LocalTree tree, Progress progress)
+      throws IOException {
+    store
+        .workers()
+        .forEach(
+            tree.files().stream().filter(LocalTree.Source::isLink).toList(),
+            InPlaceFiles::replaceLink);
+    List<Task> tasks = new ArrayList<>();
+    List<StoredFile> files = new ArrayList<>();
+    for (LocalTree.Source file : tree.files()) {
+      Checksums checksums = new Checksums(file.size());
+      int count = checksums.blocks.length;
+      files.add(new StoredFile(file.name(), file.size(), StoredFile.BLOCK_SIZE, checksums.blocks));
+      if (count > 1) {
+        // The disk takes the file while other threads checksum it.
+        tasks.add(new Task(file, checksums, 0, 0));
+      }
+      for (int first = 0; first < count; first += BLOCKS_PER_TASK) {
+        tasks.add(new Task(file, checksums, first, Math.min(count, first + BLOCKS_PER_TASK)));
+      }
+    }
+    store.workers().forEach(tasks, task -> run(task, progress));
+    return files;
+  }
+
+  private static void replaceLink(LocalTree.Source link) throws IOException {
+    try (InputStream content = Files.newInputStream(link.content())) {
+      Files.delete(link.path());
+      Files.copy(content, link.path());
+    }
+  }
+
+  private static void run(Task task, Progress progress) throws IOException {
+    LocalTree.Source file = task.file();
+    // Windows syncs only a file that is open for writing.
+    Set<StandardOpenOption> access =
+        File.separatorChar == '\\'
+            ? EnumSet.of(StandardOpenOption.READ, StandardOpenOption.WRITE)
+            : EnumSet.of(StandardOpenOption.READ);
+    try (FileChannel channel = FileChannel.open(file.path(), access);
+        PooledBuffer pooled = new PooledBuffer()) {
+      for (int block = task.firstBlock(); block < task.endBlock(); block++) {
+        long start = (long) block * StoredFile.BLOCK_SIZE;
+        long end = Math.min(file.size(), start + StoredFile.BLOCK_SIZE);
+        CRC32C crc = new CRC32C();
+        for (long at = start; at < end; ) {
+          ByteBuffer buffer = pooled.take(end - at);
+          if (channel.read(buffer, at) < 0) {
+            throw changed(file);
+          }
+          at += buffer.position();
+          crc.update(buffer.flip());
+        }
+        task.into().blocks[block] = (int) crc.getValue();
+        progress.add(end - start);
+      }
+      if (task.endBlock() == 0 || task.into().blocks.length == 1) {
+        channel.force(true);
+      }
+      if (channel.size() != file.size()) {
+        throw changed(file);
+      }
+    }
+  }
+
+  private static IOException changed(LocalTree.Source file) {
+    return new IOException(file.name() + " changed during the commit. Close every file before it");
+  }
+}

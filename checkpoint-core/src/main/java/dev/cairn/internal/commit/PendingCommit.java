@@ -1,0 +1,169 @@
+package dev.cairn.internal.commit;
+
+import dev.cairn.CheckpointExistsException;
+import dev.cairn.CommitUnknownException;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.PinState;
+import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.WriteRefusedException;
+import java.io.IOException;
+import java.util.List;
+import java.util.Optional;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A writer's hold on one id, from its mark to its manifest. This is the commit protocol. */
+public final class PendingCommit {
+  private static final Logger log = LoggerFactory.getLogger(PendingCommit.class);
+
+  private final OpenStore store;
+  private final String id;
+  private final UnfinishedMarker mark;
+  private boolean mayBeCommitted;
+  private boolean keepMark;
+
+  private PendingCommit(OpenStore store, String id) {
+    this.store = store;
+    this.id = id;
+    this.mark = UnfinishedMarker.forWriting(store);
+  }
+
+  /** Reserves an id that was made up just now, and so can hold nothing yet. */
+  public static PendingCommit ofFresh(OpenStore store, String id) throws IOException {
+    PendingCommit pending = new PendingCommit(store, id);
+    if (!pending.mark.place(store, id)) {
+      throw taken(store, id, List.of(Layout.MARK));
+    }
+    return pending;
+  }
+
+  /** Reserves an id that the caller chose. */
+  public static PendingCommit ofChosen(OpenStore store, String id) throws IOException {
+    // Before: a mark must never land in someone else's directory, which it would turn into debris.
+    List<String> before = store.backend().children(Layout.directory(id));
+    if (!before.isEmpty()) {
+      throw taken(store, id, before);
+    }
+    PendingCommit pending = ofFresh(store, id);
+    // After: a rival may have come, committed and removed its own mark in between.
+    List<String> after = store.backend().children(Layout.directory(id));
+    if (after.contains(Layout.MANIFEST)) {
+      store.blobs().delete(Layout.mark(id));
+      throw taken(store, id, after);
+    }
+    return pending;
+  }
+
+  private static CheckpointExistsException taken(
+      OpenStore store, String id, List<String> children) {
+    boolean unfinished = children.contains(Layout.MARK) && !children.contains(Layout.MANIFEST);
+    return new CheckpointExistsException(
+        store.describe(id)
+            + (unfinished
+                ? " is being written or deleted. If that process has died, delete the id to free it"
+                : " exists already, and checkpoints are never overwritten. Choose another id"));
+  }
+
+  public String id() {
+    return id;
+  }
+
+  String nonce() {
+    return mark.nonce();
+  }
+
+  /** Publishes files that are all durable by now. */
+  void commit(byte[] manifest) throws IOException {
+    // After this, a sweep can only have begun once all files were there, and so takes all of them.
+    if (PinState.read(store, id) == PinState.CONDEMNED || !mark.isInPlace(store, id)) {
+      throw sweptAway();
+    }
+    boolean won;
+    boolean whole;
+    try {
+      mayBeCommitted = true;
+      won = store.blobs().create(Layout.manifest(id), manifest);
+      whole = won && survivedAnySweep(manifest);
+    } catch (WriteRefusedException e) {
+      mayBeCommitted = false;
+      throw e;
+    } catch (IOException e) {
+      throw new CommitUnknownException(
+          ("Cannot tell whether %s was committed: %s. Nothing was deleted, and it is either whole"
+                  + " or not listed. Check for it when the store answers again")
+              .formatted(store.describe(id), LocalFiles.reason(e)),
+          e);
+    }
+    if (!won) {
+      throw taken(store, id, List.of());
+    } else if (!whole) {
+      store.blobs().delete(Layout.manifest(id));
+      mayBeCommitted = false;
+      throw sweptAway();
+    }
+  }
+
+  private void removeMark() {
+    try {
+      store.blobs().delete(Layout.mark(id));
+    } catch (IOException e) {
+      log.warn(
+          "{} is committed, but its mark remains: {}", store.describe(id), LocalFiles.reason(e));
+    }
+  }
+
+  /** A sweeper that is at work has condemned the id, and one that is done has removed the mark. */
+  private boolean survivedAnySweep(byte[] manifest) throws IOException {
+    if (PinState.read(store, id) == PinState.CONDEMNED) {
+      throw new IOException("another process began to delete it during the commit");
+    } else if (mark.isInPlace(store, id)) {
+      removeMark();
+      return true;
+    }
+    Catalog catalog = new Catalog(store);
+    return catalog.hasAllFiles(ManifestJson.decode(manifest, id)) && catalog.isCommitted(id);
+  }
+
+  private IOException sweptAway() {
+    return new IOException(
+        store.describe(id) + " was deleted by another process while it was being written");
+  }
+
+  /** Makes a discard remove only the files, and leave the rest to a later sweep. */
+  public void keepMarkOnDiscard() {
+    keepMark = true;
+  }
+
+  public boolean mayBeCommitted() {
+    return mayBeCommitted;
+  }
+
+  /** Removes what was written, unless it may be committed or the id has passed to someone else. */
+  void discard() throws IOException {
+    if (mayBeCommitted) {
+      return;
+    }
+    Optional<UnfinishedMarker> current = UnfinishedMarker.read(store, id);
+    if (keepMark && current.equals(Optional.of(mark))) {
+      store.blobs().deleteUnder(Layout.files(id));
+    } else if (current.isPresent() ? current.get().equals(mark) : retakeId()) {
+      new Deleter(store).removeAll(id);
+    }
+  }
+
+  /** After a sweep, files written since then are still this writer's to remove. */
+  private boolean retakeId() throws IOException {
+    if (!mark.place(store, id)) {
+      return false;
+    } else if (new Catalog(store).isCommitted(id)) {
+      store.blobs().delete(Layout.mark(id));
+      return false;
+    }
+    return true;
+  }
+}

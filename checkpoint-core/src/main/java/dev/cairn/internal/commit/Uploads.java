@@ -1,0 +1,91 @@
+package dev.cairn.internal.commit;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
+import java.io.IOException;
+import java.nio.channels.ReadableByteChannel;
+import java.nio.file.Files;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+import java.util.function.Predicate;
+
+/** The files and directories that one process has sent, or is sending, to one checkpoint. */
+public final class Uploads {
+  /** A large file is parallel in itself and holds buffers, so only a few move at once. */
+  private static final int LARGE_FILES_AT_ONCE = 4;
+
+  /** A file to copy in from elsewhere, which is opened when its turn has come. */
+  public record Incoming(String name, long size, Io.Call<ReadableByteChannel> source) {}
+
+  private final OpenStore store;
+  private final String id;
+  private final boolean shared;
+  private final Map<String, FileUpload> files = new LinkedHashMap<>();
+  final Set<String> directories = ConcurrentHashMap.newKeySet();
+
+  Uploads(OpenStore store, String id, boolean shared) {
+    this.store = store;
+    this.id = id;
+    this.shared = shared;
+  }
+
+  synchronized FileUpload register(String name, long size) {
+    Names.checkResource(name);
+    Names.checkCount(files.size() + 1);
+    FileUpload upload = new FileUpload(store, id, name, size, shared);
+    if (name.endsWith("/") || files.putIfAbsent(name, upload) != null) {
+      throw new IllegalArgumentException(
+          "The name " + Names.quote(name) + " is a directory's, or is in " + id + " already");
+    }
+    return upload;
+  }
+
+  void copyIn(LocalTree tree) throws IOException {
+    Names.checkResources(tree.names());
+    Function<LocalTree.Source, Incoming> incoming =
+        file -> new Incoming(file.name(), file.size(), () -> Files.newByteChannel(file.content()));
+    copyIn(tree.directories(), tree.files().stream().map(incoming).toList());
+  }
+
+  public void copyIn(List<String> newDirectories, List<Incoming> incoming) throws IOException {
+    directories.addAll(newDirectories);
+    // All are registered first, so that a failure part-way also fails the commit.
+    Map<String, FileUpload> targets = new HashMap<>();
+    incoming.forEach(file -> targets.put(file.name(), register(file.name(), file.size())));
+    Progress progress = store.progress(id, incoming.stream().mapToLong(Incoming::size).sum());
+    Io.Task<Incoming> copy =
+        file -> requireNonNull(targets.get(file.name())).copy(file.source(), progress);
+    Predicate<Incoming> large = file -> file.size() > StoredFile.BLOCK_SIZE;
+    store
+        .workers()
+        .forEachFile(incoming.stream().filter(large.negate()).toList(), Incoming::size, copy);
+    store.workers().forEach(incoming.stream().filter(large).toList(), LARGE_FILES_AT_ONCE, copy);
+  }
+
+  /** Returns the record of every file, or throws if one is open or has failed. */
+  synchronized List<StoredFile> results() throws IOException {
+    List<StoredFile> results = new ArrayList<>();
+    for (FileUpload upload : files.values()) {
+      results.add(upload.result());
+    }
+    return results;
+  }
+
+  synchronized void abandon() throws IOException {
+    for (FileUpload upload : files.values()) {
+      upload.abandon();
+    }
+  }
+}

@@ -1,0 +1,45 @@
+package dev.cairn.internal.format;
+
+/** The keys under a root. docs/format.md describes each. */
+public final class Layout {
+  public static final String FILES = "files/";
+  public static final String MANIFEST = "manifest.json";
+  public static final String NOTES = "notes/";
+  public static final String MARK = "unfinished";
+  public static final String RANKS = "ranks/";
+  static final String WRITERS = "_writers/";
+
+  private Layout() {}
+
+  public static String directory(String id) {
+    return id + "/";
+  }
+
+  public static String files(String id) {
+    return directory(id) + FILES;
+  }
+
+  public static String file(String id, String name) {
+    return files(id) + name;
+  }
+
+  public static String manifest(String id) {
+    return directory(id) + MANIFEST;
+  }
+
+  public static String notes(String id) {
+    return directory(id) + NOTES;
+  }
+
+  public static String mark(String id) {
+    return directory(id) + MARK;
+  }
+
+  public static String ranks(String id) {
+    return directory(id) + RANKS;
+  }
+
+  public static String claims(String run) {
+    return WRITERS + run + "/";
+  }
+}

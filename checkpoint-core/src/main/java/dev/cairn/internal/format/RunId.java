@@ -1,0 +1,67 @@
+package dev.cairn.internal.format;
+
+import java.util.Comparator;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.UUID;
+
+/** The id of a checkpoint in a run. It alone orders the series: no clock or step takes part. */
+public record RunId(String run, long start, long sequence, String id) implements Comparable<RunId> {
+
+  private static final Comparator<RunId> ORDER =
+      Comparator.comparingLong(RunId::start)
+          .thenComparingLong(RunId::sequence)
+          .thenComparing(RunId::id);
+
+  public static RunId next(String run, long start, long sequence, long step) {
+    String suffix = UUID.randomUUID().toString().substring(0, 4);
+    String id =
+        String.format(Locale.ROOT, "%s-e%06d-%06d-step%d-%s", run, start, sequence, step, suffix);
+    return new RunId(run, start, sequence, id);
+  }
+
+  /**
+   * Reads from the end, by hand: a regular expression takes longer than the listing of a large
+   * root.
+   */
+  public static Optional<RunId> parse(String id) {
+    int suffix = id.length() - "-abcd".length();
+    int step = digitsBefore(id, suffix, 1, 19, "-step");
+    int sequence = digitsBefore(id, step, 6, 18, "-");
+    int start = digitsBefore(id, sequence, 6, 18, "-e");
+    if (start < 1 || id.charAt(suffix) != '-') {
+      return Optional.empty();
+    }
+    for (int i = suffix + 1; i < id.length(); i++) {
+      char c = id.charAt(i);
+      if (!isDigit(c) && (c < 'a' || c > 'f')) {
+        return Optional.empty();
+      }
+    }
+    return Optional.of(
+        new RunId(
+            id.substring(0, start),
+            Long.parseLong(id, start + 2, sequence, 10),
+            Long.parseLong(id, sequence + 1, step, 10),
+            id));
+  }
+
+  /** Returns where a label starts that is followed by digits up to {@code end}, or else -1. */
+  private static int digitsBefore(String id, int end, int fewest, int most, String label) {
+    int start = end;
+    while (start > 0 && isDigit(id.charAt(start - 1))) {
+      start--;
+    }
+    boolean fits = end - start >= fewest && end - start <= most;
+    return fits && id.startsWith(label, start - label.length()) ? start - label.length() : -1;
+  }
+
+  private static boolean isDigit(char c) {
+    return c >= '0' && c <= '9';
+  }
+
+  @Override
+  public int compareTo(RunId other) {
+    return ORDER.compare(this, other);
+  }
+}

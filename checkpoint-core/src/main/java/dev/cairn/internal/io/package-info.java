@@ -1,0 +1,5 @@
+/** Buffers, local directories and progress. */
+@NullMarked
+package dev.cairn.internal.io;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,51 @@
+package dev.cairn.internal.ranks;
+
+import java.io.IOException;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * Finds the most drastic of the ranks' choices, as often as the collective's speed allows. Ranks
+ * cannot meet by the clock, so at each meeting they agree in how many calls the next is.
+ */
+public final class DecisionPacer {
+  private static final long LEAST_INTERVAL_NANOS = TimeUnit.SECONDS.toNanos(1);
+  private static final long MOST_INTERVAL_NANOS = TimeUnit.SECONDS.toNanos(5);
+
+  private final RankGroup group;
+  private final boolean slow;
+  private long stride = 1;
+  private long calls;
+  private long lastEnd = System.nanoTime();
+  private long lastCost;
+
+  /** Paces a group. A slow one is too slow to meet at every training step. */
+  public DecisionPacer(RankGroup group, boolean slow) {
+    this.group = group;
+    this.slow = slow;
+  }
+
+  /** Returns the highest of the ranks' choices if they meet at this call, and otherwise 0. */
+  public int decide(int choice) throws IOException {
+    if (group.ranks().worldSize() == 1) {
+      return choice;
+    } else if (++calls < stride) {
+      return 0;
+    }
+    long start = System.nanoTime();
+    long perCall = Math.max(1, (start - lastEnd) / calls);
+    long interval = Math.min(MOST_INTERVAL_NANOS, Math.max(LEAST_INTERVAL_NANOS, 20 * lastCost));
+    // It at most doubles, so that a few quick calls cannot put the next meeting far off.
+    long proposal = slow ? Math.max(1, Math.min(interval / perCall, 2 * stride)) : 1;
+    int highest = 0;
+    for (String value : group.gather(choice + " " + proposal)) {
+      String[] theirs = value.split(" ", 2);
+      highest = Math.max(highest, Integer.parseInt(theirs[0]));
+      proposal = Math.min(proposal, Long.parseLong(theirs[1]));
+    }
+    stride = proposal;
+    calls = 0;
+    lastEnd = System.nanoTime();
+    lastCost = lastEnd - start;
+    return highest;
+  }
+}

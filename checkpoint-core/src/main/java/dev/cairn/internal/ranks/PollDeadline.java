@@ -1,0 +1,43 @@
+package dev.cairn.internal.ranks;
+
+import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
+import java.io.IOException;
+import java.io.InterruptedIOException;
+import java.time.Duration;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/** Paces a loop that polls the store for another rank, and ends it at a time-out. */
+public final class PollDeadline {
+  private static final long MAX_PAUSE_MILLIS = 250;
+
+  private final long start = System.nanoTime();
+  private final Duration timeout;
+
+  public PollDeadline(Duration timeout) {
+    this.timeout = timeout;
+  }
+
+  /** Pauses for a fraction of the time waited so far, or returns false if time is up. */
+  public boolean pause() throws InterruptedIOException {
+    Duration waited = Duration.ofNanos(System.nanoTime() - start);
+    if (waited.compareTo(timeout) >= 0) {
+      return false;
+    }
+    Workers.pause(Math.min(MAX_PAUSE_MILLIS, 1 + waited.toMillis() / 8));
+    return true;
+  }
+
+  public IOException timedOut(List<Integer> ranks, String what) {
+    String who = ranks.stream().limit(20).map(String::valueOf).collect(Collectors.joining(", "));
+    return new IOException(
+        "Timed out after %s waiting for rank%s %s%s %s"
+            .formatted(
+                Durations.format(timeout),
+                ranks.size() == 1 ? "" : "s",
+                who,
+                ranks.size() > 20 ? " and more" : "",
+                what));
+  }
+}

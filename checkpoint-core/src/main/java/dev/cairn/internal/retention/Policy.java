@@ -1,0 +1,73 @@
+package dev.cairn.internal.retention;
+
+import dev.cairn.StorageMetadata;
+import java.time.Instant;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.BiFunction;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/**
+ * What a retention policy keeps, and what a run must know to apply it cheaply.
+ *
+ * @param rule gives the ids to keep, each with its reason, from checkpoints oldest first and the
+ *     time
+ * @param rankings the measures by which it keeps the best
+ * @param custom whether a user's function takes part, of which nothing can be assumed
+ */
+public record Policy(
+    BiFunction<List<StorageMetadata>, Instant, Map<String, String>> rule,
+    List<Ranking> rankings,
+    boolean custom) {
+  public static final Policy KEEP_ALL = selecting("all are kept", (all, now) -> all);
+
+  /** Returns a policy that keeps what a function picks, all for one reason. */
+  public static Policy selecting(
+      String reason, BiFunction<List<StorageMetadata>, Instant, List<StorageMetadata>> select) {
+    return new Policy(
+        (all, now) ->
+            select.apply(all, now).stream()
+                .collect(Collectors.toMap(StorageMetadata::storageId, kept -> reason)),
+        List.of(),
+        false);
+  }
+
+  public Map<String, String> keep(List<StorageMetadata> oldestFirst, Instant now) {
+    return rule.apply(oldestFirst, now);
+  }
+
+  public Set<String> rankedMetrics() {
+    return rankings.stream().map(Ranking::metric).collect(Collectors.toUnmodifiableSet());
+  }
+
+  public Policy plus(Policy other) {
+    return new Policy(
+        (all, now) -> {
+          Map<String, String> kept = new HashMap<>(keep(all, now));
+          other.keep(all, now).forEach((id, why) -> kept.merge(id, why, (a, b) -> a + "; " + b));
+          return kept;
+        },
+        Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList(),
+        custom || other.custom);
+  }
+
+  /** Applies this policy to each named group, and once more to the checkpoints in none. */
+  public Policy per(Function<StorageMetadata, Optional<String>> group) {
+    return new Policy(
+        (all, now) -> {
+          Map<String, String> kept = new HashMap<>();
+          for (var members : all.stream().collect(Collectors.groupingBy(group)).entrySet()) {
+            String where = members.getKey().map(name -> " in " + name).orElse("");
+            keep(members.getValue(), now).forEach((id, why) -> kept.put(id, why + where));
+          }
+          return kept;
+        },
+        rankings,
+        custom);
+  }
+}

@@ -1,0 +1,29 @@
+package dev.cairn.internal.retention;
+
+import dev.cairn.StorageMetadata;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+
+/** An order of checkpoints by one metric. */
+public record Ranking(String metric, boolean lowerIsBetter) {
+
+  /** Leaves out those without a number, and keeps the given order among equals. */
+  public List<StorageMetadata> bestFirst(List<StorageMetadata> oldestFirst) {
+    return oldestFirst.stream()
+        .filter(checkpoint -> !Double.isNaN(cost(checkpoint.metrics())))
+        .sorted(Comparator.comparingDouble(checkpoint -> cost(checkpoint.metrics())))
+        .toList();
+  }
+
+  public boolean beatsAll(Map<String, Double> metrics, List<StorageMetadata> others) {
+    double cost = cost(metrics);
+    return !Double.isNaN(cost) && others.stream().noneMatch(other -> cost(other.metrics()) <= cost);
+  }
+
+  private double cost(Map<String, Double> metrics) {
+    double value = metrics.getOrDefault(metric, Double.NaN);
+    // Adding zero turns -0.0 into 0.0, which would otherwise sort apart.
+    return (lowerIsBetter ? value : -value) + 0.0;
+  }
+}

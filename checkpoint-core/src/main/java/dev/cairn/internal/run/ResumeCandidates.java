@@ -1,0 +1,203 @@
+package dev.cairn.internal.run;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.retention.Ranking;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.PinState;
+import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
+import java.io.IOException;
+import java.util.ArrayDeque;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.Deque;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Walks through a run's checkpoints in order of preference until one loads. It ends empty-handed
+ * only when it is sure that there is none: a writer may commit and delete while it looks.
+ */
+public final class ResumeCandidates {
+  private static final Logger log = LoggerFactory.getLogger(ResumeCandidates.class);
+  private static final int MAX_RETRIES = 50;
+
+  private final OpenStore store;
+  private final String run;
+  private final Io.Call<Iterable<String>> listing;
+  private final Map<String, String> damaged = new LinkedHashMap<>();
+  private int retries;
+
+  public ResumeCandidates(OpenStore store, String run, Io.Call<Iterable<String>> listing) {
+    this.store = store;
+    this.run = run;
+    this.listing = listing;
+  }
+
+  public static ResumeCandidates newestFirst(OpenStore store, String run) {
+    return new ResumeCandidates(
+        store,
+        run,
+        () -> {
+          List<RunId> series = new Catalog(store).series(run);
+          // The newest nearly always loads, so the others are sorted only if it comes to them.
+          return () ->
+              Stream.concat(
+                      series.stream().max(Comparator.naturalOrder()).stream(),
+                      Stream.of(series)
+                          .flatMap(all -> all.stream().sorted(Comparator.reverseOrder()).skip(1)))
+                  .map(RunId::id)
+                  .iterator();
+        });
+  }
+
+  public static ResumeCandidates bestFirst(OpenStore store, String run, Ranking ranking) {
+    return new ResumeCandidates(
+        store,
+        run,
+        () -> {
+          Catalog catalog = new Catalog(store);
+          Catalog.Survey survey =
+              catalog.survey(catalog.series(run).stream().map(RunId::id).toList());
+          List<StorageMetadata> ranked =
+              ranking.bestFirst(survey.entries().stream().map(Catalog.Entry::metadata).toList());
+          // One that cannot be read may have the metric, so it turns "none" into an error.
+          return Stream.concat(
+                  ranked.stream().map(StorageMetadata::storageId),
+                  survey.unreadable().keySet().stream())
+              .toList();
+        });
+  }
+
+  /** Loads the first that is whole in what the loader reads, and writes nothing. */
+  public <T> Optional<T> load(Io.Mapping<OpenCheckpoint, T> loader) throws IOException {
+    for (Optional<OpenCheckpoint> next = next(); next.isPresent(); next = next()) {
+      OpenCheckpoint checkpoint = next.get();
+      LoadAttempt<T> attempt = LoadAttempt.of(() -> loader.apply(checkpoint)).blaming(checkpoint);
+      switch (attempt.outcome()) {
+        case DAMAGED -> damaged(checkpoint.id(), attempt.reason());
+        case VANISHED -> vanished();
+        default -> {
+          T value = attempt.valueOrThrow();
+          loaded(checkpoint);
+          return Optional.of(value);
+        }
+      }
+    }
+    return Optional.empty();
+  }
+
+  /**
+   * Returns the next checkpoint to try, or none if the run has none.
+   *
+   * @throws CorruptCheckpointException if it has some, and all are damaged
+   */
+  Optional<OpenCheckpoint> next() throws IOException {
+    while (true) {
+      Iterable<String> listed = listing.call();
+      Deque<String> absent = new ArrayDeque<>();
+      Optional<OpenCheckpoint> found = first(listed, absent);
+      if ((found.isPresent() && areBeingWritten(absent)) || isSettled(listed, absent)) {
+        return found.isPresent() ? found : none();
+      }
+      vanished();
+    }
+  }
+
+  private Optional<OpenCheckpoint> first(Iterable<String> listed, Deque<String> absent)
+      throws IOException {
+    Catalog catalog = new Catalog(store);
+    for (String id : listed) {
+      try {
+        if (!damaged.containsKey(id)) {
+          return Optional.of(new OpenCheckpoint(store, id));
+        }
+      } catch (CorruptCheckpointException e) {
+        damaged(id, LocalFiles.reason(e));
+      } catch (CheckpointNotFoundException e) {
+        if (catalog.hasLostManifest(id)) {
+          damaged(id, LocalFiles.reason(catalog.lostManifest(id)));
+        } else if (catalog.isLink(id)) {
+          damaged(id, store.describe(id) + " is a symbolic link, which Cairn does not follow");
+        } else {
+          absent.push(id);
+        }
+      }
+    }
+    return Optional.empty();
+  }
+
+  /** Passing over a save that has not ended loses nothing. Passing over a deleted one may. */
+  private boolean areBeingWritten(Collection<String> absent) throws IOException {
+    for (String id : absent) {
+      if (UnfinishedMarker.read(store, id).map(UnfinishedMarker::isDeleting).orElse(true)
+          || PinState.read(store, id) == PinState.CONDEMNED) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /**
+   * A checkpoint is deleted only after a newer one has been committed. So a second look that goes
+   * from the oldest upwards, and ends with a listing, cannot miss that one.
+   */
+  private boolean isSettled(Iterable<String> listed, Collection<String> absentOldestFirst)
+      throws IOException {
+    for (String id : absentOldestFirst) {
+      if (new Catalog(store).isCommitted(id)) {
+        return false;
+      }
+    }
+    Set<String> appeared = new HashSet<>();
+    listing.call().forEach(appeared::add);
+    listed.forEach(appeared::remove);
+    return appeared.isEmpty();
+  }
+
+  private Optional<OpenCheckpoint> none() throws CorruptCheckpointException {
+    if (!damaged.isEmpty()) {
+      throw new CorruptCheckpointException(
+          ("Run %s in %s has no checkpoint that is whole, and will not start again from nothing."
+                  + " Repair them, or remove them to start over:\n%s")
+              .formatted(run, store.location(), String.join("\n", damaged.values())));
+    }
+    return Optional.empty();
+  }
+
+  void damaged(String id, String reason) {
+    log.warn("{}. Trying an older checkpoint.", reason);
+    damaged.put(id, reason);
+  }
+
+  /**
+   * Counts a race that was lost to a writer, so that losing for ever is an error and not a hang.
+   */
+  void vanished() throws IOException {
+    if (++retries > MAX_RETRIES) {
+      throw new IOException(
+          "The checkpoints of run %s in %s are deleted faster than they can be read"
+              .formatted(run, store.location()));
+    }
+  }
+
+  void loaded(OpenCheckpoint checkpoint) {
+    if (!damaged.isEmpty()) {
+      log.warn("Falling back to {}, past {} damaged", checkpoint.metadata(), damaged.size());
+    }
+  }
+}

@@ -1,0 +1,73 @@
+package dev.cairn.internal.store;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
+import java.io.IOException;
+import java.util.Map;
+
+/** Adds notes to committed checkpoints, in step with a deletion that may be under way. */
+public final class Annotator {
+  private final OpenStore store;
+  private final Catalog catalog;
+
+  public Annotator(OpenStore store) {
+    this.store = store;
+    this.catalog = new Catalog(store);
+  }
+
+  public void pin(String id) throws IOException {
+    catalog.manifest(id);
+    if (!PinState.PINNED.seal(store, id)) {
+      throw new CheckpointNotFoundException(
+          store.describe(id)
+              + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
+    }
+    requireStillThere(id, PinState.key(id));
+  }
+
+  public void unpin(String id) throws IOException {
+    if (!catalog.isCommitted(id)) {
+      throw catalog.notFound(id);
+    }
+    if (PinState.read(store, id) == PinState.PINNED) {
+      store.blobs().delete(PinState.key(id));
+    }
+  }
+
+  public void addMetric(String id, String name, double value) throws IOException {
+    StorageMetadata metadata = catalog.entry(id).metadata();
+    metadata.toBuilder().metric(name, value); // Refuses what is beyond the limits.
+    Double known = metadata.metrics().get(name);
+    if (known == null) {
+      String key = Layout.notes(id) + Notes.metricNoteName(name);
+      boolean added = store.blobs().create(key, Notes.metricNote(name, value));
+      requireStillThere(id, key);
+      known = added ? Double.valueOf(value) : Notes.read(store, id).metrics().get(name);
+    }
+    if (!Double.valueOf(value).equals(known)) {
+      throw new IOException(
+          "%s already has %s = %s, and a metric cannot be changed"
+              .formatted(store.describe(id), name, known));
+    }
+  }
+
+  public void noteDamage(String id, String reason) throws IOException {
+    String key = Layout.notes(id) + Notes.DAMAGED;
+    String brief = reason.substring(0, Math.min(reason.length(), 2_000));
+    store.blobs().create(key, Json.strings(Map.of("kind", Notes.DAMAGED, "reason", brief)));
+    requireStillThere(id, key);
+  }
+
+  public void clearDamage(String id) throws IOException {
+    store.blobs().delete(Layout.notes(id) + Notes.DAMAGED);
+  }
+
+  private void requireStillThere(String id, String note) throws IOException {
+    if (!catalog.isCommitted(id)) {
+      store.blobs().delete(note);
+      throw catalog.notFound(id);
+    }
+  }
+}

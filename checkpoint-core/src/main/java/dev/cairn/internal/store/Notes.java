@@ -1,0 +1,114 @@
+package dev.cairn.internal.store;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Limits;
+import java.io.IOException;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
+import java.util.HashMap;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.regex.Pattern;
+
+/**
+ * The write-once additions to a checkpoint.
+ *
+ * @param fate whether it is pinned, or its deletion has begun
+ * @param damaged whether a resume found it damaged
+ * @param unknown whether it has a note that this version cannot read, which may be protecting it
+ * @param metrics the metrics added after the commit
+ */
+public record Notes(PinState fate, boolean damaged, boolean unknown, Map<String, Double> metrics) {
+  static final String PIN = "pin";
+  static final String DAMAGED = "damaged";
+  public static final Notes NONE = new Notes(PinState.OPEN, false, false, Map.of());
+
+  private static final Pattern METRIC = Pattern.compile("metric-[0-9a-f]{32}");
+
+  public static Notes read(OpenStore store, String id) throws IOException {
+    List<String> names = names(store, id);
+    boolean unknown = false;
+    Map<String, Double> metrics = new HashMap<>();
+    for (String name : names) {
+      if (METRIC.matcher(name).matches()) {
+        Optional<byte[]> note = store.blobs().readSmall(Layout.notes(id) + name);
+        unknown |= note.isPresent() && !parseMetric(name, note.get(), metrics);
+      } else {
+        unknown |= !name.equals(PIN) && !name.equals(DAMAGED);
+      }
+    }
+    PinState fate = names.contains(PIN) ? PinState.read(store, id) : PinState.OPEN;
+    return new Notes(fate, names.contains(DAMAGED), unknown, metrics);
+  }
+
+  /** Lists the notes. A name that starts with a dot is some program's temporary file. */
+  private static List<String> names(OpenStore store, String id) throws IOException {
+    return store.backend().children(Layout.notes(id)).stream()
+        .filter(name -> !name.startsWith("."))
+        .toList();
+  }
+
+  private static boolean parseMetric(String noteName, byte[] note, Map<String, Double> into) {
+    Map<String, String> fields = Json.parseStrings(note);
+    String name = fields.getOrDefault("name", "");
+    try {
+      double value = Double.parseDouble(fields.getOrDefault("value", ""));
+      if (!metricNoteName(name).equals(noteName)) {
+        return false;
+      }
+      into.put(name, value);
+      return true;
+    } catch (NumberFormatException e) {
+      return false;
+    }
+  }
+
+  /** A metric's name may hold anything, so its note is named by a hash. */
+  static String metricNoteName(String metric) {
+    try {
+      byte[] hash = MessageDigest.getInstance("SHA-256").digest(metric.getBytes(UTF_8));
+      return "metric-" + HexFormat.of().formatHex(hash, 0, 16);
+    } catch (NoSuchAlgorithmException e) {
+      throw new AssertionError("Every JVM has SHA-256", e);
+    }
+  }
+
+  static byte[] metricNote(String name, double value) {
+    return Json.object(
+        out -> {
+          out.writeStringField("name", name);
+          out.writeNumberField("value", value);
+        });
+  }
+
+  public boolean pinned() {
+    return fate == PinState.PINNED;
+  }
+
+  public StorageMetadata applyTo(StorageMetadata metadata) {
+    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned());
+    metrics.entrySet().stream()
+        .filter(metric -> !metadata.metrics().containsKey(metric.getKey()))
+        .limit(Limits.METRICS - metadata.metrics().size())
+        .forEach(metric -> builder.metric(metric.getKey(), metric.getValue()));
+    return builder.build();
+  }
+
+  /** Returns why retention must leave the checkpoint alone, whatever the policy. */
+  public Optional<String> protection() {
+    if (pinned()) {
+      return Optional.of("pinned");
+    } else if (damaged) {
+      return Optional.of("found damaged, and kept for inspection");
+    } else if (unknown) {
+      return Optional.of("has a note that this version of Cairn does not know");
+    }
+    return Optional.empty();
+  }
+}

@@ -1,0 +1,59 @@
+package dev.cairn.internal.store;
+
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
+import java.io.IOException;
+import java.util.Map;
+import java.util.Optional;
+
+/**
+ * The {@code unfinished} blob. It reserves an id, and is the only proof that a directory without a
+ * manifest is Cairn's debris. The root's URI in it tells this store's debris from a copy, still in
+ * progress, of another store.
+ *
+ * <p>On a mount without links a kill can tear a mark. Its fields are then empty.
+ */
+public record UnfinishedMarker(String nonce, String purpose, String root) {
+  private static final String WRITE = "write";
+  private static final String DELETE = "delete";
+
+  public static UnfinishedMarker forWriting(OpenStore root) {
+    return new UnfinishedMarker(Names.newNonce(), WRITE, root.location());
+  }
+
+  static UnfinishedMarker forDeleting(OpenStore root) {
+    return new UnfinishedMarker(Names.newNonce(), DELETE, root.location());
+  }
+
+  public static Optional<UnfinishedMarker> read(OpenStore root, String id) throws IOException {
+    return root.blobs()
+        .readSmall(Layout.mark(id))
+        .map(Json::parseStrings)
+        .map(
+            fields ->
+                new UnfinishedMarker(
+                    fields.getOrDefault("nonce", ""),
+                    fields.getOrDefault("purpose", ""),
+                    fields.getOrDefault("root", "")));
+  }
+
+  public boolean place(OpenStore in, String id) throws IOException {
+    return in.blobs()
+        .create(
+            Layout.mark(id),
+            Json.strings(Map.of("nonce", nonce, "purpose", purpose, "root", root)));
+  }
+
+  public boolean isInPlace(OpenStore in, String id) throws IOException {
+    return read(in, id).filter(this::equals).isPresent();
+  }
+
+  public boolean isDeleting() {
+    return purpose.equals(DELETE);
+  }
+
+  public boolean belongsTo(OpenStore in) {
+    return root.isEmpty() || root.equals(in.location());
+  }
+}
