@@ -1,6 +1,7 @@
 package dev.cairn;
 
 import java.io.IOException;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A commit may or may not have landed, and may still land. Nothing was deleted: the checkpoint is
@@ -15,7 +16,7 @@ public final class CommitUnknownException extends IOException {
   }
 
   /** Creates an exception with the failure that hid the outcome. */
-  public CommitUnknownException(String message, Throwable cause) {
+  public CommitUnknownException(String message, @Nullable Throwable cause) {
     super(message, cause);
   }
 }

@@ -52,7 +52,7 @@ public final class RetentionPolicy {
 
   /** Returns a policy with the caller's own logic. */
   public static RetentionPolicy of(Rule rule) {
-    return new RetentionPolicy(new Policy(rule::keep, List.of(), true));
+    return new RetentionPolicy(new Policy(rule::keep, List.of(), Set.of(), true));
   }
 
   /** Keeps everything. */
@@ -77,8 +77,7 @@ public final class RetentionPolicy {
     Policy best =
         Policy.selecting(
             reason, (all, now) -> ranking.bestFirst(all).stream().limit(count).toList());
-    return new RetentionPolicy(
-        new Policy(best.rule(), count == 0 ? List.of() : List.of(ranking), false));
+    return new RetentionPolicy(count == 0 ? best : best.lookingAt(metric, List.of(ranking)));
   }
 
   /**
@@ -125,9 +124,12 @@ public final class RetentionPolicy {
    */
   public static RetentionPolicy awaiting(String metric, int atMost) {
     checkCount(atMost);
-    return selecting(
-        "waiting for " + metric,
-        all -> tail(all.stream().filter(c -> !c.metrics().containsKey(metric)).toList(), atMost));
+    Policy waiting =
+        Policy.selecting(
+            "waiting for " + metric,
+            (all, now) ->
+                tail(all.stream().filter(c -> !c.metrics().containsKey(metric)).toList(), atMost));
+    return new RetentionPolicy(waiting.lookingAt(metric, List.of()));
   }
 
   /**

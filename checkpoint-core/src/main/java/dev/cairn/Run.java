@@ -10,7 +10,6 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.run.BackgroundSave;
 import dev.cairn.internal.run.ResumeCandidates;
 import dev.cairn.internal.run.Resumption;
-import dev.cairn.internal.run.RunRetention;
 import dev.cairn.internal.run.SeriesWriter;
 import dev.cairn.internal.run.ShardedSave;
 import dev.cairn.internal.store.Claim;
@@ -98,8 +97,9 @@ public final class Run implements Closeable {
     group =
         new RankGroup(
             ranks,
-            own != null ? own : new StorageCollective(store, name, ranks, claim, rankTimeout));
-    pacer = new DecisionPacer(group, own == null);
+            own != null ? own : new StorageCollective(store, name, ranks, claim, rankTimeout),
+            own != null ? "" : "gatherOnAllRanks");
+    pacer = new DecisionPacer(group.in("decideOnAllRanks"), own == null);
   }
 
   /**
@@ -151,19 +151,19 @@ public final class Run implements Closeable {
    * for one rank, all fall back together.
    */
   public <T> Optional<T> resumeOnAllRanks(Loader<T> loader) throws IOException {
-    return resume(group, loader);
+    return resume(group.in("resumeOnAllRanks"), loader);
   }
 
   private <T> Optional<T> resume(RankGroup among, Loader<T> loader) throws IOException {
     awaitSave();
-    RunRetention retention = series == null ? null : series.retention();
+
     Optional<Resumption.Loaded<T>> loaded =
         new Resumption<>(
                 store,
                 among,
                 ResumeCandidates.newestFirst(store, name),
                 Checkpoint.loading(loader),
-                retention)
+                series)
             .run();
     loaded.ifPresent(found -> continueFrom(found.id()));
     return loaded.map(Resumption.Loaded::value);
@@ -193,12 +193,12 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if they name different checkpoints or one fails to load
    */
   public <T> T resumeFromOnAllRanks(String storageId, Loader<T> loader) throws IOException {
-    List<String> ids = group.gather(storageId);
+    RankGroup all = group.in("resumeFromOnAllRanks");
+    List<String> ids = all.gather(storageId);
     if (Set.copyOf(ids).size() > 1) {
       throw new IOException("The ranks want to resume from different checkpoints: " + ids);
     }
-    T value =
-        group.onEvery("load " + store.describe(storageId), () -> loadWhole(storageId, loader));
+    T value = all.onEvery("load " + store.describe(storageId), () -> loadWhole(storageId, loader));
     continueFrom(storageId);
     return value;
   }
@@ -264,9 +264,9 @@ public final class Run implements Closeable {
       return chiefOnly(step, writer);
     }
     beforeSave(step);
-    ShardedSave save = new ShardedSave(store, group, series, rankTimeout);
-    save.agreeOnId(step);
-    return timed(() -> save.write(step, files -> writer.write(new OpenDraft(files))));
+    ShardedSave save =
+        new ShardedSave(store, group.in("saveOnAllRanks"), series, rankTimeout, step);
+    return timed(() -> save.write(files -> writer.write(new OpenDraft(files))));
   }
 
   private void beforeSave(long step) throws IOException {
@@ -302,7 +302,7 @@ public final class Run implements Closeable {
    * the retention policy keeps the best of. It is false on ranks other than the chief.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    return series != null && series.retention().isNewBest(metrics);
+    return series != null && series.isNewBest(metrics);
   }
 
   /**
@@ -321,7 +321,7 @@ public final class Run implements Closeable {
    * at the calls in between.
    */
   public Decision decideOnAllRanks(Decision wanted) throws IOException {
-    return Decision.values()[pacer.decide(wanted.ordinal())];
+    return pacer.decide(wanted, Decision.CONTINUE);
   }
 
   /** Waits for the background save and throws its failure. The storage stays open. */

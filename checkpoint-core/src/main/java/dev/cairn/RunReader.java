@@ -1,10 +1,9 @@
 package dev.cairn;
 
-import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.run.ResumeCandidates;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
@@ -24,8 +23,7 @@ public final class RunReader {
 
   /** Returns the run's committed checkpoints, in commit order. */
   public List<StorageMetadata> list() throws IOException {
-    Catalog catalog = new Catalog(store);
-    return catalog.list(catalog.series(name).stream().map(RunId::id).toList());
+    return Survey.ofRun(store, name).listing();
   }
 
   /**

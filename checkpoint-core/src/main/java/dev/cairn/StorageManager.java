@@ -10,9 +10,9 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.CleanUp;
 import dev.cairn.internal.retention.RetentionPlanner;
 import dev.cairn.internal.store.Annotator;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
@@ -48,12 +48,10 @@ import java.util.function.Predicate;
  */
 public class StorageManager implements Closeable {
   private final OpenStore store;
-  private final Catalog catalog;
 
   /** For a backend's typed entry point. The manager closes the backend. */
   protected StorageManager(Backend backend, StorageOptions options) {
     this.store = options.open(backend);
-    this.catalog = new Catalog(store);
   }
 
   /**
@@ -135,7 +133,7 @@ public class StorageManager implements Closeable {
    * with a warning.
    */
   public final List<StorageMetadata> list() throws IOException {
-    return catalog.list(catalog.ids());
+    return Survey.of(store, id -> true).listing();
   }
 
   /**
@@ -197,7 +195,8 @@ public class StorageManager implements Closeable {
   public final Plan plan(RetentionPolicy policy) throws IOException {
     return new Plan(
         store.workers(),
-        new RetentionPlanner(store, policy.policy).plan(catalog.survey(catalog.ids())));
+        new RetentionPlanner(store, policy.policy, new Deleter(store))
+            .plan(Survey.of(store, id -> true)));
   }
 
   /**
@@ -218,7 +217,7 @@ public class StorageManager implements Closeable {
    * @throws CheckpointExistsException if the id is taken by something else
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return new Copier(store).copy(source.open());
+    return new Copier(source.open(), store).copy();
   }
 
   /**

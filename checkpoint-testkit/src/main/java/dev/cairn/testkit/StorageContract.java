@@ -1,6 +1,16 @@
 package dev.cairn.testkit;
 
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.internal.BlobCases;
+import dev.cairn.testkit.internal.CommitCases;
+import dev.cairn.testkit.internal.CopyCases;
+import dev.cairn.testkit.internal.DamageCases;
+import dev.cairn.testkit.internal.LifecycleCases;
+import dev.cairn.testkit.internal.RaceCases;
+import dev.cairn.testkit.internal.RankFaultCases;
+import dev.cairn.testkit.internal.RetentionCases;
+import dev.cairn.testkit.internal.RunCases;
+import dev.cairn.testkit.internal.ShardingCases;
 import org.junit.jupiter.api.Nested;
 
 /**
@@ -70,6 +80,27 @@ public abstract class StorageContract {
   @Nested
   final class OfSharding extends ShardingCases {
     OfSharding() {
+      super(StorageContract.this::newBackend);
+    }
+  }
+
+  @Nested
+  final class OfRaces extends RaceCases {
+    OfRaces() {
+      super(StorageContract.this::newBackend);
+    }
+  }
+
+  @Nested
+  final class OfCopies extends CopyCases {
+    OfCopies() {
+      super(StorageContract.this::newBackend);
+    }
+  }
+
+  @Nested
+  final class OfRankFaults extends RankFaultCases {
+    OfRankFaults() {
       super(StorageContract.this::newBackend);
     }
   }

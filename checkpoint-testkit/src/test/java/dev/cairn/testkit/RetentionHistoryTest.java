@@ -1,6 +1,7 @@
 package dev.cairn.testkit;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.cairn.Checkpoint;
 import dev.cairn.RetentionPolicy;
@@ -96,6 +97,32 @@ class RetentionHistoryTest {
       run.save(110, draft -> draft.write("a", new byte[1]));
       assertThat(run.resume(Checkpoint::metadata)).isPresent();
       assertThat(faults.history().size() - before).isLessThan(30);
+    }
+  }
+
+  @Test
+  void aLongSeriesAgreesWithAFreshPlanAfterAHalfDoneDeleteAndALateMetric(
+      StorageManager storage, FaultyBackend faults) throws IOException {
+    RetentionPolicy policy =
+        RetentionPolicy.last(20).plus(RetentionPolicy.best(1, "acc", RetentionPolicy.Mode.MAX));
+    try (Run run = Run.builder(storage, "job").retain(policy).build()) {
+      run.save(0, draft -> draft.write("a", new byte[1]).metric("acc", 0.5));
+      for (int step = 1; step <= 20; step++) {
+        boolean evaluated = step != 15;
+        run.save(
+            step, draft -> draft.write("a", new byte[1]).metric(evaluated ? "acc" : "loss", 0.1));
+      }
+      List<String> before = ids(storage.list());
+      faults.once(
+          op -> op.kind() == FaultyBackend.Kind.DELETE && op.key().endsWith("/files/a"),
+          FaultyBackend.Fault.FAIL);
+      assertThatThrownBy(() -> storage.delete(before.get(10))).isInstanceOf(IOException.class);
+      storage.addMetric(before.get(15), "acc", 0.9);
+
+      run.save(21, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
+      assertThat(ids(storage.list())).hasSize(20).startsWith(before.get(1));
+      run.save(22, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
+      assertThat(faults.children("_writers/job/")).containsExactly("1");
     }
   }
 }

@@ -1,52 +1,85 @@
 package dev.cairn.internal.admin;
 
 import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.commit.Uploads;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
+import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.PinState;
+import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.BlobWriter;
 import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.nio.channels.Channels;
+import java.nio.file.FileSystemLoopException;
+import java.nio.file.NoSuchFileException;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.Function;
+import java.util.zip.CRC32C;
 
-/** Copies a checkpoint from any store into a root. */
+/**
+ * Copies a checkpoint from any store into another. The manifest goes over byte for byte, and so
+ * does all that lies beside it, because a later version may have written what this one cannot read.
+ */
 public final class Copier {
+  private final OpenCheckpoint source;
+  private final OpenStore from;
   private final OpenStore store;
+  private final String id;
 
-  public Copier(OpenStore store) {
-    this.store = store;
+  public Copier(OpenCheckpoint source, OpenStore target) {
+    this.source = source;
+    this.from = source.store();
+    this.store = target;
+    this.id = source.id();
   }
 
-  public StorageMetadata copy(OpenCheckpoint source) throws IOException {
+  public StorageMetadata copy() throws IOException {
     Manifest manifest = source.manifest();
-    String id = manifest.id();
-    if (!holds(manifest)) {
+    if (holds(manifest)) {
+      copyAdditions();
+    } else {
       try (CheckpointWriter writer =
           new CheckpointWriter(
               store, PendingCommit.ofChosen(store, id), manifest.metadata(), false)) {
+        Function<StoredFile, Uploads.Incoming> incoming =
+            file ->
+                new Uploads.Incoming(
+                    file.name(), file.size(), () -> source.newChannel(file, 0, file.size()));
         writer
             .files()
             .uploads()
             .copyIn(
-                manifest.directories(),
-                manifest.files().values().stream()
-                    .map(
-                        file ->
-                            new Uploads.Incoming(
-                                file.name(),
-                                file.size(),
-                                () -> source.newChannel(file, 0, file.size())))
-                    .toList());
-        // With the source's nonce and time, even the manifest is the same, byte for byte.
-        writer.commit(copy -> new Manifest(manifest.nonce(), copy.metadata(), copy.files()));
+                manifest.directories(), manifest.files().values().stream().map(incoming).toList());
+        // Before the commit, so that the copy is never without a note that protects it.
+        copyAdditions();
+        byte[] json = readManifest();
+        writer.commit(copy -> copy, copy -> json);
       }
     }
     Annotator annotator = new Annotator(store);
     if (source.notes().pinned()) {
+      Optional<byte[]> pin = from.blobs().readSmall(PinState.key(id));
+      if (pin.isPresent() && PinState.of(pin.get()) == PinState.PINNED) {
+        store.blobs().create(PinState.key(id), pin.get());
+      }
       annotator.pin(id);
     }
     for (Map.Entry<String, Double> metric : source.notes().metrics().entrySet()) {
@@ -55,11 +88,73 @@ public final class Copier {
     return new Catalog(store).entry(id).metadata();
   }
 
-  /** A copy that is here already counts only if it is whole: the source may be deleted next. */
-  private boolean holds(Manifest source) throws IOException {
+  /** A deletion takes the manifest first, so reading it last shows that nothing else was missed. */
+  private byte[] readManifest() throws IOException {
+    byte[] json =
+        from.blobs()
+            .read(Layout.manifest(id), Limits.MANIFEST_BYTES)
+            .orElseThrow(() -> new Catalog(from).notFound(id));
     try {
-      OpenCheckpoint present = new OpenCheckpoint(store, source.id());
-      if (!present.manifest().nonce().equals(source.nonce())) {
+      if (ManifestJson.decode(json, source.toString()).nonce().equals(source.manifest().nonce())) {
+        return json;
+      }
+    } catch (IllegalArgumentException e) {
+      throw new CorruptCheckpointException(
+          Layout.MANIFEST + " in " + source + " is damaged. " + e.getMessage());
+    }
+    throw new CheckpointNotFoundException(source + " was replaced while being read");
+  }
+
+  private void copyAdditions() throws IOException {
+    List<BlobInfo> additions = new ArrayList<>(from.backend().walk(Layout.directory(id)));
+    additions.removeIf(blob -> !isAddition(blob.key().substring(Layout.directory(id).length())));
+    Set<String> present =
+        additions.isEmpty() ? Set.of() : Set.copyOf(store.blobs().keysUnder(Layout.directory(id)));
+    for (BlobInfo blob : additions) {
+      if (!present.contains(blob.key())) {
+        copyBlob(blob);
+      }
+    }
+  }
+
+  /** Leaves out the files, the manifest, temporary files and what tells of the source's state. */
+  private static boolean isAddition(String name) {
+    boolean known =
+        name.startsWith(Layout.NOTES)
+            ? Notes.isState(name.substring(Layout.NOTES.length()))
+            : name.startsWith(Layout.FILES)
+                || name.startsWith(Layout.RANKS)
+                || name.equals(Layout.MANIFEST)
+                || name.equals(Layout.MARK);
+    return !known && !name.isEmpty() && !name.endsWith("/") && !("/" + name).contains("/.");
+  }
+
+  private void copyBlob(BlobInfo blob) throws IOException {
+    try (InputStream in =
+        Channels.newInputStream(from.backend().read(blob.key(), 0, blob.size() + 1))) {
+      if (blob.size() <= Limits.SMALL_BLOB_BYTES) {
+        store.blobs().create(blob.key(), in.readAllBytes());
+        return;
+      }
+      try (BlobWriter out = store.backend().write(blob.key(), -1)) {
+        CRC32C crc = new CRC32C();
+        for (byte[] piece; (piece = in.readNBytes(PooledBuffer.SIZE)).length > 0; ) {
+          crc.update(piece);
+          out.write(ByteBuffer.wrap(piece));
+        }
+        out.finish((int) crc.getValue());
+      }
+      store.backend().sync(Layout.directory(id));
+    } catch (NoSuchFileException | FileSystemLoopException e) {
+      // Removed since the listing, or a link, which is no part of any checkpoint.
+    }
+  }
+
+  /** A copy that is here already counts only if it is whole: the source may be deleted next. */
+  private boolean holds(Manifest manifest) throws IOException {
+    try {
+      OpenCheckpoint present = new OpenCheckpoint(store, id);
+      if (!present.manifest().nonce().equals(manifest.nonce())) {
         return false;
       }
       present.verify(name -> true);

@@ -11,6 +11,7 @@ import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.UnfinishedMarker;
@@ -128,9 +129,8 @@ public final class DeterminedImport {
       return true;
     } catch (CheckpointNotFoundException e) {
       // An import that was killed left this, and nobody else would write under Determined's id.
-      Deleter deleter = new Deleter(target);
-      if (deleter.isOwnDebris(id)) {
-        deleter.sweep(id);
+      if (new Debris(target).isOwn(id)) {
+        new Deleter(target).sweep(id);
       }
       return false;
     }

@@ -4,8 +4,10 @@ import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -19,11 +21,11 @@ public final class Verification {
 
   /** Returns a check for each checkpoint whose id matches, sorted by id. */
   public static List<Check> of(OpenStore store, Predicate<String> include) throws IOException {
-    Catalog catalog = new Catalog(store);
-    Catalog.Survey survey = catalog.survey(catalog.ids().stream().filter(include).toList());
+    Debris debris = new Debris(store);
+    Survey survey = Survey.of(store, include);
     List<Check> checks = new ArrayList<>();
     survey.unreadable().forEach((id, problem) -> checks.add(failed(id, problem)));
-    for (Catalog.Entry entry : survey.entries()) {
+    for (CatalogEntry entry : survey.entries()) {
       try {
         new OpenCheckpoint(store, entry.id()).verify(name -> true);
         checks.add(new Check(entry.id(), true, "whole"));
@@ -34,8 +36,8 @@ public final class Verification {
       }
     }
     for (String id : survey.others()) {
-      if (RunId.parse(id).isPresent() && catalog.hasLostManifest(id)) {
-        checks.add(failed(id, catalog.lostManifest(id)));
+      if (RunId.parse(id).isPresent() && debris.hasLostManifest(id)) {
+        checks.add(failed(id, debris.lostManifest(id)));
       }
     }
     return checks.stream().sorted(Comparator.comparing(Check::subject)).toList();

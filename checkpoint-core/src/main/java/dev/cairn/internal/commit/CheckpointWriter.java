@@ -10,6 +10,7 @@ import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
+import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -39,13 +40,19 @@ public final class CheckpointWriter implements Closeable {
    *
    * @param complete a last check once the files are durable, which may complete the manifest
    */
-  public synchronized StorageMetadata commit(Io.Mapping<Manifest, Manifest> complete)
+  public StorageMetadata commit(Io.Mapping<Manifest, Manifest> complete) throws IOException {
+    return commit(complete, ManifestJson::encode);
+  }
+
+  /** Commits as {@link #commit(Io.Mapping)} does, with the manifest's bytes from elsewhere. */
+  public synchronized StorageMetadata commit(
+      Io.Mapping<Manifest, Manifest> complete, Function<Manifest, byte[]> encode)
       throws IOException {
     Manifest manifest;
     byte[] json;
     try {
       manifest = complete.apply(files.seal(pending.nonce()));
-      json = ManifestJson.encode(manifest);
+      json = encode.apply(manifest);
     } catch (IllegalArgumentException | FileSystemException e) {
       throw new IOException(
           "Cannot commit " + store.describe(files.id()) + ": " + LocalFiles.reason(e), e);

@@ -16,7 +16,9 @@ import java.nio.file.FileSystemException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /** The directory in which a caller writes a draft's files: in the store itself, or staged. */
@@ -55,8 +57,25 @@ final class DraftDirectory implements Closeable {
     if (shared) {
       store.workers().forEach(tree.files(), this::moveIn);
       found.addAll(streamed);
+    } else {
+      checkUnchanged(streamed, found);
     }
     return found;
+  }
+
+  /** The streamed files lie in this directory too, and were checksummed as they were written. */
+  private void checkUnchanged(List<StoredFile> streamed, List<StoredFile> found)
+      throws IOException {
+    Map<String, StoredFile> byName =
+        found.stream().collect(Collectors.toMap(StoredFile::name, file -> file));
+    for (StoredFile file : streamed) {
+      StoredFile now = byName.get(file.name());
+      if (now == null || !now.sameContent(file)) {
+        throw new IOException(
+            "Cannot commit %s: %s was changed or removed after it was streamed"
+                .formatted(store.describe(id), file.name()));
+      }
+    }
   }
 
   /**

@@ -4,8 +4,10 @@ import dev.cairn.CheckpointExistsException;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
@@ -17,7 +19,10 @@ import java.util.Optional;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A writer's hold on one id, from its mark to its manifest. This is the commit protocol. */
+/**
+ * A writer's hold on one id, from its mark to its manifest. This is the writer's side of the
+ * {@linkplain dev.cairn.internal.store table of states}.
+ */
 public final class PendingCommit {
   private static final Logger log = LoggerFactory.getLogger(PendingCommit.class);
 
@@ -56,12 +61,15 @@ public final class PendingCommit {
       store.blobs().delete(Layout.mark(id));
       throw taken(store, id, after);
     }
+    Abandonment.erase(store, id);
     return pending;
   }
 
   private static CheckpointExistsException taken(
       OpenStore store, String id, List<String> children) {
-    boolean unfinished = children.contains(Layout.MARK) && !children.contains(Layout.MANIFEST);
+    boolean unfinished =
+        (children.contains(Layout.MARK) || children.contains(Layout.NOTES))
+            && !children.contains(Layout.MANIFEST);
     return new CheckpointExistsException(
         store.describe(id)
             + (unfinished
@@ -80,7 +88,7 @@ public final class PendingCommit {
   /** Publishes files that are all durable by now. */
   void commit(byte[] manifest) throws IOException {
     // After this, a sweep can only have begun once all files were there, and so takes all of them.
-    if (PinState.read(store, id) == PinState.CONDEMNED || !mark.isInPlace(store, id)) {
+    if (notes().touched() || !mark.isInPlace(store, id)) {
       throw sweptAway();
     }
     boolean won;
@@ -117,9 +125,13 @@ public final class PendingCommit {
     }
   }
 
-  /** A sweeper that is at work has condemned the id, and one that is done has removed the mark. */
+  /** Every remover also takes {@code notes/pin}, so one read nearly always settles this. */
+  private Notes notes() throws IOException {
+    return PinState.read(store, id) == PinState.OPEN ? Notes.NONE : Notes.read(store, id);
+  }
+
   private boolean survivedAnySweep(byte[] manifest) throws IOException {
-    if (PinState.read(store, id) == PinState.CONDEMNED) {
+    if (notes().deleting()) {
       throw new IOException("another process began to delete it during the commit");
     } else if (mark.isInPlace(store, id)) {
       removeMark();

@@ -39,6 +39,10 @@ public final class Layout {
     return directory(id) + RANKS;
   }
 
+  public static String abandoned(RunId id) {
+    return claims(id.run()) + "abandoned/" + id.id();
+  }
+
   public static String claims(String run) {
     return WRITERS + run + "/";
   }

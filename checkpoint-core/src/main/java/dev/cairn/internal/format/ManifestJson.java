@@ -9,6 +9,7 @@ import com.fasterxml.jackson.core.JsonToken;
 import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.regex.Matcher;
@@ -81,35 +82,49 @@ public final class ManifestJson {
   }
 
   /**
-   * Checks and parses a manifest. The checksum comes first, so that a flipped bit in the version is
-   * damage, and a later version never is.
+   * Checks and parses a manifest.
    *
    * @throws IllegalArgumentException saying how the manifest is damaged
    */
   public static Manifest decode(byte[] json, String where) throws UnsupportedFormatException {
-    checkSize(json);
+    // The checksum comes first, so that a flipped bit in the version is damage. But a later format
+    // may end in another way, or be larger, and then only its head can speak for it.
     Matcher tail = TAIL.matcher(tail(json));
-    if (!tail.find()) {
-      throw new IllegalArgumentException("It does not end with its checksum");
-    }
-    String actual = checksumOf(json);
-    if (!actual.equals(tail.group(1))) {
-      throw new IllegalArgumentException("It has CRC32C " + actual + ", expected " + tail.group(1));
+    boolean ended = tail.find();
+    if (ended && !checksumOf(json).equals(tail.group(1))) {
+      throw new IllegalArgumentException(
+          "It has CRC32C " + checksumOf(json) + ", expected " + tail.group(1));
     }
     Matcher head = HEAD.matcher(head(json));
-    if (!head.lookingAt() || Long.parseLong(head.group(1)) < 1) {
+    long version = head.lookingAt() ? Long.parseLong(head.group(1)) : 0;
+    if (version > VERSION) {
+      throw unsupported(
+          where,
+          "has format version " + version + ", and this Cairn reads up to version " + VERSION);
+    }
+    checkSize(json);
+    if (!ended) {
+      throw new IllegalArgumentException("It does not end with its checksum");
+    } else if (version < 1) {
       throw new IllegalArgumentException("It does not start with its format version");
     }
-    if (Long.parseLong(head.group(1)) > VERSION) {
-      throw new UnsupportedFormatException(
-          where
-              + " has format version "
-              + head.group(1)
-              + ", and this Cairn reads up to version "
-              + VERSION
-              + ". Upgrade Cairn to read it");
+    // This version has no optional feature, so any that is required is unknown.
+    List<String> required = new ArrayList<>();
+    try {
+      Manifest manifest = Json.parse(json, in -> read(in, required));
+      if (required.isEmpty()) {
+        return manifest;
+      }
+    } catch (IllegalArgumentException e) {
+      if (required.isEmpty()) {
+        throw e;
+      }
     }
-    return Json.parse(json, ManifestJson::read);
+    throw unsupported(where, "requires the feature " + Names.quote(String.join("', '", required)));
+  }
+
+  private static UnsupportedFormatException unsupported(String where, String why) {
+    return new UnsupportedFormatException(where + " " + why + ". Upgrade Cairn to read it");
   }
 
   /** Returns whether the bytes stop short of a manifest's end, as an interrupted write's do. */
@@ -122,7 +137,7 @@ public final class ManifestJson {
     return head(json).contains(VERSION_FIELD) || tail(json).contains(CHECKSUM_FIELD);
   }
 
-  private static Manifest read(JsonParser in) throws IOException {
+  private static Manifest read(JsonParser in, List<String> required) throws IOException {
     Json.expect(in, in.currentToken() == JsonToken.START_OBJECT, "an object");
     String nonce = null;
     StorageMetadata metadata = null;
@@ -131,6 +146,7 @@ public final class ManifestJson {
     for (String field; (field = in.nextFieldName()) != null; ) {
       in.nextToken();
       switch (field) {
+        case "requires" -> required.addAll(Json.list(in, Json::text));
         case "nonce" -> nonce = Json.text(in);
         case "metadata" -> metadata = MetadataJson.read(in);
         case "directories" -> directories = Json.list(in, Json::text);

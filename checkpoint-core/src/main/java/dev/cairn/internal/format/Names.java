@@ -149,4 +149,9 @@ public final class Names {
   public static String newNonce() {
     return UUID.randomUUID().toString();
   }
+
+  /** Cuts a reason to what fits any note or message. */
+  public static String brief(String text) {
+    return text.substring(0, Math.min(text.length(), 2_000));
+  }
 }

@@ -1,6 +1,8 @@
 package dev.cairn.internal.ranks;
 
 import java.io.IOException;
+import java.util.Collections;
+import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -24,22 +26,25 @@ public final class DecisionPacer {
     this.slow = slow;
   }
 
-  /** Returns the highest of the ranks' choices if they meet at this call, and otherwise 0. */
-  public int decide(int choice) throws IOException {
+  /**
+   * Returns the highest of the ranks' choices if they meet at this call, and otherwise the lowest.
+   */
+  public <E extends Enum<E>> E decide(E choice, E lowest) throws IOException {
     if (group.ranks().worldSize() == 1) {
       return choice;
     } else if (++calls < stride) {
-      return 0;
+      return lowest;
     }
     long start = System.nanoTime();
     long perCall = Math.max(1, (start - lastEnd) / calls);
     long interval = Math.min(MOST_INTERVAL_NANOS, Math.max(LEAST_INTERVAL_NANOS, 20 * lastCost));
     // It at most doubles, so that a few quick calls cannot put the next meeting far off.
     long proposal = slow ? Math.max(1, Math.min(interval / perCall, 2 * stride)) : 1;
-    int highest = 0;
+    E highest = lowest;
     for (String value : group.gather(choice + " " + proposal)) {
       String[] theirs = value.split(" ", 2);
-      highest = Math.max(highest, Integer.parseInt(theirs[0]));
+      highest =
+          Collections.max(List.of(highest, Enum.valueOf(choice.getDeclaringClass(), theirs[0])));
       proposal = Math.min(proposal, Long.parseLong(theirs[1]));
     }
     stride = proposal;

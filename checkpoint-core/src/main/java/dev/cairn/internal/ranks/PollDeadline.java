@@ -19,6 +19,11 @@ public final class PollDeadline {
     this.timeout = timeout;
   }
 
+  /** Returns whether a sixtieth of the time is up, which is 10 s of the default time-out. */
+  boolean isGettingLong() {
+    return Duration.ofNanos(System.nanoTime() - start).compareTo(timeout.dividedBy(60)) >= 0;
+  }
+
   /** Pauses for a fraction of the time waited so far, or returns false if time is up. */
   public boolean pause() throws InterruptedIOException {
     Duration waited = Duration.ofNanos(System.nanoTime() - start);

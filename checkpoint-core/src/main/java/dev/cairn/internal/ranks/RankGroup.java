@@ -11,24 +11,49 @@ import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
-/** The exchanges that ranks need, built on one all-gather. With one rank they cost nothing. */
-public record RankGroup(Ranks ranks, Collective collective) {
+/**
+ * The exchanges that ranks need, built on one all-gather. With one rank they cost nothing.
+ *
+ * @param call the method of the run that the exchanges serve. It travels with every value, so that
+ *     ranks in different calls fail instead of misreading each other. Empty sends values bare.
+ */
+public record RankGroup(Ranks ranks, Collective collective, String call) {
 
   public static RankGroup alone() {
-    return new RankGroup(Ranks.single(), List::of);
+    return new RankGroup(Ranks.single(), List::of, "");
+  }
+
+  public RankGroup in(String newCall) {
+    return new RankGroup(ranks, collective, newCall);
   }
 
   public List<byte[]> allGather(byte[] value) throws IOException {
-    List<byte[]> all = ranks.worldSize() == 1 ? List.of(value) : collective.allGather(value);
-    if (all.size() != ranks.worldSize() || !Arrays.equals(all.get(ranks.rank()), value)) {
+    if (ranks.worldSize() == 1) {
+      return List.of(value);
+    }
+    byte[] tag = (call.isEmpty() ? "" : call + "\n").getBytes(UTF_8);
+    byte[] sent = ByteBuffer.allocate(tag.length + value.length).put(tag).put(value).array();
+    List<byte[]> all = collective.allGather(sent);
+    if (all.size() != ranks.worldSize() || !Arrays.equals(all.get(ranks.rank()), sent)) {
       throw new IOException(
           "The collective gave %s values to %s, or not that rank's own value in its place"
               .formatted(all.size(), ranks));
     }
-    return all;
+    List<byte[]> values = new ArrayList<>();
+    for (byte[] theirs : all) {
+      if (!Arrays.equals(Arrays.copyOf(theirs, tag.length), tag)) {
+        throw new IOException(
+            "The ranks are out of step: rank %s called %s, and rank %s something else. Every rank must make the same calls in the same order"
+                .formatted(ranks.rank(), call, values.size()));
+      }
+      values.add(Arrays.copyOfRange(theirs, tag.length, theirs.length));
+    }
+    return values;
   }
 
   public List<String> gather(String value) throws IOException {

@@ -1,46 +1,37 @@
 package dev.cairn.internal.ranks;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
-import com.fasterxml.jackson.core.JsonParser;
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
-import dev.cairn.internal.format.Json;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.Names;
+import dev.cairn.StaleWriterException;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * An all-gather through the store, under {@code _writers/<run>/ranks/<start>/}. In each round every
- * other rank leaves its value, and the chief publishes them all.
- *
- * <p>A launch has no identity of its own: a requeued Slurm job even keeps its id. So round 0 is a
- * handshake. A rank offers a fresh nonce under the highest claim, believes only an answer that
- * holds that nonce, and offers again whenever a higher claim appears. Nothing that an earlier
- * launch left can hold the nonce.
+ * An all-gather through the store. In each round every other rank leaves its value, and the chief
+ * publishes them all. The first call also settles the {@link Roster}.
  */
 public final class StorageCollective implements Collective {
-  private static final int MAX_BYTES = 64 << 20;
+  private static final String DISBANDED = "disbanded";
 
   private final OpenStore store;
   private final String run;
   private final Ranks ranks;
   private final @Nullable Claim claim;
   private final Duration timeout;
-  private long start;
+  private @Nullable Roster roster;
+  private long ticket;
   private long round;
 
   public StorageCollective(
@@ -50,171 +41,94 @@ public final class StorageCollective implements Collective {
     this.ranks = ranks;
     this.claim = claim;
     this.timeout = timeout;
-    this.start = claim == null ? 0 : claim.start();
   }
 
   @Override
   public List<byte[]> allGather(byte[] value) throws IOException {
-    if (round == 0) {
-      if (claim == null) {
-        join();
-      } else {
-        collect(new byte[0]);
-        store.tidy(launches(), this::removeEarlierLaunches);
-      }
-      round++;
-    }
-    List<byte[]> all = claim == null ? contribute(value) : collect(value);
+    // A call that fails uses up its round too, or the next one would take this one's answer.
     round++;
-    return all;
-  }
-
-  private String launches() {
-    return Layout.claims(run) + Layout.RANKS;
-  }
-
-  private String directory() {
-    return launches() + start + "/";
+    if (roster == null && claim != null) {
+      roster =
+          Roster.admit(
+              new Mailbox(store, run, claim.start()), ranks.worldSize(), new PollDeadline(timeout));
+    } else if (roster == null) {
+      ticket = ticket > 0 ? ticket : Roster.ticketsOf(store, run, ranks.rank()).take(0);
+      roster = Roster.join(store, run, ranks, ticket, new PollDeadline(timeout));
+    }
+    return claim == null ? contribute(roster.mailbox(), value) : collect(roster, value);
   }
 
   private String offer(int rank) {
     return round + "-from-" + rank;
   }
 
-  private String answer(long ofRound) {
-    return directory() + ofRound + "-all";
+  private static String answer(long round) {
+    return round + "-all";
   }
 
-  private List<byte[]> collect(byte[] own) throws IOException {
+  private List<Integer> others(Predicate<Integer> which) {
+    return IntStream.range(1, ranks.worldSize()).boxed().filter(which).toList();
+  }
+
+  private List<byte[]> collect(Roster members, byte[] own) throws IOException {
+    Mailbox mailbox = members.mailbox();
     PollDeadline deadline = new PollDeadline(timeout);
     Map<Integer, byte[]> values = new ConcurrentSkipListMap<>(Map.of(0, own));
     while (true) {
+      Set<String> names = mailbox.names();
+      Io.Task<Integer> take =
+          rank -> mailbox.read(offer(rank)).ifPresent(offer -> values.put(rank, offer.get(0)));
       store
           .workers()
-          .forEach(
-              others(true).stream().filter(rank -> !values.containsKey(rank)).toList(),
-              rank ->
-                  read(directory() + offer(rank))
-                      .ifPresent(offer -> values.put(rank, offer.get(0))));
-      if (values.size() == ranks.worldSize()) {
+          .forEach(others(rank -> !values.containsKey(rank) && names.contains(offer(rank))), take);
+      List<Integer> missing = others(rank -> !values.containsKey(rank));
+      if (missing.isEmpty()) {
         break;
       }
-      checkCurrent();
-      if (!deadline.pause()) {
-        throw timedOut(deadline);
+      mailbox.checkCurrent();
+      // A replacement may start while the old process still works on its last save.
+      Optional<Integer> restarted =
+          deadline.isGettingLong() ? members.restarted(missing, names) : Optional.empty();
+      if (restarted.isPresent()) {
+        mailbox.post(DISBANDED, List.of());
+        throw disbanded("Rank " + restarted.get(), mailbox);
+      } else if (!deadline.pause()) {
+        throw deadline.timedOut(missing, "in " + mailbox);
       }
     }
     List<byte[]> all = List.copyOf(values.values());
-    store.blobs().create(answer(round), pack(all));
-    // Whoever has offered in this round has read the answer to the last.
-    List<String> spent = new ArrayList<>(List.of(answer(round - 1)));
-    IntStream.range(1, ranks.worldSize()).forEach(rank -> spent.add(directory() + offer(rank)));
-    store.tidy(directory(), () -> store.backend().delete(spent));
+    mailbox.post(answer(round), all);
+    // Whoever has offered in this round is done with the answer to the last.
+    mailbox.remove(
+        Stream.concat(Stream.of(answer(round - 1)), others(rank -> true).stream().map(this::offer))
+            .toList());
     return all;
   }
 
-  /** Returns the ranks, other than the chief, that have or have not offered in this round. */
-  private List<Integer> others(boolean offered) throws IOException {
-    Set<String> present = new HashSet<>(store.backend().children(directory()));
-    return IntStream.range(1, ranks.worldSize())
-        .filter(rank -> present.contains(offer(rank)) == offered)
-        .boxed()
-        .toList();
-  }
-
-  private void join() throws IOException {
-    byte[] nonce = Names.newNonce().getBytes(UTF_8);
-    PollDeadline deadline = new PollDeadline(timeout);
-    do {
-      long highest = Claim.highest(store, run);
-      if (highest > start) {
-        start = highest;
-        offer(nonce);
-      }
-      Optional<List<byte[]>> roster = poll().filter(all -> all.size() > ranks.rank());
-      if (roster.isPresent() && Arrays.equals(roster.get().get(ranks.rank()), nonce)) {
-        return;
-      }
-    } while (deadline.pause());
-    throw deadline.timedOut(
-        List.of(0), "to open run " + run + " in " + store.location() + " and meet " + ranks);
-  }
-
-  private List<byte[]> contribute(byte[] value) throws IOException {
-    offer(value);
+  private List<byte[]> contribute(Mailbox mailbox, byte[] value) throws IOException {
+    // The chief may take the offer away before this returns, so only its answer counts.
+    mailbox.post(offer(ranks.rank()), List.of(value));
     PollDeadline deadline = new PollDeadline(timeout);
     while (true) {
-      Optional<List<byte[]>> all = poll();
+      Set<String> names = mailbox.names();
+      Optional<List<byte[]>> all =
+          names.contains(answer(round)) ? mailbox.read(answer(round)) : Optional.empty();
       if (all.isPresent()) {
         return all.get();
+      } else if (names.contains(DISBANDED)) {
+        throw disbanded("Another rank", mailbox);
       }
-      checkCurrent();
+      mailbox.checkCurrent();
       if (!deadline.pause()) {
-        throw timedOut(deadline);
+        List<Integer> missing = others(rank -> !names.contains(offer(rank)));
+        throw deadline.timedOut(missing.isEmpty() ? List.of(0) : missing, "in " + mailbox);
       }
     }
   }
 
-  private void offer(byte[] value) throws IOException {
-    // The chief may take the offer away before this returns, so only its answer counts.
-    store.blobs().create(directory() + offer(ranks.rank()), pack(List.of(value)));
-  }
-
-  /** Lists before it reads, because NFS would remember that the file was not found. */
-  private Optional<List<byte[]>> poll() throws IOException {
-    boolean answered = store.backend().children(directory()).contains(round + "-all");
-    return answered ? read(answer(round)) : Optional.empty();
-  }
-
-  private void checkCurrent() throws IOException {
-    long highest = Claim.highest(store, run);
-    if (highest > start) {
-      throw Claim.stale(store, run, start, highest);
-    }
-  }
-
-  private IOException timedOut(PollDeadline deadline) throws IOException {
-    List<Integer> missing = others(false);
-    return deadline.timedOut(
-        missing.isEmpty() ? List.of(0) : missing, "in run " + run + " in " + store.location());
-  }
-
-  private void removeEarlierLaunches() throws IOException {
-    for (String launch : store.backend().children(launches())) {
-      if (launch.matches("[0-9]{1,18}/") && Long.parseLong(Names.withoutSlash(launch)) < start) {
-        store.blobs().deleteUnder(launches() + launch);
-      }
-    }
-  }
-
-  private static byte[] pack(List<byte[]> values) {
-    return Json.object(
-        out -> {
-          out.writeArrayFieldStart("values");
-          for (byte[] value : values) {
-            out.writeBinary(value);
-          }
-          out.writeEndArray();
-        });
-  }
-
-  /** Returns a blob's values, or nothing while it is absent or, without links, half-written. */
-  private Optional<List<byte[]>> read(String key) throws IOException {
-    Optional<byte[]> json = store.blobs().read(key, MAX_BYTES);
-    List<byte[]> values = new ArrayList<>();
-    try {
-      json.ifPresent(
-          bytes ->
-              Json.parse(
-                  bytes,
-                  in -> {
-                    Json.eachField(
-                        in, field -> values.addAll(Json.list(in, JsonParser::getBinaryValue)));
-                    return values;
-                  }));
-    } catch (IllegalArgumentException e) {
-      return Optional.empty();
-    }
-    return values.isEmpty() ? Optional.empty() : Optional.of(values);
+  private static StaleWriterException disbanded(String who, Mailbox mailbox) {
+    return new StaleWriterException(
+        "%s of %s was started again, and its earlier process no longer answers. This process must stop, so that all ranks start again together"
+            .formatted(who, mailbox));
   }
 }

@@ -147,8 +147,11 @@ final class BlockReader {
   }
 
   private void requireStillThere() throws IOException {
-    if (!new Catalog(store).manifest(id).nonce().equals(manifest.nonce())) {
+    Catalog catalog = new Catalog(store);
+    if (!catalog.manifest(id).nonce().equals(manifest.nonce())) {
       throw new CheckpointNotFoundException(store.describe(id) + " was replaced while being read");
+    } else if (catalog.isLate(manifest)) {
+      throw catalog.notFound(id);
     }
   }
 

@@ -5,6 +5,7 @@ import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
@@ -20,7 +21,7 @@ import java.util.function.Predicate;
 public final class OpenCheckpoint {
   private final OpenStore store;
   private final Manifest manifest;
-  private final Catalog.Entry entry;
+  private final CatalogEntry entry;
   private final BlockReader reader;
 
   public OpenCheckpoint(OpenStore store, String id) throws IOException {

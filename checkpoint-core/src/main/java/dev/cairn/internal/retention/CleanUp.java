@@ -2,8 +2,10 @@ package dev.cairn.internal.retention;
 
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
@@ -83,16 +85,21 @@ public final class CleanUp {
 
   private Optional<Verdict> inspect(String id, List<PendingUpload> uploads) throws IOException {
     Optional<UnfinishedMarker> mark = UnfinishedMarker.read(store, id);
-    boolean condemned = PinState.read(store, id) == PinState.CONDEMNED;
-    if (mark.isEmpty() && !condemned) {
+    Notes notes = Notes.read(store, id);
+    boolean removing = notes.touched() || Abandonment.exists(store, id);
+    if (mark.isEmpty() && !removing) {
       return Optional.empty();
     }
     boolean committed = catalog.isCommitted(id);
-    if (committed && condemned) {
-      return Optional.of(
-          new Verdict(
-              id, "its deletion was begun, but it is still whole. Delete it to finish that", null));
-    } else if (!committed && !condemned && !mark.get().belongsTo(store)) {
+    if (committed && notes.deleting()) {
+      String reason =
+          PinState.read(store, id) == PinState.DELETING
+              ? "its deletion was begun, but it is still whole. Delete it to finish that"
+              : "it is committed, but a removal that raced with that has not ended. A copy can save it";
+      return Optional.of(new Verdict(id, reason, null));
+    } else if (committed && mark.isEmpty()) {
+      return Optional.empty();
+    } else if (!committed && !removing && !mark.get().belongsTo(store)) {
       String reason =
           "unfinished, but begun in " + mark.get().root() + ", so it may be a copy in progress";
       return Optional.of(new Verdict(id, reason, null));
@@ -116,7 +123,8 @@ public final class CleanUp {
     return Optional.of(
         committed
             ? new Verdict(Layout.mark(id), "a leftover mark on a whole checkpoint", removal)
-            : new Verdict(id, condemned ? "an unfinished delete" : "an unfinished save", removal));
+            : new Verdict(
+                id, notes.touched() ? "an unfinished delete" : "an unfinished save", removal));
   }
 
   private boolean unmark(String id) throws IOException {

@@ -18,11 +18,13 @@ import java.util.stream.Stream;
  * @param rule gives the ids to keep, each with its reason, from checkpoints oldest first and the
  *     time
  * @param rankings the measures by which it keeps the best
+ * @param metrics the metrics that it looks at, and that may arrive late
  * @param custom whether a user's function takes part, of which nothing can be assumed
  */
 public record Policy(
     BiFunction<List<StorageMetadata>, Instant, Map<String, String>> rule,
     List<Ranking> rankings,
+    Set<String> metrics,
     boolean custom) {
   public static final Policy KEEP_ALL = selecting("all are kept", (all, now) -> all);
 
@@ -34,7 +36,12 @@ public record Policy(
             select.apply(all, now).stream()
                 .collect(Collectors.toMap(StorageMetadata::storageId, kept -> reason)),
         List.of(),
+        Set.of(),
         false);
+  }
+
+  public Policy lookingAt(String metric, List<Ranking> by) {
+    return new Policy(rule, by, Set.of(metric), custom);
   }
 
   public Map<String, String> keep(List<StorageMetadata> oldestFirst, Instant now) {
@@ -53,6 +60,7 @@ public record Policy(
           return kept;
         },
         Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList(),
+        Stream.concat(metrics.stream(), other.metrics.stream()).collect(Collectors.toSet()),
         custom || other.custom);
   }
 
@@ -68,6 +76,7 @@ public record Policy(
           return kept;
         },
         rankings,
+        metrics,
         custom);
   }
 }

@@ -3,8 +3,10 @@ package dev.cairn.internal.retention;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -12,41 +14,69 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.Predicate;
 
 /** Turns a policy's choice into a plan, and adds the protections that no policy can override. */
 public final class RetentionPlanner {
+  private static final int SHORT_SERIES = 8;
+
   private final OpenStore store;
   private final Policy policy;
+  private final Deleter deleter;
 
-  public RetentionPlanner(OpenStore store, Policy policy) {
+  public RetentionPlanner(OpenStore store, Policy policy, Deleter deleter) {
+    this.deleter = deleter;
     this.store = store;
     this.policy = policy;
   }
 
-  public List<Verdict> plan(Catalog.Survey survey) {
-    List<Catalog.Entry> sound =
-        survey.entries().stream().filter(entry -> !entry.notes().damaged()).toList();
+  public List<Verdict> plan(Survey survey) {
+    List<Verdict> verdicts = plan(survey.entries());
+    survey
+        .unreadable()
+        .forEach((id, e) -> verdicts.add(new Verdict(id, LocalFiles.reason(e), null)));
+    return verdicts;
+  }
+
+  public List<Verdict> plan(List<CatalogEntry> oldestFirst) {
+    List<CatalogEntry> sound =
+        oldestFirst.stream().filter(entry -> !entry.notes().damaged()).toList();
     Map<String, String> kept = keep(sound);
-    // Whoever condemned a checkpoint may or may not go on to delete it, so allow for both.
-    List<Catalog.Entry> secure = sound.stream().filter(entry -> !entry.condemned()).toList();
+    // Whoever began to delete a checkpoint may or may not finish, so allow for both.
+    List<CatalogEntry> secure = sound.stream().filter(entry -> !entry.notes().deleting()).toList();
     if (secure.size() < sound.size()) {
       keep(secure).forEach(kept::putIfAbsent);
     }
-
-    List<Verdict> items = new ArrayList<>();
-    for (Catalog.Entry entry : survey.entries()) {
+    List<Verdict> verdicts = new ArrayList<>();
+    for (CatalogEntry entry : oldestFirst) {
       String reason = entry.notes().protection().orElse(kept.get(entry.id()));
-      items.add(
+      verdicts.add(
           reason != null
               ? new Verdict(entry.id(), reason, null)
               : new Verdict(entry.id(), "no rule keeps it", () -> delete(entry)));
     }
-    survey.unreadable().forEach((id, e) -> items.add(new Verdict(id, LocalFiles.reason(e), null)));
-    return items;
+    return verdicts;
   }
 
-  private Map<String, String> keep(List<Catalog.Entry> entries) {
-    List<StorageMetadata> all = entries.stream().map(Catalog.Entry::metadata).toList();
+  /**
+   * Returns the ids to look at again, so that a plan from remembered entries is the one that a
+   * fresh look would give. A late metric or a lifted pin on one checkpoint can change the verdict
+   * on another. A short series is looked at whole, which also finds what another tool has
+   * half-removed.
+   */
+  public List<String> changeable(List<CatalogEntry> entries) {
+    Predicate<CatalogEntry> changeable =
+        entry ->
+            policy.custom()
+                || entries.size() <= SHORT_SERIES
+                || entry.notes().protection().isPresent()
+                || entry.notes().deleting()
+                || !entry.metadata().metrics().keySet().containsAll(policy.metrics());
+    return entries.stream().filter(changeable).map(CatalogEntry::id).toList();
+  }
+
+  private Map<String, String> keep(List<CatalogEntry> entries) {
+    List<StorageMetadata> all = entries.stream().map(CatalogEntry::metadata).toList();
     Map<String, String> kept = new HashMap<>(policy.keep(all, store.now()));
     Map<Optional<String>, String> newest = new HashMap<>();
     all.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
@@ -57,7 +87,7 @@ public final class RetentionPlanner {
     return kept;
   }
 
-  private boolean delete(Catalog.Entry planned) throws IOException {
+  private boolean delete(CatalogEntry planned) throws IOException {
     try {
       // A caller-chosen id may have been deleted and used again since the plan was made.
       if (planned.metadata().run().isEmpty()
@@ -67,11 +97,9 @@ public final class RetentionPlanner {
     } catch (CheckpointNotFoundException e) {
       return false;
     }
-    return new Deleter(store)
-        .deleteUnless(
-            planned.id(),
-            notes ->
-                notes.protection().isPresent()
-                    || !notes.metrics().equals(planned.notes().metrics()));
+    return deleter.deleteUnless(
+        planned.id(),
+        notes ->
+            notes.protection().isPresent() || !notes.metrics().equals(planned.notes().metrics()));
   }
 }

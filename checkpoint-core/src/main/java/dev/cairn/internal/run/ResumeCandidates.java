@@ -8,8 +8,10 @@ import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Debris;
+import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.PinState;
+import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
@@ -40,6 +42,7 @@ public final class ResumeCandidates {
   private final String run;
   private final Io.Call<Iterable<String>> listing;
   private final Map<String, String> damaged = new LinkedHashMap<>();
+  private final Set<String> gone = new HashSet<>();
   private int retries;
 
   public ResumeCandidates(OpenStore store, String run, Io.Call<Iterable<String>> listing) {
@@ -70,11 +73,8 @@ public final class ResumeCandidates {
         store,
         run,
         () -> {
-          Catalog catalog = new Catalog(store);
-          Catalog.Survey survey =
-              catalog.survey(catalog.series(run).stream().map(RunId::id).toList());
-          List<StorageMetadata> ranked =
-              ranking.bestFirst(survey.entries().stream().map(Catalog.Entry::metadata).toList());
+          Survey survey = Survey.ofRun(store, run);
+          List<StorageMetadata> ranked = ranking.bestFirst(survey.metadata());
           // One that cannot be read may have the metric, so it turns "none" into an error.
           return Stream.concat(
                   ranked.stream().map(StorageMetadata::storageId),
@@ -90,7 +90,7 @@ public final class ResumeCandidates {
       LoadAttempt<T> attempt = LoadAttempt.of(() -> loader.apply(checkpoint)).blaming(checkpoint);
       switch (attempt.outcome()) {
         case DAMAGED -> damaged(checkpoint.id(), attempt.reason());
-        case VANISHED -> vanished();
+        case VANISHED -> vanished(checkpoint.id());
         default -> {
           T value = attempt.valueOrThrow();
           loaded(checkpoint);
@@ -114,24 +114,26 @@ public final class ResumeCandidates {
       if ((found.isPresent() && areBeingWritten(absent)) || isSettled(listed, absent)) {
         return found.isPresent() ? found : none();
       }
-      vanished();
+      countRetry();
     }
   }
 
   private Optional<OpenCheckpoint> first(Iterable<String> listed, Deque<String> absent)
       throws IOException {
-    Catalog catalog = new Catalog(store);
+    Debris debris = new Debris(store);
     for (String id : listed) {
       try {
-        if (!damaged.containsKey(id)) {
+        if (gone.contains(id) && !new Catalog(store).isCommitted(id)) {
+          absent.push(id);
+        } else if (!damaged.containsKey(id)) {
           return Optional.of(new OpenCheckpoint(store, id));
         }
       } catch (CorruptCheckpointException e) {
         damaged(id, LocalFiles.reason(e));
       } catch (CheckpointNotFoundException e) {
-        if (catalog.hasLostManifest(id)) {
-          damaged(id, LocalFiles.reason(catalog.lostManifest(id)));
-        } else if (catalog.isLink(id)) {
+        if (debris.hasLostManifest(id)) {
+          damaged(id, LocalFiles.reason(debris.lostManifest(id)));
+        } else if (debris.isLink(id)) {
           damaged(id, store.describe(id) + " is a symbolic link, which Cairn does not follow");
         } else {
           absent.push(id);
@@ -145,7 +147,7 @@ public final class ResumeCandidates {
   private boolean areBeingWritten(Collection<String> absent) throws IOException {
     for (String id : absent) {
       if (UnfinishedMarker.read(store, id).map(UnfinishedMarker::isDeleting).orElse(true)
-          || PinState.read(store, id) == PinState.CONDEMNED) {
+          || Notes.read(store, id).touched()) {
         return false;
       }
     }
@@ -184,10 +186,16 @@ public final class ResumeCandidates {
     damaged.put(id, reason);
   }
 
+  /** Notes an id that could be opened, and then proved to be no checkpoint. */
+  void vanished(String id) throws IOException {
+    gone.add(id);
+    countRetry();
+  }
+
   /**
    * Counts a race that was lost to a writer, so that losing for ever is an error and not a hang.
    */
-  void vanished() throws IOException {
+  private void countRetry() throws IOException {
     if (++retries > MAX_RETRIES) {
       throw new IOException(
           "The checkpoints of run %s in %s are deleted faster than they can be read"

@@ -41,19 +41,19 @@ public final class Resumption<T> {
   /**
    * Prepares to load.
    *
-   * @param housekeeper the writer's, which records damage; null on other ranks
+   * @param writer the chief's side of the run, which records damage; null on other ranks
    */
   public Resumption(
       OpenStore store,
       RankGroup group,
       ResumeCandidates candidates,
       Io.Mapping<OpenCheckpoint, T> loader,
-      @Nullable RunRetention retention) {
+      @Nullable SeriesWriter writer) {
     this.store = store;
     this.group = group;
     this.candidates = candidates;
     this.loader = loader;
-    this.retention = retention;
+    this.retention = writer == null ? null : writer.retention();
   }
 
   public Optional<Loaded<T>> run() throws IOException {
@@ -142,8 +142,11 @@ public final class Resumption<T> {
 
   private void accept(OpenCheckpoint loaded) throws IOException {
     candidates.loaded(loaded);
+    String id = loaded.id();
+    if (retention != null) {
+      retention.setDamaged(id, false);
+    }
     if (retention != null && loaded.notes().damaged()) {
-      String id = loaded.id();
       store.tidy(Layout.notes(id), () -> new Annotator(store).clearDamage(id));
     }
   }
@@ -151,7 +154,7 @@ public final class Resumption<T> {
   private void reject(String id, String reason) {
     candidates.damaged(id, reason);
     if (retention != null) {
-      retention.leaveAlone(id);
+      retention.setDamaged(id, true);
       try {
         new Annotator(store).noteDamage(id, reason);
       } catch (IOException e) {
@@ -171,6 +174,6 @@ public final class Resumption<T> {
           }
           return "";
         });
-    candidates.vanished();
+    candidates.vanished(id);
   }
 }

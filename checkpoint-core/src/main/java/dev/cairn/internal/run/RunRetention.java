@@ -1,7 +1,5 @@
 package dev.cairn.internal.run;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.RunId;
@@ -9,57 +7,49 @@ import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.RetentionPlanner;
 import dev.cairn.internal.retention.Verdict;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.RemovalHint;
+import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.Collection;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
-import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Applies a run's policy and sweeps its debris after each commit. Manifests never change and a
- * run's ids are never reused, so each is read once in the life of the process.
- */
-public final class RunRetention {
+/** Applies a run's policy and sweeps its debris after each commit. */
+final class RunRetention {
   private static final Logger log = LoggerFactory.getLogger(RunRetention.class);
-
-  private static final int SURVEY_BATCH = 32;
 
   private final OpenStore store;
   private final Claim claim;
   private final Policy policy;
-  private final Catalog catalog;
-  private final Map<String, Catalog.Entry> known = new ConcurrentHashMap<>();
-  private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
+  private final KnownSeries series;
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
-  private volatile @Nullable List<Catalog.Entry> inherited;
+  private volatile @Nullable List<CatalogEntry> inherited;
   private boolean warnedOfMetric;
 
-  public RunRetention(Claim claim, Policy policy) {
+  RunRetention(Claim claim, Policy policy) {
     this.store = claim.store();
     this.claim = claim;
     this.policy = policy;
-    this.catalog = new Catalog(store);
+    this.series = new KnownSeries(store, policy.custom());
   }
 
-  /** Keeps an id out of retention and sweeping for as long as this process lives. */
-  void leaveAlone(String id) {
-    leftAlone.add(id);
-    known.remove(id);
+  /** Records what a resume found. A damaged checkpoint is left alone even if no note can say so. */
+  void setDamaged(String id, boolean damaged) {
+    series.leaveAlone(id, damaged);
     inherited = null;
   }
 
@@ -72,104 +62,63 @@ public final class RunRetention {
    * The order is what makes this safe beside a newer writer: commit, list, check claims, delete.
    */
   void afterCommit(StorageMetadata committed) throws StaleWriterException {
-    remember(new Catalog.Entry(committed, Notes.NONE, false));
+    series.remember(new CatalogEntry(committed, Notes.NONE));
     try {
-      List<RunId> series = catalog.series(claim.run());
-      claim.check();
-      claim.check(series.stream().mapToLong(RunId::start).max().orElse(0));
-      List<String> unfinished = survey(series);
+      List<RunId> listed = new Catalog(store).series(claim.run());
+      List<String> hinted = claim.check(listed);
+      series.update(listed, committed.storageId());
+      surveyed = true;
       try {
+        followHints(hinted, listed);
         retain();
       } finally {
-        for (String id : unfinished) {
-          sweep(id);
-        }
+        series.uncommitted().stream().filter(id -> !undecided.contains(id)).forEach(this::sweep);
       }
     } catch (StaleWriterException e) {
-      throw e;
+      throw new StaleWriterException(
+          store.describe(committed.storageId())
+              + " was committed, but is this process's last. "
+              + e.getMessage());
     } catch (IOException | RuntimeException e) {
+
       log.warn(
           "{} is committed, but older checkpoints could not be cleaned up; the next save tries again: {}",
           committed,
           LocalFiles.reason(e));
+    } finally {
+      inherited = null;
     }
   }
 
-  /** Brings what is known up to date with a listing, and returns the ids that are not committed. */
-  private List<String> survey(List<RunId> series) throws IOException {
-    Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
-    known.values().removeIf(entry -> entry.condemned() || !listed.contains(entry.id()));
-    List<String> unseen =
-        listed.stream()
-            .filter(id -> !known.containsKey(id) && !leftAlone.contains(id))
-            .sorted()
-            .toList();
-    List<String> unfinished = new ArrayList<>();
-    for (int first = 0; first < unseen.size(); first += SURVEY_BATCH) {
-      Catalog.Survey survey =
-          catalog.survey(unseen.subList(first, Math.min(unseen.size(), first + SURVEY_BATCH)));
-      survey.entries().forEach(this::remember);
-      leftAlone.addAll(survey.unreadable().keySet());
-      unfinished.addAll(survey.others());
+  private void followHints(List<String> hinted, List<RunId> listed) throws IOException {
+    for (String id : hinted) {
+      Optional<String> key = RemovalHint.key(id);
+      if (listed.stream().anyMatch(each -> each.id().equals(id))) {
+        series.refresh(List.of(id));
+      } else if (key.isPresent()) {
+        store.tidy(key.get(), () -> store.blobs().delete(key.get()));
+      }
     }
-    unfinished.removeAll(undecided);
-    surveyed = true;
-    inherited = null;
-    return unfinished;
   }
 
-  private void remember(Catalog.Entry entry) {
-    // The list of files is nearly all of an entry's size, and no built-in policy looks at it.
-    StorageMetadata kept =
-        policy.custom()
-            ? entry.metadata()
-            : entry.metadata().toBuilder().resources(Map.of()).build();
-    known.put(entry.id(), new Catalog.Entry(kept, entry.notes(), entry.condemned()));
-  }
-
-  /**
-   * Notes can change, but only those of a checkpoint about to go matter: a late metric on one that
-   * stays can at most make room. So only they are read again, until the plan rests on fresh ones.
-   */
   private void retain() throws IOException {
     if (policy.equals(Policy.KEEP_ALL)) {
       return;
     }
-    warnOfMissingMetric();
-
-    Set<String> fresh = new HashSet<>();
-    while (true) {
-      // A pin may have been lifted, so look at all that would go without one.
-      List<Catalog.Entry> unprotected =
-          known.values().stream().map(Catalog.Entry::withoutPin).toList();
-      List<String> stale = Verdict.going(plan(unprotected)).stream().filter(fresh::add).toList();
-      if (stale.isEmpty()) {
-        List<Verdict> plan = plan(known.values());
-        // Whatever happens to them, the next survey finds out.
-        Verdict.going(plan).forEach(known::remove);
-        Verdict.carryOut(store.workers(), plan)
-            .forEach(id -> log.debug("Deleted {}", store.describe(id)));
-        return;
-      }
-      store.workers().forEach(stale, this::refresh);
-    }
+    RetentionPlanner planner = new RetentionPlanner(store, policy, new Deleter(store, true));
+    series.refresh(planner.changeable(series.oldestFirst()));
+    List<CatalogEntry> entries = series.oldestFirst();
+    warnOfMissingMetric(entries);
+    List<Verdict> plan = planner.plan(entries);
+    // Whatever happens to them, the next listing finds out.
+    series.forget(Verdict.going(plan));
+    Verdict.carryOut(store.workers(), plan)
+        .forEach(id -> log.debug("Deleted {}", store.describe(id)));
   }
 
-  private void refresh(String id) throws IOException {
-    Catalog.Entry entry = requireNonNull(known.get(id));
-    Notes notes = Notes.read(store, id);
-    remember(new Catalog.Entry(notes.applyTo(entry.metadata()), notes, entry.condemned()));
-  }
-
-  private List<Verdict> plan(Collection<Catalog.Entry> entries) {
-    Catalog.Survey survey =
-        new Catalog.Survey(Catalog.oldestFirst(entries), new TreeMap<>(), List.of());
-    return new RetentionPlanner(store, policy).plan(survey);
-  }
-
-  private void warnOfMissingMetric() {
+  private void warnOfMissingMetric(List<CatalogEntry> entries) {
     Set<String> recorded = new TreeSet<>();
-    known.values().forEach(entry -> recorded.addAll(entry.metadata().metrics().keySet()));
+    entries.forEach(entry -> recorded.addAll(entry.metadata().metrics().keySet()));
     if (!warnedOfMetric && !recorded.isEmpty() && !recorded.containsAll(policy.rankedMetrics())) {
       warnedOfMetric = true;
       log.warn(
@@ -181,38 +130,36 @@ public final class RunRetention {
   }
 
   private void sweep(String id) {
-    try {
-      Deleter deleter = new Deleter(store);
-      if (deleter.isOwnDebris(id)) {
-        deleter.sweep(id);
-      } else {
-        deleter.removeIfEmpty(id);
-      }
-    } catch (IOException e) {
-      log.warn("Cannot remove the remains of {}: {}", store.describe(id), LocalFiles.reason(e));
-    }
+    store.tidy(
+        id,
+        () -> {
+          if (new Debris(store).isOwn(id)) {
+            new Deleter(store).sweep(id);
+          } else {
+            new Deleter(store).removeIfEmpty(id);
+          }
+        });
   }
 
   /** Returns whether these metrics would beat every checkpoint by a measure that the policy has. */
-  public boolean isNewBest(Map<String, Double> metrics) throws IOException {
+  boolean isNewBest(Map<String, Double> metrics) throws IOException {
     if (policy.rankings().isEmpty()) {
       return false;
     }
-    List<Catalog.Entry> entries = surveyed ? List.copyOf(known.values()) : inherited();
-    List<StorageMetadata> sound =
-        entries.stream()
-            .filter(entry -> !entry.notes().damaged())
-            .map(Catalog.Entry::metadata)
-            .toList();
-    return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, sound));
+    List<StorageMetadata> rivals =
+        (surveyed ? series.oldestFirst() : inherited())
+            .stream()
+                .filter(entry -> !entry.notes().damaged() && !entry.notes().deleting())
+                .map(CatalogEntry::metadata)
+                .toList();
+    return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, rivals));
   }
 
-  /** Returns what earlier starts committed, which is all there is until this one's first commit. */
-  private List<Catalog.Entry> inherited() throws IOException {
-    List<Catalog.Entry> entries = inherited;
+  /** Returns what is in the store, for as long as no commit has been followed by a survey. */
+  private List<CatalogEntry> inherited() throws IOException {
+    List<CatalogEntry> entries = inherited;
     if (entries == null) {
-      entries =
-          catalog.survey(catalog.series(claim.run()).stream().map(RunId::id).toList()).entries();
+      entries = Survey.ofRun(store, claim.run()).entries();
       inherited = entries;
     }
     return entries;

@@ -13,6 +13,7 @@ import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** The chief's side of a run: it names, commits and rotates the checkpoints, one at a time. */
@@ -30,7 +31,11 @@ public final class SeriesWriter {
     this.sequence = claim.lastSequence();
   }
 
-  public RunRetention retention() {
+  public boolean isNewBest(Map<String, Double> metrics) throws IOException {
+    return retention.isNewBest(metrics);
+  }
+
+  RunRetention retention() {
     return retention;
   }
 

@@ -4,7 +4,9 @@ import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
 import java.io.IOException;
+import java.util.List;
 import java.util.Map;
 
 /** Adds notes to committed checkpoints, in step with a deletion that may be under way. */
@@ -19,20 +21,37 @@ public final class Annotator {
 
   public void pin(String id) throws IOException {
     catalog.manifest(id);
-    if (!PinState.PINNED.seal(store, id)) {
+    PinState state = PinState.PINNED.place(store, id);
+    String key = state == PinState.SWEPT ? secondPin(id) : PinState.key(id);
+    if (state == PinState.SWEPT) {
+      store.blobs().create(key, Json.strings(Map.of("kind", Notes.PIN)));
+    }
+    boolean placed = state == PinState.PINNED || state == PinState.SWEPT;
+    boolean holds = placed && !Notes.read(store, id).deleting();
+    if (placed) {
+      requireStillThere(id, key);
+    }
+    if (!holds) {
       throw new CheckpointNotFoundException(
           store.describe(id)
               + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
     }
-    requireStillThere(id, PinState.key(id));
+  }
+
+  private static String secondPin(String id) {
+    return Layout.notes(id) + Notes.SECOND_PIN;
   }
 
   public void unpin(String id) throws IOException {
     if (!catalog.isCommitted(id)) {
       throw catalog.notFound(id);
     }
-    if (PinState.read(store, id) == PinState.PINNED) {
-      store.blobs().delete(PinState.key(id));
+    if (Notes.read(store, id).pinned()) {
+      // No store can make this depend on the note's content, so it may erase a deleter's instead.
+      boolean first = PinState.read(store, id) == PinState.PINNED;
+      store
+          .backend()
+          .delete(first ? List.of(PinState.key(id), secondPin(id)) : List.of(secondPin(id)));
     }
   }
 
@@ -55,8 +74,10 @@ public final class Annotator {
 
   public void noteDamage(String id, String reason) throws IOException {
     String key = Layout.notes(id) + Notes.DAMAGED;
-    String brief = reason.substring(0, Math.min(reason.length(), 2_000));
-    store.blobs().create(key, Json.strings(Map.of("kind", Notes.DAMAGED, "reason", brief)));
+
+    store
+        .blobs()
+        .create(key, Json.strings(Map.of("kind", Notes.DAMAGED, "reason", Names.brief(reason))));
     requireStillThere(id, key);
   }
 

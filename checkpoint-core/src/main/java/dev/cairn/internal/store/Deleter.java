@@ -1,28 +1,43 @@
 package dev.cairn.internal.store;
 
 import dev.cairn.CheckpointPinnedException;
+import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.task.Io;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
+import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
 
 /**
- * The one class that removes checkpoints. It marks, condemns, removes the manifest, then the files,
- * then its own traces. So a kill leaves a whole checkpoint or recognisable debris, and it can
- * always be repeated.
+ * The one class that removes checkpoints and their debris. A kill at any point leaves a whole
+ * checkpoint or recognisable debris, so it can always be repeated. The {@linkplain
+ * dev.cairn.internal.store table of states} says why it cannot win against a commit or a pin.
  */
 public final class Deleter {
   private final OpenStore store;
   private final Catalog catalog;
+  private final Debris debris;
+  private final boolean forWriter;
 
   public Deleter(OpenStore store) {
+    this(store, false);
+  }
+
+  /** Returns a deleter that, if it works for a run's own writer, leaves no {@link RemovalHint}. */
+  public Deleter(OpenStore store, boolean forWriter) {
+    this.forWriter = forWriter;
     this.store = store;
     this.catalog = new Catalog(store);
+    this.debris = new Debris(store);
   }
 
   /**
@@ -40,31 +55,9 @@ public final class Deleter {
     }
     boolean ours =
         UnfinishedMarker.read(store, id).isPresent()
-            || PinState.read(store, id) == PinState.CONDEMNED
-            || (RunId.parse(id).isPresent() && catalog.hasLostManifest(id));
+            || debris.isOwn(id)
+            || (RunId.parse(id).isPresent() && debris.hasLostManifest(id));
     return ours && (sweep(id) || delete(id));
-  }
-
-  /** Returns whether this root's own writer or deleter left an id that has no manifest. */
-  public boolean isOwnDebris(String id) throws IOException {
-    return UnfinishedMarker.read(store, id).filter(mark -> mark.belongsTo(store)).isPresent()
-        || PinState.read(store, id) == PinState.CONDEMNED;
-  }
-
-  /**
-   * Removes an id's directory if nothing is in it but empty directories and temporary files. A kill
-   * leaves that just before the first trace is made, or just after the last is removed.
-   */
-  public void removeIfEmpty(String id) throws IOException {
-    List<String> keys = store.blobs().keysUnder(Layout.directory(id));
-    Predicate<String> empty =
-        key ->
-            Stream.of(Layout.directory(id), Layout.notes(id))
-                .anyMatch(
-                    directory -> key.equals(directory) || key.startsWith(directory + ".cairn-"));
-    if (keys.stream().allMatch(empty)) {
-      store.backend().delete(keys);
-    }
   }
 
   /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */
@@ -72,34 +65,34 @@ public final class Deleter {
     if (spare.test(Notes.read(store, id)) && catalog.isCommitted(id)) {
       return false;
     }
-    boolean ownMark = false;
+    List<String> hint = forWriter ? List.of() : RemovalHint.key(id).stream().toList();
+    List<String> own = new ArrayList<>(hint);
+    boolean pinned = false;
+    boolean full = false;
     try {
-      ownMark = UnfinishedMarker.forDeleting(store).place(store, id);
-      if (!PinState.CONDEMNED.seal(store, id) && catalog.isCommitted(id)) {
-        return yieldToPin(id, ownMark);
+      for (String key : hint) {
+        store.blobs().create(key, Json.strings(Map.of("kind", "hint")));
+      }
+      pinned = PinState.DELETING.place(store, id) == PinState.PINNED;
+      if (!pinned) {
+        own.add(announce(id, Notes.DELETING + Names.newNonce()));
       }
     } catch (WriteRefusedException e) {
-      // Nothing was sealed, so nothing has kept a pin out since the first look.
-      if (PinState.read(store, id) == PinState.PINNED && catalog.isCommitted(id)) {
-        return yieldToPin(id, ownMark);
-      }
-      makeRoom(id, Layout.manifest(id));
+      full = true;
+    }
+    if ((pinned || Notes.read(store, id).pinned()) && catalog.isCommitted(id)) {
+      store.backend().delete(own);
+      return false;
+    } else if (full) {
+      makeRoom(id, Layout.manifest(id), () -> PinState.DELETING.place(store, id));
     }
     removeAll(id);
+    store.tidy(id, () -> store.backend().delete(hint));
     return true;
   }
 
-  private boolean yieldToPin(String id, boolean ownMark) throws IOException {
-    if (ownMark) {
-      store.blobs().delete(Layout.mark(id));
-    }
-    return false;
-  }
-
   /**
-   * Removes an unfinished checkpoint. Its writer may be alive and about to commit. That writer
-   * looks at the fate after committing, and this looks for a commit after condemning, so one of the
-   * two sees the other.
+   * Removes an unfinished checkpoint, whose writer may be alive and about to commit.
    *
    * @return false if the checkpoint turned out to be committed, and was left
    */
@@ -107,59 +100,106 @@ public final class Deleter {
     if (catalog.isCommitted(id)) {
       return false;
     }
-    try {
-      PinState.CONDEMNED.seal(store, id);
-    } catch (WriteRefusedException e) {
+    boolean wasSave =
+        UnfinishedMarker.read(store, id).filter(mark -> !mark.isDeleting()).isPresent();
+    String name = Notes.SWEEPING + Names.newNonce();
+    Io.Action warn =
+        () -> {
+          announce(id, name);
+          PinState.SWEPT.place(store, id);
+        };
+    if (!isWritten(warn)) {
       // Losing its mark stops a writer just as well.
-      makeRoom(id, Layout.mark(id));
+      makeRoom(id, Layout.mark(id), warn);
     }
     if (catalog.isCommitted(id)) {
+      store.blobs().delete(Layout.notes(id) + name);
       return false;
     }
+    boolean recorded = !wasSave || isWritten(() -> Abandonment.record(store, id));
     for (PendingUpload upload : store.pendingUploads()) {
       if (upload.key().startsWith(Layout.files(id))) {
         upload.abort();
       }
     }
     removeAll(id);
+    if (!recorded) {
+      isWritten(() -> Abandonment.record(store, id));
+    }
     return true;
   }
 
+  private String announce(String id, String name) throws IOException {
+    store.blobs().create(Layout.notes(id) + name, Json.strings(Map.of("kind", "announcement")));
+    return Layout.notes(id) + name;
+  }
+
+  private static boolean isWritten(Io.Action write) throws IOException {
+    try {
+      write.run();
+      return true;
+    } catch (WriteRefusedException e) {
+      return false;
+    }
+  }
+
   /** A full disk is when deleting matters most, so it goes ahead even if no trace can be left. */
-  private void makeRoom(String id, String key) throws IOException {
+  private void makeRoom(String id, String key, Io.Action leaveTrace) throws IOException {
     // A disk that is failing, rather than full, must stop this before the only trace is gone.
     store.backend().sync(Layout.directory(id));
     store.blobs().delete(key);
-    try {
-      PinState.CONDEMNED.seal(store, id);
-    } catch (WriteRefusedException stillFull) {
-      // A kill from here on leaves files that only an explicit delete, or rm -r, removes.
+    // If it is still full, a kill from here on leaves files that only an explicit delete removes.
+    isWritten(leaveTrace);
+  }
+
+  /**
+   * Removes an id's directory if it holds only empty directories, temporary files and messages of
+   * ranks. A kill leaves that just before the first trace is made, or after the last is removed.
+   */
+  public void removeIfEmpty(String id) throws IOException {
+    List<String> keys = store.blobs().keysUnder(Layout.directory(id));
+    Predicate<String> worthless =
+        key ->
+            key.startsWith(Layout.ranks(id))
+                || Stream.of(Layout.directory(id), Layout.notes(id))
+                    .anyMatch(parent -> key.equals(parent) || key.startsWith(parent + ".cairn-"));
+    if (keys.stream().allMatch(worthless)) {
+      store.backend().delete(keys);
     }
   }
 
   /** Removes everything under an id. If something cannot be removed, the traces stay. */
   public void removeAll(String id) throws IOException {
     store.blobs().delete(Layout.manifest(id));
-    List<String> left = contents(id);
+    Set<String> traces = new HashSet<>(Set.of(PinState.key(id)));
+    List<String> left = contents(id, traces);
     // A second round takes what a racing writer or annotator added during the first.
     for (int round = 0; round < 2 && !left.isEmpty(); round++) {
       store.backend().delete(left);
-      left = contents(id);
+      left = contents(id, traces);
     }
     if (!left.isEmpty()) {
       throw new IOException(
           "%s is no longer a checkpoint, but %s could not be removed; a process may have it open. Delete it again later"
               .formatted(store.describe(id), left.get(0)));
     }
-    // In this order, a writer that finds no fate and then its own mark knows that it was not swept.
-    store.blobs().delete(Layout.mark(id));
-    store.blobs().delete(PinState.key(id));
+    if (traces.remove(Layout.mark(id))) {
+      store.blobs().delete(Layout.mark(id));
+    }
+    store.backend().delete(traces);
   }
 
-  private List<String> contents(String id) throws IOException {
-    Set<String> traces = Set.of(Layout.mark(id), PinState.key(id));
-    return store.blobs().keysUnder(Layout.directory(id)).stream()
-        .filter(key -> !traces.contains(key))
-        .toList();
+  /** Lists what is under an id, but adds the mark and the announcements to the traces instead. */
+  private List<String> contents(String id, Set<String> traces) throws IOException {
+    List<String> keys = store.blobs().keysUnder(Layout.directory(id));
+    String notes = Layout.notes(id);
+    keys.stream()
+        .filter(
+            key ->
+                key.equals(Layout.mark(id))
+                    || (key.startsWith(notes)
+                        && Notes.isAnnouncement(key.substring(notes.length()))))
+        .forEach(traces::add);
+    return keys.stream().filter(key -> !traces.contains(key)).toList();
   }
 }

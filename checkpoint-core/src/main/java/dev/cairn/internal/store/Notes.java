@@ -14,20 +14,39 @@ import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.regex.Pattern;
 
 /**
  * The write-once additions to a checkpoint.
  *
- * @param fate whether it is pinned, or its deletion has begun
+ * @param pinned whether retention and {@code delete} must spare it
+ * @param deleting whether some process may remove it at any moment
+ * @param touched whether a deleter or sweeper has been at it, so that files may be missing
  * @param damaged whether a resume found it damaged
  * @param unknown whether it has a note that this version cannot read, which may be protecting it
  * @param metrics the metrics added after the commit
  */
-public record Notes(PinState fate, boolean damaged, boolean unknown, Map<String, Double> metrics) {
+public record Notes(
+    boolean pinned,
+    boolean deleting,
+    boolean touched,
+    boolean damaged,
+    boolean unknown,
+    Map<String, Double> metrics) {
+  public static final Notes NONE = new Notes(false, false, false, false, false, Map.of());
+
   static final String PIN = "pin";
+
+  /** Stands in for {@link #PIN} where a sweep that lost to the commit has taken that name. */
+  static final String SECOND_PIN = "pinned";
+
   static final String DAMAGED = "damaged";
-  public static final Notes NONE = new Notes(PinState.OPEN, false, false, Map.of());
+  static final String DELETING = "deleting-";
+  static final String SWEEPING = "sweeping-";
+
+  private static final Pattern ANNOUNCEMENT =
+      Pattern.compile("(" + DELETING + "|" + SWEEPING + ")[0-9a-f-]{36}");
 
   private static final Pattern METRIC = Pattern.compile("metric-[0-9a-f]{32}");
 
@@ -40,11 +59,32 @@ public record Notes(PinState fate, boolean damaged, boolean unknown, Map<String,
         Optional<byte[]> note = store.blobs().readSmall(Layout.notes(id) + name);
         unknown |= note.isPresent() && !parseMetric(name, note.get(), metrics);
       } else {
-        unknown |= !name.equals(PIN) && !name.equals(DAMAGED);
+        unknown |= !isState(name);
       }
     }
-    PinState fate = names.contains(PIN) ? PinState.read(store, id) : PinState.OPEN;
-    return new Notes(fate, names.contains(DAMAGED), unknown, metrics);
+    PinState pin = names.contains(PIN) ? PinState.read(store, id) : PinState.OPEN;
+    List<String> announced = names.stream().filter(Notes::isAnnouncement).toList();
+    // A sweeper removes the mark after the files, so without the mark it has nothing left to take.
+    boolean deleting =
+        pin == PinState.DELETING
+            || announced.stream().anyMatch(name -> name.startsWith(DELETING))
+            || (!announced.isEmpty() && UnfinishedMarker.read(store, id).isPresent());
+    return new Notes(
+        pin == PinState.PINNED || names.contains(SECOND_PIN),
+        deleting,
+        deleting || pin == PinState.SWEPT || !announced.isEmpty(),
+        names.contains(DAMAGED),
+        unknown,
+        metrics);
+  }
+
+  static boolean isAnnouncement(String name) {
+    return ANNOUNCEMENT.matcher(name).matches();
+  }
+
+  /** Returns whether a note tells of this one copy's standing in its store. */
+  public static boolean isState(String name) {
+    return Set.of(PIN, SECOND_PIN, DAMAGED).contains(name) || isAnnouncement(name);
   }
 
   /** Lists the notes. A name that starts with a dot is some program's temporary file. */
@@ -87,12 +127,8 @@ public record Notes(PinState fate, boolean damaged, boolean unknown, Map<String,
         });
   }
 
-  public boolean pinned() {
-    return fate == PinState.PINNED;
-  }
-
   public StorageMetadata applyTo(StorageMetadata metadata) {
-    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned());
+    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned);
     metrics.entrySet().stream()
         .filter(metric -> !metadata.metrics().containsKey(metric.getKey()))
         .limit(Limits.METRICS - metadata.metrics().size())
@@ -102,7 +138,7 @@ public record Notes(PinState fate, boolean damaged, boolean unknown, Map<String,
 
   /** Returns why retention must leave the checkpoint alone, whatever the policy. */
   public Optional<String> protection() {
-    if (pinned()) {
+    if (pinned) {
       return Optional.of("pinned");
     } else if (damaged) {
       return Optional.of("found damaged, and kept for inspection");

@@ -1,40 +1,51 @@
 package dev.cairn.internal.store;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import java.io.IOException;
 import java.util.Map;
 
 /**
- * What {@code notes/pin} says of a checkpoint. A pinner and a deleter both try to create that one
- * blob, so exactly one of them wins, whoever else is about and whenever either is killed.
+ * What {@code notes/pin} says. Pinners, deleters and sweepers all try to create that one blob, so
+ * one of them wins. It is all that release 0.1.0 looks at, and so it is what keeps a process of
+ * that release in step.
  */
 public enum PinState {
   /** There is no such note. */
-  OPEN,
-  /** A pinner won. This is also the safe reading of a note that is torn. */
-  PINNED,
+  OPEN(Map.of()),
+  /** A pinner won. This is also the safe reading of a note that is torn or unknown. */
+  PINNED(Map.of("kind", "pin")),
   /** A deleter won. It may yet act at any time, so this is never taken back. */
-  CONDEMNED;
+  DELETING(Map.of("kind", "deletion")),
+  /** A sweeper won. Whether it is still at work shows in its announcement, not here. */
+  SWEPT(Map.of("kind", "deletion", "by", "sweep"));
 
-  private static final String DELETION = "deletion";
+  private final String json;
+
+  PinState(Map<String, String> fields) {
+    json = new String(Json.strings(fields), UTF_8);
+  }
+
+  public static PinState of(byte[] note) {
+    Map<String, String> fields = Json.parseStrings(note);
+    if (!"deletion".equals(fields.get("kind"))) {
+      return PINNED;
+    }
+    return "sweep".equals(fields.get("by")) ? SWEPT : DELETING;
+  }
 
   public static PinState read(OpenStore store, String id) throws IOException {
-    return store
-        .blobs()
-        .readSmall(key(id))
-        .map(note -> DELETION.equals(Json.parseStrings(note).get("kind")) ? CONDEMNED : PINNED)
-        .orElse(OPEN);
+    return store.blobs().readSmall(key(id)).map(PinState::of).orElse(OPEN);
   }
 
-  /** Returns whether the checkpoint now has this fate, by this call or by an earlier one. */
-  boolean seal(OpenStore store, String id) throws IOException {
-    return store
-        .blobs()
-        .create(key(id), Json.strings(Map.of("kind", this == CONDEMNED ? DELETION : Notes.PIN)));
+  /** Tries to create the note, and returns what it says then. */
+  PinState place(OpenStore store, String id) throws IOException {
+    return store.blobs().create(key(id), json.getBytes(UTF_8)) ? this : read(store, id);
   }
 
-  static String key(String id) {
+  public static String key(String id) {
     return Layout.notes(id) + Notes.PIN;
   }
 }

@@ -22,10 +22,6 @@ public record UnfinishedMarker(String nonce, String purpose, String root) {
     return new UnfinishedMarker(Names.newNonce(), WRITE, root.location());
   }
 
-  static UnfinishedMarker forDeleting(OpenStore root) {
-    return new UnfinishedMarker(Names.newNonce(), DELETE, root.location());
-  }
-
   public static Optional<UnfinishedMarker> read(OpenStore root, String id) throws IOException {
     return root.blobs()
         .readSmall(Layout.mark(id))
@@ -50,6 +46,7 @@ public record UnfinishedMarker(String nonce, String purpose, String root) {
   }
 
   public boolean isDeleting() {
+    // Release 0.1.0 also marks what it deletes.
     return purpose.equals(DELETE);
   }
 

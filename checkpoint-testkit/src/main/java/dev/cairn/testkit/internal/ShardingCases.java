@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -11,6 +11,8 @@ import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
@@ -25,10 +27,10 @@ import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 
 /** Several ranks, with nothing between them but the store. */
-abstract class ShardingCases extends Cases {
+public abstract class ShardingCases extends Cases {
   private static final int WORLD = 3;
 
-  ShardingCases(Callable<Backend> factory) {
+  protected ShardingCases(Callable<Backend> factory) {
     super(factory);
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -12,6 +12,8 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import java.io.EOFException;
@@ -19,6 +21,7 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
@@ -27,8 +30,8 @@ import java.util.concurrent.Callable;
 import org.junit.jupiter.api.Test;
 
 /** A checkpoint is whole or not listed, whatever happens during its save. */
-abstract class CommitCases extends Cases {
-  CommitCases(Callable<Backend> factory) {
+public abstract class CommitCases extends Cases {
+  protected CommitCases(Callable<Backend> factory) {
     super(factory);
   }
 
@@ -110,7 +113,7 @@ abstract class CommitCases extends Cases {
   }
 
   @Test
-  void aCommitThatCannotBeSettledDeletesNothingAndMayLandLater() throws IOException {
+  void aCommitThatCannotBeSettledDeletesNothingAndHoldsItsId() throws IOException {
     FaultyBackend view = view();
     try (StoreScope scope = process(view).storePath("a")) {
       scope.write(STATE, utf8("a"));
@@ -125,6 +128,46 @@ abstract class CommitCases extends Cases {
         "delete the id");
     assertTrue(storage.delete("a"));
     store("a");
+  }
+
+  @Test
+  void aCommitThatLandsAfterItsWriterHasGivenUpIsWhole() throws IOException {
+    FaultyBackend view = view();
+    try (Run run = run(process(view), RetentionPolicy.last(2))) {
+      // The manifest is caught on its way, by a store that takes it and never answers.
+      view.always(on(Kind.CREATE, "manifest.json"), Fault.LOSE_REPLY)
+          .always(on(Kind.READ, "manifest.json"), Fault.FAIL);
+      assertThrows(CommitUnknownException.class, () -> save(run, 1));
+      view.heal();
+      String manifest = listed().get(0) + "/manifest.json";
+      byte[] onItsWay = Blobs.read(backend, manifest);
+      backend.delete(List.of(manifest));
+
+      save(run, 2);
+      assertEquals(List.of(2L), steps());
+      assertTrue(backend.createIfAbsent(manifest, onItsWay));
+      assertEquals(List.of(1L, 2L), steps());
+      assertEquals("step 1", stateOf(storage.checkpoint(listed().get(0))));
+      save(run, 3);
+    }
+    assertEquals(List.of(2L, 3L), steps());
+    assertEquals(Set.copyOf(listed()), inRoot());
+  }
+
+  @Test
+  void aStreamedFileThatChangesInTheScopesDirectoryFailsTheCommit() throws IOException {
+    for (boolean removed : List.of(false, true)) {
+      try (StoreScope scope = storage.storePath("a")) {
+        Path file = scope.write(STATE, utf8("sound")).path().resolve(STATE);
+        if (removed && !Files.deleteIfExists(file)) {
+          continue; // A staging directory does not show the streamed files.
+        } else if (!removed) {
+          Files.writeString(file, "sOund");
+        }
+        assertMentions(assertThrows(IOException.class, scope::commit), STATE);
+      }
+    }
+    assertEquals(Set.of(), inRoot());
   }
 
   @Test

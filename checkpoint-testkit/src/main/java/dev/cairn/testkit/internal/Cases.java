@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
@@ -16,6 +16,8 @@ import dev.cairn.StorageOptions;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
@@ -35,6 +37,7 @@ import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Predicate;
 import java.util.stream.Collectors;
@@ -220,5 +223,19 @@ abstract class Cases {
     } finally {
       threads.shutdownNow();
     }
+  }
+
+  /** Starts another process's work on a thread of its own. */
+  static Future<?> inBackground(FaultyBackend.Hook work) {
+    FutureTask<Boolean> task =
+        new FutureTask<>(
+            () -> {
+              work.run();
+              return true;
+            });
+    Thread thread = new Thread(task);
+    thread.setDaemon(true);
+    thread.start();
+    return task;
   }
 }

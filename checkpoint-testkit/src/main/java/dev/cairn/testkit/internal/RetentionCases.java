@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static dev.cairn.RetentionPolicy.Mode.MAX;
 import static dev.cairn.RetentionPolicy.best;
@@ -18,6 +18,8 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import java.io.IOException;
@@ -31,8 +33,8 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.Test;
 
 /** Deleting, by hand, by policy and as clean-up, never takes the wrong thing. */
-abstract class RetentionCases extends Cases {
-  RetentionCases(Callable<Backend> factory) {
+public abstract class RetentionCases extends Cases {
+  protected RetentionCases(Callable<Backend> factory) {
     super(factory);
   }
 
@@ -222,7 +224,14 @@ abstract class RetentionCases extends Cases {
         storage.delete("a");
       }
     } catch (CheckpointNotFoundException | CheckpointPinnedException lostTheRace) {
-      assertMentions(lostTheRace, "a");
+      assertEquals(pin, lostTheRace instanceof CheckpointNotFoundException, lostTheRace::toString);
+      String said = String.valueOf(lostTheRace.getMessage());
+      String place = storage.location();
+      List<String> openings =
+          pin
+              ? List.of("There is no checkpoint a in " + place, place + "/a cannot be pinned")
+              : List.of(place + "/a is pinned");
+      assertTrue(openings.stream().anyMatch(said::startsWith), said);
     }
   }
 

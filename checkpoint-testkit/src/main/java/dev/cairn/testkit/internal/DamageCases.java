@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -15,6 +15,8 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import java.io.ByteArrayOutputStream;
@@ -31,7 +33,7 @@ import java.util.function.Predicate;
 import org.junit.jupiter.api.Test;
 
 /** Damage is never silent, and nothing else is ever taken for damage or for absence. */
-abstract class DamageCases extends Cases {
+public abstract class DamageCases extends Cases {
   private enum Harm {
     FLIPPED,
     SHORT,
@@ -41,7 +43,7 @@ abstract class DamageCases extends Cases {
     MISSING
   }
 
-  DamageCases(Callable<Backend> factory) {
+  protected DamageCases(Callable<Backend> factory) {
     super(factory);
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import dev.cairn.Finding;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
+import dev.cairn.testkit.Blobs;
 import java.io.IOException;
 import java.nio.file.NoSuchFileException;
 import java.util.Collections;
@@ -18,8 +19,8 @@ import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 
 /** The promises of {@link Backend} itself. */
-abstract class BlobCases extends Cases {
-  BlobCases(Callable<Backend> factory) {
+public abstract class BlobCases extends Cases {
+  protected BlobCases(Callable<Backend> factory) {
     super(factory);
   }
 

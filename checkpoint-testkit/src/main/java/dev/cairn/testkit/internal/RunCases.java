@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static dev.cairn.RetentionPolicy.keepAll;
 import static dev.cairn.RetentionPolicy.last;
@@ -14,6 +14,8 @@ import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import java.io.IOException;
@@ -32,8 +34,8 @@ import java.util.stream.Collectors;
 import org.junit.jupiter.api.Test;
 
 /** A run's order, its restarts, and its writers. */
-abstract class RunCases extends Cases {
-  RunCases(Callable<Backend> factory) {
+public abstract class RunCases extends Cases {
+  protected RunCases(Callable<Backend> factory) {
     super(factory);
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.testkit;
+package dev.cairn.testkit.internal;
 
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -16,6 +16,8 @@ import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
@@ -38,7 +40,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 /** Storing, listing, restoring and deleting, when nothing goes wrong. */
-abstract class LifecycleCases extends Cases {
+public abstract class LifecycleCases extends Cases {
   private static final Map<String, String> TREE =
       Map.of(
           "root.txt",
@@ -52,7 +54,7 @@ abstract class LifecycleCases extends Cases {
           "empty/",
           "");
 
-  LifecycleCases(Callable<Backend> factory) {
+  protected LifecycleCases(Callable<Backend> factory) {
     super(factory);
   }
 

@@ -1,0 +1,99 @@
+package dev.cairn.internal.run;
+
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * What a run's writer knows of its series. Manifests never change and a run's ids are never reused,
+ * so each manifest is read once in the life of the process. Notes can change, and are read again on
+ * request.
+ */
+final class KnownSeries {
+  private static final int BATCH = 32;
+
+  private final OpenStore store;
+  private final boolean withFiles;
+  private final Map<String, CatalogEntry> known = new ConcurrentHashMap<>();
+  private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
+  private final Set<String> fresh = new HashSet<>();
+  private final List<String> uncommitted = new ArrayList<>();
+
+  /**
+   * Knows nothing yet. The list of files is nearly all of an entry, so it is kept only on request.
+   */
+  KnownSeries(OpenStore store, boolean withFiles) {
+    this.store = store;
+    this.withFiles = withFiles;
+  }
+
+  void leaveAlone(String id, boolean leave) {
+    if (leave) {
+      leftAlone.add(id);
+      known.remove(id);
+    } else {
+      leftAlone.remove(id);
+    }
+  }
+
+  /** Follows a listing made after a commit. All that was known before it counts as outdated. */
+  void update(List<RunId> series, String committed) throws IOException {
+    Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
+    known.keySet().retainAll(listed);
+    fresh.clear();
+    fresh.add(committed);
+    uncommitted.clear();
+    refresh(listed.stream().filter(id -> !known.containsKey(id)).sorted().toList());
+  }
+
+  /** Looks at those of these ids that are outdated. */
+  void refresh(List<String> ids) throws IOException {
+    List<String> outdated =
+        ids.stream().filter(id -> !leftAlone.contains(id) && fresh.add(id)).toList();
+    Function<String, @Nullable StorageMetadata> earlier =
+        id -> Optional.ofNullable(known.get(id)).map(CatalogEntry::metadata).orElse(null);
+
+    for (int first = 0; first < outdated.size(); first += BATCH) {
+      Survey survey =
+          Survey.of(
+              store, outdated.subList(first, Math.min(outdated.size(), first + BATCH)), earlier);
+      survey.entries().forEach(this::remember);
+      forget(survey.unreadable().keySet());
+      forget(survey.others());
+      uncommitted.addAll(survey.others());
+    }
+  }
+
+  void remember(CatalogEntry entry) {
+    StorageMetadata metadata =
+        withFiles ? entry.metadata() : entry.metadata().toBuilder().resources(Map.of()).build();
+    known.put(entry.id(), new CatalogEntry(metadata, entry.notes()));
+  }
+
+  void forget(Collection<String> ids) {
+    ids.forEach(known::remove);
+  }
+
+  List<CatalogEntry> oldestFirst() {
+    return CatalogEntry.oldestFirst(known.values());
+  }
+
+  /** Returns the ids that were found without a manifest since the last {@link #update}. */
+  List<String> uncommitted() {
+    return uncommitted;
+  }
+}

@@ -1,0 +1,154 @@
+package dev.cairn.internal.run;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CommitUnknownException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.internal.store.Abandonment;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.Notes;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.WriteRefusedException;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The part of a rank other than the chief in a sharded save. Once its receipt may have arrived, the
+ * outcome is the chief's to decide: this rank repeats that verdict, or says that it does not know.
+ */
+record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
+  private static final int MOST_FAILED_LOOKS = 5;
+  private static final String BEING_DELETED = "another process has begun to delete it";
+
+  /** What became of the save, as opposed to what became of one look at the store. */
+  private record Verdict(@Nullable StorageMetadata saved, @Nullable IOException failure) {
+    static Optional<Verdict> failed(IOException failure) {
+      return Optional.of(new Verdict(null, failure));
+    }
+  }
+
+  StorageMetadata deliver(Io.Task<DraftFiles> writer) throws IOException {
+    ShardMessages messages = new ShardMessages(store, id);
+    String receipt = messages.key(ShardMessages.receipt(rank));
+    String failure = ShardMessages.failure(rank);
+    boolean sent = false;
+    try {
+      byte[] part = write(writer);
+      sent = true;
+      store.blobs().create(receipt, part);
+    } catch (IOException | RuntimeException e) {
+      messages.report(failure, e);
+      if (!sent || e instanceof WriteRefusedException) {
+        throw e;
+      }
+    }
+    Verdict verdict = awaitVerdict(messages);
+    if (verdict.saved() == null) {
+      throw requireNonNull(verdict.failure());
+    }
+    // A repeated request can have put a message back after the chief removed it.
+    store.tidy(receipt, () -> store.backend().delete(List.of(receipt, messages.key(failure))));
+    return verdict.saved();
+  }
+
+  private byte[] write(Io.Task<DraftFiles> writer) throws IOException {
+    // The mark shows that this rank sees the chief's store, and not a local directory of that name.
+    PollDeadline deadline = new PollDeadline(timeout);
+    while (!store.backend().children(Layout.directory(id)).contains(Layout.MARK)) {
+      if (Abandonment.exists(store, id)) {
+        throw notCommitted("it was given up, and has been removed");
+      } else if (!deadline.pause()) {
+        throw deadline.timedOut(
+            List.of(0), "to begin " + store.describe(id) + ". Do all ranks use the same store?");
+      }
+    }
+    try (DraftFiles files = new DraftFiles(store, StorageMetadata.builder(id).build(), true)) {
+      writer.run(files);
+      return ManifestJson.encode(files.seal(""));
+    }
+  }
+
+  private Verdict awaitVerdict(ShardMessages messages) throws CommitUnknownException {
+    // The chief waits one time-out for the slowest rank, and its verdict says more than ours would.
+    PollDeadline deadline = new PollDeadline(timeout.multipliedBy(2));
+    try {
+      int failedLooks = 0;
+      do {
+        try {
+          Optional<Verdict> verdict = look(messages);
+          if (verdict.isPresent()) {
+            return verdict.get();
+          }
+          failedLooks = 0;
+        } catch (IOException e) {
+          if (++failedLooks == MOST_FAILED_LOOKS) {
+            throw e;
+          }
+        }
+      } while (deadline.pause());
+      throw deadline.timedOut(List.of(0), "to commit it");
+    } catch (IOException e) {
+      throw unknown(LocalFiles.reason(e), e);
+    }
+  }
+
+  private Optional<Verdict> look(ShardMessages messages) throws IOException {
+    List<String> children = store.backend().children(Layout.directory(id));
+    // A listing is no snapshot, so the mark's absence counts only with a second look.
+    if ((children.contains(Layout.MANIFEST) || !children.contains(Layout.MARK))
+        && (UnfinishedMarker.read(store, id).isEmpty() || new Catalog(store).isCommitted(id))) {
+      return settled();
+    }
+    Set<String> names = messages.names();
+    if (names.contains(ShardMessages.ABORTED)) {
+      return Verdict.failed(notCommitted(messages.reasonIn(ShardMessages.ABORTED)));
+    } else if (names.contains(ShardMessages.UNKNOWN)) {
+      return Verdict.failed(
+          new CommitUnknownException(
+              "The chief says: " + messages.reasonIn(ShardMessages.UNKNOWN)));
+    } else if (children.contains(Layout.NOTES) && Notes.read(store, id).deleting()) {
+      // A sweep takes the messages too.
+      return Verdict.failed(unknown(BEING_DELETED, null));
+    }
+    return Optional.empty();
+  }
+
+  private Optional<Verdict> settled() throws IOException {
+    try {
+      CatalogEntry entry = new Catalog(store).inspect(id, null);
+      return entry.notes().deleting()
+          ? Verdict.failed(unknown(BEING_DELETED, null))
+          : Optional.of(new Verdict(entry.metadata(), null));
+    } catch (CheckpointNotFoundException | CorruptCheckpointException e) {
+      return Verdict.failed(
+          Abandonment.exists(store, id)
+              ? notCommitted("it was given up, and has been removed")
+              : unknown(LocalFiles.reason(e), e));
+    }
+  }
+
+  private IOException notCommitted(String reason) {
+    return new IOException(store.describe(id) + " was not committed: " + reason);
+  }
+
+  private CommitUnknownException unknown(String reason, @Nullable IOException cause) {
+    return new CommitUnknownException(
+        "Rank %s cannot tell whether %s was committed: %s"
+            .formatted(rank, store.describe(id), reason),
+        cause);
+  }
+}

@@ -1,0 +1,64 @@
+package dev.cairn.internal.store;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.task.Io;
+import java.io.IOException;
+import java.util.List;
+import java.util.Queue;
+import java.util.SortedMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.Function;
+import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** The readable checkpoints oldest first, the unreadable ones, and the ids that are neither. */
+public record Survey(
+    List<CatalogEntry> entries, SortedMap<String, IOException> unreadable, List<String> others) {
+  private static final Logger log = LoggerFactory.getLogger(Survey.class);
+
+  public static Survey of(OpenStore store, Predicate<String> include) throws IOException {
+    return of(store, new Catalog(store).ids().stream().filter(include).toList(), id -> null);
+  }
+
+  public static Survey ofRun(OpenStore store, String run) throws IOException {
+    return of(store, new Catalog(store).series(run).stream().map(RunId::id).toList(), id -> null);
+  }
+
+  /** Looks at these ids, and reads only the manifests that are not known already. */
+  public static Survey of(
+      OpenStore store, List<String> ids, Function<String, @Nullable StorageMetadata> known)
+      throws IOException {
+    Queue<CatalogEntry> entries = new ConcurrentLinkedQueue<>();
+    Queue<String> others = new ConcurrentLinkedQueue<>();
+    SortedMap<String, IOException> unreadable = new ConcurrentSkipListMap<>();
+    Io.Task<String> inspect =
+        id -> {
+          try {
+            entries.add(new Catalog(store).inspect(id, known.apply(id)));
+          } catch (CheckpointNotFoundException e) {
+            others.add(id);
+          } catch (CorruptCheckpointException | UnsupportedFormatException e) {
+            unreadable.put(id, e);
+          }
+        };
+    store.workers().forEach(ids, inspect);
+    return new Survey(CatalogEntry.oldestFirst(entries), unreadable, List.copyOf(others));
+  }
+
+  public List<StorageMetadata> metadata() {
+    return entries.stream().map(CatalogEntry::metadata).toList();
+  }
+
+  /** Returns the readable checkpoints, and warns of the others. */
+  public List<StorageMetadata> listing() {
+    unreadable.values().forEach(e -> log.warn("Not listed: {}", e.getMessage()));
+    return metadata();
+  }
+}

@@ -1,0 +1,36 @@
+package dev.cairn.internal.store;
+
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Names;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Pattern;
+
+/** Numbered blobs under a prefix, each made by one process. The highest is the newest's. */
+public record Tickets(OpenStore store, String prefix) {
+  private static final Pattern NUMBER = Pattern.compile("[0-9]{1,18}");
+
+  public long highest() throws IOException {
+    return highest(store.backend().children(prefix));
+  }
+
+  static long highest(List<String> names) {
+    return names.stream()
+        .filter(NUMBER.asMatchPredicate())
+        .mapToLong(Long::parseLong)
+        .max()
+        .orElse(0);
+  }
+
+  /** Takes the first free number above all tickets and above {@code floor}. */
+  public long take(long floor) throws IOException {
+    byte[] ticket =
+        Json.strings(Map.of("nonce", Names.newNonce(), "claimed_at", store.now().toString()));
+    long number = Math.max(floor, highest()) + 1;
+    while (!store.blobs().create(prefix + number, ticket)) {
+      number++;
+    }
+    return number;
+  }
+}
