@@ -5,12 +5,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
-import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Objects;
 import java.util.SortedSet;
 import java.util.TreeSet;
 import java.util.spi.ToolProvider;
@@ -24,8 +22,6 @@ import org.junit.jupiter.params.provider.CsvSource;
  */
 class ApiTest {
   private static final Path BASELINE = Path.of("api.txt");
-  private static final List<String> LIBRARIES =
-      List.of("core", "sharedfs", "s3", "gcs", "djl", "config", "testkit");
 
   private static List<Path> files(Path top, String ending) throws IOException {
     try (Stream<Path> paths = Files.walk(top)) {
@@ -36,8 +32,8 @@ class ApiTest {
   /** Returns a line for each public type, and for each of its public and protected members. */
   private static SortedSet<String> currentApi() throws IOException {
     List<String> arguments = new ArrayList<>(List.of("-protected", "-constants"));
-    for (String library : LIBRARIES) {
-      files(Path.of("../checkpoint-" + library + "/target/classes"), ".class").stream()
+    for (String library : Build.libraries()) {
+      files(Path.of("../" + library + "/target/classes"), ".class").stream()
           .map(Path::toString)
           .filter(ApiTest::isVisible)
           .forEach(arguments::add);
@@ -64,9 +60,8 @@ class ApiTest {
   private static boolean isVisible(String file) {
     String name = file.replaceFirst(".*/classes/(.*)\\.class", "$1").replace('/', '.');
     try {
-      Class<?> type = Class.forName(name, false, ApiTest.class.getClassLoader());
-      return Stream.<Class<?>>iterate(type, Objects::nonNull, Class::getEnclosingClass)
-          .allMatch(each -> Modifier.isPublic(each.getModifiers()));
+      return !name.equals("module-info")
+          && Breaks.isApi(Class.forName(name, false, ApiTest.class.getClassLoader()));
     } catch (ClassNotFoundException e) {
       throw new AssertionError(e);
     }
@@ -86,6 +81,11 @@ class ApiTest {
     assertThat(current.stream().filter(line -> !recorded.contains(line)))
         .as("added; record it with -Dcairn.test.recordApi=true")
         .isEmpty();
+  }
+
+  @Test
+  void noPublicSignatureNamesAnInternalType() throws IOException {
+    assertThat(currentApi()).isNotEmpty().noneMatch(line -> line.contains(".internal."));
   }
 
   @ParameterizedTest
