@@ -39,6 +39,9 @@
     <errorprone.version>2.42.0</errorprone.version>
     <google-java-format.version>1.28.0</google-java-format.version>
 
+    <!-- Javadoc reads a module that has no module-info.java from the class path. -->
+    <javadoc.legacyMode>true</javadoc.legacyMode>
+
     <!-- Tests with these tags need programs or sizes that a plain build should not ask for. -->
     <excludedGroups>large,external,torture</excludedGroups>
   </properties>
@@ -195,6 +198,10 @@
         <plugin>
           <artifactId>maven-compiler-plugin</artifactId>
           <version>3.14.1</version>
+          <configuration>
+            <!-- Tests run on the class path, as most programs do. ModuleTest covers the module path. -->
+            <useModulePath>false</useModulePath>
+          </configuration>
         </plugin>
         <plugin>
           <artifactId>maven-dependency-plugin</artifactId>
@@ -233,6 +240,7 @@
           <configuration>
             <!-- Short tests end before the optimizing compiler has paid for itself. -->
             <argLine>-XX:+UseSerialGC -XX:TieredStopAtLevel=1 --enable-native-access=ALL-UNNAMED</argLine>
+            <useModulePath>false</useModulePath>
             <redirectTestOutputToFile>true</redirectTestOutputToFile>
             <forkedProcessTimeoutInSeconds>1500</forkedProcessTimeoutInSeconds>
             <environmentVariables>
@@ -348,7 +356,8 @@
             <version>3.12.0</version>
             <configuration>
               <doclint>all,-missing</doclint>
-              <legacyMode>true</legacyMode>
+              <legacyMode>${javadoc.legacyMode}</legacyMode>
+              <excludePackageNames>*.internal:*.internal.*</excludePackageNames>
               <detectOfflineLinks>false</detectOfflineLinks>
               <quiet>true</quiet>
             </configuration>

@@ -13,6 +13,7 @@
 
   <properties>
     <module.name>dev.cairn</module.name>
+    <javadoc.legacyMode>false</javadoc.legacyMode>
   </properties>
 
   <dependencies>
