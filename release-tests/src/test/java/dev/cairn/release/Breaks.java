@@ -20,6 +20,7 @@ import japicmp.model.JApiCompatibility;
 import japicmp.model.JApiCompatibilityChange;
 import japicmp.model.JApiCompatibilityChangeType;
 import japicmp.model.JApiField;
+import japicmp.model.JApiHasAccessModifier;
 import java.io.IOException;
 import java.lang.reflect.Executable;
 import java.lang.reflect.Field;
@@ -91,6 +92,7 @@ final class Breaks {
     parts.addAll(type.getConstructors());
     parts.addAll(type.getMethods());
     parts.addAll(type.getFields());
+    parts.removeIf(Breaks::wasHidden);
     List<String> breaks = new ArrayList<>();
     for (JApiCompatibility part : parts) {
       for (JApiCompatibilityChange change : part.getCompatibilityChanges()) {
@@ -102,6 +104,16 @@ final class Breaks {
       }
     }
     return breaks;
+  }
+
+  /** japicmp compares every member, and leaves it to its reports to drop the hidden ones. */
+  private static boolean wasHidden(JApiCompatibility part) {
+    return part instanceof JApiHasAccessModifier member
+        && member
+            .getAccessModifier()
+            .getOldModifier()
+            .filter(old -> old.getLevel() < AccessModifier.PROTECTED.getLevel())
+            .isPresent();
   }
 
   /** Finds the breaks that japicmp lets through. CompatibilityTest has an example of each. */

@@ -79,6 +79,9 @@ class CompatibilityTest {
           example | public final class A {} | public final class A implements Runnable { public void run() {} }
           example | public class A {} | public class A { public void m() {} public interface B { void n(); } }
           example | public class A { void m() {} } | public class A {}
+          example | public class A { A(int a) {} } | public class A { A(long a) {} }
+          example | public class A { int f; private int m() { return 0; } } | public class A { static final long f = 0; private static void m() {} }
+          example | public final class A { A() {} } | public final class A { public A() throws Exception {} }
           example | class A { public interface B {} } | class A {}
           example.internal | public interface A {} | public interface A { void m(); }
           example.internal.io | public class A {} | class B {}
