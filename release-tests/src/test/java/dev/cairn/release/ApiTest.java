@@ -14,12 +14,8 @@ import java.util.TreeSet;
 import java.util.spi.ToolProvider;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
 
-/**
- * Holds the public API to the recorded one, and the modules to the direction of their dependencies.
- */
+/** Holds the public API to the recorded one, so that every addition is deliberate. */
 class ApiTest {
   private static final Path BASELINE = Path.of("api.txt");
 
@@ -86,30 +82,5 @@ class ApiTest {
   @Test
   void noPublicSignatureNamesAnInternalType() throws IOException {
     assertThat(currentApi()).isNotEmpty().noneMatch(line -> line.contains(".internal."));
-  }
-
-  @ParameterizedTest
-  @CsvSource({
-    "core, com.fasterxml.jackson.core",
-    "sharedfs, java",
-    "s3, software.amazon.awssdk",
-    "gcs, com.google",
-    "djl, ai.djl(?!.pytorch)|com.google.gson",
-    "config, org.yaml",
-    "testkit, org.junit.jupiter.api|dev.cairn.testkit",
-    "cli, picocli|dev.cairn.config"
-  })
-  void aModuleUsesOnlyTheCoreAndItsOwnLibrary(String module, String own) throws IOException {
-    List<String> imports = new ArrayList<>();
-    for (Path source : files(Path.of("../checkpoint-" + module + "/src/main/java"), ".java")) {
-      Files.readAllLines(source).stream()
-          .filter(line -> line.startsWith("import "))
-          .forEach(imports::add);
-    }
-    String allowed =
-        "import (static )?(java|org.slf4j|org.jspecify|dev.cairn(.spi)?(?=\\.[A-Z])|"
-            + own
-            + ")\\..*";
-    assertThat(imports).isNotEmpty().allMatch(line -> line.matches(allowed));
   }
 }

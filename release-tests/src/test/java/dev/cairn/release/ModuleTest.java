@@ -1,6 +1,7 @@
 package dev.cairn.release;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.fasterxml.jackson.core.JsonFactory;
 import dev.cairn.release.programs.Preempted;
@@ -81,6 +82,16 @@ class ModuleTest {
     List<String> java =
         Build.java("-cp", Build.searchPath(jars, classes), Preempted.class.getName());
     assertThat(preempt(java)).containsExactly("waiting in module null", "restored SIGTERM");
+  }
+
+  @Test
+  void aModuleThatImportsAnInternalPackageDoesNotCompile() throws IOException {
+    Path source =
+        Files.writeString(
+            directory.resolve("Intruder.java"),
+            "package program; import dev.cairn.internal.format.*; class Intruder {}");
+    assertThatThrownBy(() -> compileModule(source))
+        .hasMessageContaining("package dev.cairn.internal.format is not visible");
   }
 
   @Test
