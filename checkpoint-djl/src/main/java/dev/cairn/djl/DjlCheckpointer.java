@@ -8,24 +8,24 @@ import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CommitUnknownException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Preemption;
 import dev.cairn.Run;
+import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
+import dev.cairn.djl.internal.loop.ResumableTraining;
+import dev.cairn.djl.internal.loop.TrainingSettings;
+import dev.cairn.djl.internal.save.Timing;
 import java.io.Closeable;
 import java.io.IOException;
-import java.nio.ByteBuffer;
 import java.time.Duration;
-import java.util.HashMap;
-import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Saves and resumes a DJL trainer, so that a job that is killed and restarted ends with the same
@@ -40,50 +40,30 @@ import org.slf4j.LoggerFactory;
  * }
  * }</pre>
  *
- * <p>A loop of your own calls {@link #resume}, and then {@link #batches}, {@link #afterStep} and
- * {@link #afterEpoch}. Use it from the training thread only, and close it before the trainer and
- * the run. With several ranks, <em>every rank makes every call</em> that can resume or save, other
- * than {@link #save}.
+ * <p>For a loop of your own, see {@link #batches}. Use a checkpointer from the training thread
+ * only, and close it before the trainer and the run. With several ranks, <em>every rank makes every
+ * call</em> that can resume or save, other than {@link #save}.
+ *
+ * <p>The failure of a background save is thrown once, by a later call that trains, saves, resumes
+ * or closes. Two failures of a save have types of their own. {@link StaleWriterException} means
+ * that the run has been started again elsewhere. {@link CommitUnknownException} means that the
+ * store's answer to the commit was lost.
  */
 public final class DjlCheckpointer implements Closeable {
-  private static final Logger log = LoggerFactory.getLogger(DjlCheckpointer.class);
-
-  private final Run run;
-  private final Trainer trainer;
-  private final TrainingState state;
-  private final SaveSchedule schedule;
-  private final Saver saver;
-  private final Boundaries boundaries;
-  private final SaveMode mode;
-  private final boolean prefetch;
+  private final ResumableTraining job;
+  private final UserState userState;
   private final Consumer<Report> onSave;
-  private @Nullable EpochBatches epoch;
-  private @Nullable StorageMetadata latest;
   private @Nullable Report lastSave;
-  private @Nullable String unsavedRollback;
-  private boolean resumed;
-  private boolean closed;
 
-  private DjlCheckpointer(Builder builder) throws IOException {
-    run = builder.run;
-    trainer = builder.trainer;
-    mode = builder.mode;
-    prefetch = builder.prefetch;
-    onSave = builder.onSave;
-    state =
-        new TrainingState(trainer, builder.optimizer, builder.tracked, run.ranks(), builder.seed());
-    schedule = new SaveSchedule(builder.steps, builder.epochs, builder.interval, builder.budget);
-    Saver.Settings settings =
-        new Saver.Settings(
-            mode != SaveMode.FOREGROUND,
-            builder.sharded,
-            builder.snapshotLimit,
-            builder.maxShardBytes,
-            Map.copyOf(builder.labels));
-    saver = new Saver(run, state, trainer.getManager(), settings, this::saved);
-    boundaries =
-        new Boundaries(
-            run, saver, schedule, builder.preemption, builder.sharded, builder.skipWhenBusy);
+  private DjlCheckpointer(Builder from) throws IOException {
+    onSave = from.onSave;
+    job = new ResumableTraining(from.run, from.trainer, from.optimizer, from.settings, this::saved);
+    userState = new UserState(job.state().user);
+  }
+
+  private void saved(Timing save) {
+    lastSave = new Report(save);
+    onSave.accept(lastSave);
   }
 
   /**
@@ -95,7 +75,10 @@ public final class DjlCheckpointer implements Closeable {
     return new Builder(run, trainer, optimizer);
   }
 
-  /** Trains as {@link #fit(int, Dataset, Dataset, EpochListener)} does, with no listener. */
+  /**
+   * Trains as {@link #fit(int, Dataset, Dataset, EpochListener)} does, with the same outcomes and
+   * no listener.
+   */
   public FitResult fit(int epochs, Dataset training, @Nullable Dataset validation)
       throws IOException, TranslateException {
     return fit(epochs, training, validation, (done, measured) -> true);
@@ -112,38 +95,20 @@ public final class DjlCheckpointer implements Closeable {
    * a step, that goes back to the checkpoint that was last saved or loaded. With several ranks,
    * restart the job instead.
    *
+   * @param validation evaluated after each epoch, or null for no validation
    * @return whether it finished or was preempted. Either way the state is committed.
+   * @throws IOException if the resume fails in one of the ways of {@link #resume}, if a save fails,
+   *     or if a dataset or the listener throws it
+   * @throws TranslateException if a dataset throws it
+   * @throws IllegalArgumentException if there are several ranks, and {@code training} is not a
+   *     {@code RandomAccessDataset}
+   * @throws IllegalStateException if this is closed
    */
   public FitResult fit(
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
-    if (!resumed) {
-      goBack();
-    }
-    checkReady();
-    Saver.Urgency urgency =
-        mode == SaveMode.OVERLAPPED ? Saver.Urgency.PLANNED : Saver.Urgency.COPIED;
-    try {
-      boolean finished =
-          new Fit(trainer, state, saver, boundaries, urgency)
-              .run(epochs, () -> open(training), validation, listener);
-      // The caller may go on to change the model in ways that nothing here can see.
-      state.cursor.metrics = Map.of();
-      return new FitResult(!finished, position());
-    } finally {
-      saver.releaseTensors();
-      resumed &= !state.cursor.inStep;
-    }
-  }
-
-  private void goBack() throws IOException {
-    checkOpen();
-    saver.await();
-    if (unsavedRollback != null) {
-      resumeFrom(unsavedRollback);
-    } else {
-      resume();
-    }
+    boolean finished = job.fit(epochs, training, validation, listener);
+    return new FitResult(!finished, position());
   }
 
   /**
@@ -151,85 +116,86 @@ public final class DjlCheckpointer implements Closeable {
    * begun to overwrite the model, the model is set to NaN, and nothing can be trained or saved
    * until a resume succeeds.
    *
-   * @return empty only if the run has no checkpoint, in which case nothing was changed
-   * @throws IncompatibleCheckpointException if the model or the optimizer differs from the stored
-   *     one
+   * @return what was loaded, or empty only if the run has no checkpoint. The model is then
+   *     unchanged.
+   * @throws IncompatibleCheckpointException if the model, the optimizer or the tracked arrays
+   *     differ from the stored ones
    * @throws CorruptCheckpointException if there are checkpoints, and all are damaged
+   * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
+   * @throws IOException if the store, another rank or an earlier background save failed, or if the
+   *     model is half-loaded or in the middle of a step and the run has no checkpoint
+   * @throws IllegalStateException if this is closed
    */
   public Optional<Report> resume() throws IOException {
-    Optional<Report> report = restore(run::resumeOnAllRanks);
-    state.committed = report.isPresent() ? state.version() : null;
-    unsavedRollback = null;
-    return report;
+    return job.resume().map(Report::new);
   }
 
-  /** Loads one named checkpoint, of any run in the root, to roll back or to branch. */
+  /**
+   * Loads one named checkpoint, of any run in the root, to roll back or to branch. It never falls
+   * back to another. The run's latest checkpoint changes only at the next save. A failure part-way
+   * leaves the model NaN, as in {@link #resume}.
+   *
+   * @return what was loaded
+   * @throws CheckpointNotFoundException if no checkpoint has this id
+   * @throws IncompatibleCheckpointException if the model, the optimizer or the tracked arrays
+   *     differ from the stored ones
+   * @throws CorruptCheckpointException if it is damaged
+   * @throws UnsupportedFormatException if a later version of Cairn wrote it
+   * @throws IOException if the store, another rank or an earlier background save failed, or if the
+   *     ranks name different checkpoints
+   * @throws IllegalArgumentException if the id is not a valid one
+   * @throws IllegalStateException if this is closed
+   */
   public Report resumeFrom(String storageId) throws IOException {
-    Report report =
-        restore(loader -> Optional.of(run.resumeFromOnAllRanks(storageId, loader))).orElseThrow();
-    state.committed = null;
-    unsavedRollback = storageId;
-    return report;
-  }
-
-  private Optional<Report> restore(TrainingState.Loading loading) throws IOException {
-    checkOpen();
-    saver.await();
-    resumed = false;
-    closeEpoch();
-    long start = System.nanoTime();
-    latest = state.restore(loading).orElse(null);
-    Duration took = Duration.ofNanos(System.nanoTime() - start);
-    byte[] chiefsSeed =
-        run.gatherOnAllRanks(ByteBuffer.allocate(8).putLong(state.cursor.seed).array()).get(0);
-    state.cursor.seed = ByteBuffer.wrap(chiefsSeed).getLong();
-    state.cursor.seedStep();
-    schedule.restart();
-    resumed = true;
-    Optional<Report> report = latest().map(checkpoint -> new Report(checkpoint, took, took, false));
-    report.ifPresent(done -> log.info("Resumed {}", done));
-    return report;
+    return new Report(job.resumeFrom(storageId));
   }
 
   /**
    * Returns what is left of the current epoch, in the order that it has in every start of the job.
    * With several ranks, each gets its slice of every batch. Iterate over it once.
+   *
+   * <pre>{@code
+   * checkpoints.resume();
+   * while (checkpoints.position().epoch() < epochs) {
+   *   for (Batch batch : checkpoints.batches(trainSet)) {
+   *     try (batch) {
+   *       EasyTrain.trainBatch(trainer, batch);
+   *       trainer.step();
+   *     }
+   *     if (!checkpoints.afterStep()) {
+   *       return;
+   *     }
+   *   }
+   *   if (!checkpoints.afterEpoch(Map.of())) {
+   *     return;
+   *   }
+   * }
+   * checkpoints.saveOnAllRanks();
+   * }</pre>
+   *
+   * @throws IOException if the dataset throws it
+   * @throws TranslateException if the dataset throws it
+   * @throws IllegalArgumentException if there are several ranks, and the dataset is not a {@code
+   *     RandomAccessDataset}
+   * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public Iterable<Batch> batches(Dataset dataset) throws IOException, TranslateException {
-    checkReady();
-    EpochBatches rest = open(dataset);
-    return () -> rest;
-  }
-
-  private EpochBatches open(Dataset dataset) throws IOException, TranslateException {
-    closeEpoch();
-    ExecutorService executor = prefetch ? trainer.getExecutorService().orElse(null) : null;
-    epoch = new EpochBatches(dataset, state.cursor, run.ranks(), trainer.getManager(), executor);
-    return epoch;
-  }
-
-  private void closeEpoch() {
-    if (epoch != null) {
-      epoch.close();
-      epoch = null;
-    }
+    return job.batches(dataset);
   }
 
   /**
    * Call this after each {@code trainer.step()}. It counts the step, seeds the next, and saves if
-   * it is time. It throws the failure of a background save as soon as there is one, or after the
-   * last save if there is notice.
+   * it is time. It throws the failure of a background save as soon as there is one. If a stop has
+   * been requested, it first tries the last save.
    *
-   * @return false if training was preempted. The state is then committed, and the loop must end.
+   * @return true to go on, or false if training was preempted. The state is then committed, and the
+   *     loop must end.
+   * @throws IOException if this save or an earlier background save failed, or if another rank
+   *     failed or did not answer
+   * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public boolean afterStep() throws IOException {
-    checkReady();
-    state.cursor.nextStep();
-    if (epoch == null) {
-      state.cursor.batch++;
-    }
-    state.cursor.seedStep();
-    return boundaries.afterStep(state.cursor.step, Saver.Urgency.COPIED);
+    return job.afterStep();
   }
 
   /**
@@ -237,115 +203,86 @@ public final class DjlCheckpointer implements Closeable {
    * the best so far.
    *
    * @param epochMetrics what the next checkpoint carries, unless another step comes first
-   * @return false if training was preempted. The state is then committed, and the loop must end.
+   * @return true to go on, or false if training was preempted. The state is then committed, and the
+   *     loop must end.
+   * @throws IOException if this save or an earlier background save failed, or if another rank
+   *     failed or did not answer
+   * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public boolean afterEpoch(Map<String, Double> epochMetrics) throws IOException {
-    checkReady();
-    closeEpoch();
-    state.cursor.nextEpoch(epochMetrics);
-    state.cursor.seedStep();
-    return boundaries.afterEpoch(state.cursor.epoch, epochMetrics, Saver.Urgency.COPIED);
+    return job.afterEpoch(epochMetrics);
   }
 
   /**
    * Saves now, between two steps, and waits for the commit. It needs no other rank: the chief
    * writes everything, even if the saves are otherwise {@linkplain Builder#sharded sharded}.
    *
-   * @return empty, and at once, on a rank other than the chief
+   * @return what was committed; or empty, and at once, on a rank other than the chief
+   * @throws IOException if this save failed, or if an earlier background save did, in which case
+   *     this one is not tried
+   * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public Optional<Report> save() throws IOException {
-    checkReady();
-    saver.saveAlone();
-    schedule.restart();
-    return Optional.ofNullable(lastSave).filter(unused -> run.ranks().isChief());
+    return job.saveAlone() ? Optional.ofNullable(lastSave) : Optional.empty();
   }
 
   /**
    * Saves now, and returns on no rank before the commit. End a loop of your own with this, because
    * a launcher may kill the chief as soon as another rank has exited.
    *
-   * @return empty on a rank that wrote nothing
+   * @return what was committed, or empty on a rank that wrote nothing
+   * @throws IOException on every rank, if this save failed on any. The failure of an earlier
+   *     background save is thrown after this save has been tried.
+   * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public Optional<Report> saveOnAllRanks() throws IOException {
-    checkReady();
-    boundaries.saveAndWait();
+    job.saveOnAllRanks();
     return Optional.ofNullable(lastSave);
-  }
-
-  private void saved(Report report) {
-    lastSave = report;
-    unsavedRollback = null;
-    latest = report.checkpoint();
-    schedule.learnFrom(report);
-    if (run.ranks().isChief()) {
-      log.info("Saved {}", report);
-    }
-    onSave.accept(report);
   }
 
   /** Returns how far training has come. */
   public Position position() {
-    return state.cursor.position();
+    return new Position(job.state().cursor.place());
   }
 
   /** Returns your own values and files. A resume replaces what they hold. */
   public UserState userState() {
-    return state.user;
+    return userState;
   }
 
-  /** Returns the checkpoint that this rank last resumed or helped to commit. */
+  /**
+   * Returns the checkpoint that this rank last resumed or helped to commit, or empty if there is
+   * none.
+   */
   public Optional<StorageMetadata> latest() {
-    return Optional.ofNullable(latest);
+    return job.latest();
   }
 
-  private void checkOpen() {
-    if (closed) {
-      throw new IllegalStateException("This DjlCheckpointer is closed");
-    }
-  }
-
-  private void checkReady() {
-    checkOpen();
-    if (!resumed) {
-      throw new IllegalStateException(
-          "Call resume() first, and let it succeed. Saving without it would replace the run's progress");
-    }
-  }
-
-  /** Waits for a background save and throws its failure. It starts no save of its own. */
+  /**
+   * Waits for a background save, and frees the snapshot. It starts no save of its own, and leaves
+   * the trainer and the run open. A second call does nothing.
+   *
+   * @throws IOException if the background save failed, or a TorchScript module could not be put
+   *     back as it was
+   */
   @Override
   public void close() throws IOException {
-    if (!closed) {
-      closed = true;
-      try (state;
-          saver) {
-        closeEpoch();
-      }
-    }
+    job.close();
   }
 
   /**
    * Settings for a checkpointer. The rules for when to save add up; with none, every epoch is
    * saved.
+   *
+   * <pre>{@code
+   * DjlCheckpointer.builder(run, trainer, optimizer).everySteps(500).stopOn(preemption).build();
+   * }</pre>
    */
   public static final class Builder {
     private final Run run;
     private final Trainer trainer;
     private final Optimizer optimizer;
-    private final Map<String, NDArray> tracked = new LinkedHashMap<>();
-    private final Map<String, String> labels = new HashMap<>();
-    private long steps;
-    private int epochs;
-    private @Nullable Duration interval;
-    private double budget;
-    private @Nullable Long seed;
-    private SaveMode mode = SaveMode.OVERLAPPED;
-    private boolean skipWhenBusy;
-    private long snapshotLimit = -1;
-    private long maxShardBytes = 5_000_000_000L;
-    private boolean sharded;
-    private boolean prefetch;
-    private @Nullable Preemption preemption;
+    private final TrainingSettings settings = new TrainingSettings();
     private Consumer<Report> onSave = report -> {};
 
     private Builder(Run run, Trainer trainer, Optimizer optimizer) {
@@ -354,43 +291,59 @@ public final class DjlCheckpointer implements Closeable {
       this.optimizer = requireNonNull(optimizer);
     }
 
-    /** Saves at the first step boundary after this much time has passed since the last save. */
+    /**
+     * Saves at the first step boundary after this much time has passed since the last save.
+     *
+     * @throws IllegalArgumentException if it is zero or negative
+     */
     public Builder every(Duration interval) {
       check(
           !interval.isNegative() && !interval.isZero(), "The interval must be positive", interval);
-      this.interval = interval;
-      return this;
-    }
-
-    /** Saves whenever the step is a multiple of this. */
-    public Builder everySteps(long steps) {
-      check(steps > 0, "The number of steps must be positive", steps);
-      this.steps = steps;
-      return this;
-    }
-
-    /** Saves whenever the number of complete epochs is a multiple of this. */
-    public Builder everyEpochs(int epochs) {
-      check(epochs > 0, "The number of epochs must be positive", epochs);
-      this.epochs = epochs;
-      return this;
-    }
-
-    /** Saves as often as this fraction of the training time pays for, such as 0.01 for 1%. */
-    public Builder withinBudget(double fraction) {
-      check(
-          fraction > 0 && fraction < 1, "The budget must be a fraction between 0 and 1", fraction);
-      this.budget = fraction;
+      settings.save.interval = interval;
       return this;
     }
 
     /**
-     * Saves and stops, at the same step boundary on every rank, after notice is given to any. That
-     * is the next boundary, unless several ranks {@linkplain Run#decideOnAllRanks agree through the
-     * store}. A validation is broken off, and repeated after the resume.
+     * Saves whenever the step is a multiple of this.
+     *
+     * @throws IllegalArgumentException if it is zero or negative
+     */
+    public Builder everySteps(long steps) {
+      check(steps > 0, "The number of steps must be positive", steps);
+      settings.save.everySteps = steps;
+      return this;
+    }
+
+    /**
+     * Saves whenever the number of complete epochs is a multiple of this.
+     *
+     * @throws IllegalArgumentException if it is zero or negative
+     */
+    public Builder everyEpochs(int epochs) {
+      check(epochs > 0, "The number of epochs must be positive", epochs);
+      settings.save.everyEpochs = epochs;
+      return this;
+    }
+
+    /**
+     * Saves as often as this fraction of the training time pays for, such as 0.01 for 1%.
+     *
+     * @throws IllegalArgumentException unless it is above 0 and below 1
+     */
+    public Builder withinBudget(double fraction) {
+      check(
+          fraction > 0 && fraction < 1, "The budget must be a fraction between 0 and 1", fraction);
+      settings.save.budget = fraction;
+      return this;
+    }
+
+    /**
+     * Saves and stops, at the same step boundary on every rank, after a stop is requested on any.
+     * That is the next boundary, unless several ranks {@linkplain Run#decideOnAllRanks agree
+     * through the store}. A validation is broken off, and repeated after the resume.
      */
     public Builder stopOn(Preemption preemption) {
-      this.preemption = requireNonNull(preemption);
+      settings.save.preemption = requireNonNull(preemption);
       return this;
     }
 
@@ -401,20 +354,13 @@ public final class DjlCheckpointer implements Closeable {
      * each start of the job.
      */
     public Builder seed(long seed) {
-      this.seed = seed;
+      settings.seed = seed;
       return this;
-    }
-
-    private long seed() {
-      Integer engineSeed = trainer.getManager().getEngine().getSeed();
-      return seed != null
-          ? seed
-          : engineSeed != null ? engineSeed : ThreadLocalRandom.current().nextInt();
     }
 
     /** Sets how saves share time with training. The default is {@link SaveMode#OVERLAPPED}. */
     public Builder mode(SaveMode mode) {
-      this.mode = requireNonNull(mode);
+      settings.save.mode = requireNonNull(mode);
       return this;
     }
 
@@ -423,24 +369,30 @@ public final class DjlCheckpointer implements Closeable {
      * final, best or preemption save always waits.
      */
     public Builder skipWhenBusy(boolean skip) {
-      this.skipWhenBusy = skip;
+      settings.save.skipWhenBusy = skip;
       return this;
     }
 
     /**
      * Sets the most memory that the snapshot may take. Beyond it, saves run in the foreground, with
      * a warning. The default is half of what is free, within the container's limit.
+     *
+     * @throws IllegalArgumentException if it is negative
      */
     public Builder snapshotLimit(long bytes) {
       check(bytes >= 0, "The limit must not be negative", bytes);
-      this.snapshotLimit = bytes;
+      settings.save.snapshotLimit = bytes;
       return this;
     }
 
-    /** Sets the size beyond which tensors go into a further file. The default is 5 GB. */
+    /**
+     * Sets the size beyond which tensors go into a further file. The default is 5 GB.
+     *
+     * @throws IllegalArgumentException if it is zero or negative
+     */
     public Builder maxShardBytes(long bytes) {
       check(bytes > 0, "The shard size must be positive", bytes);
-      this.maxShardBytes = bytes;
+      settings.save.maxShardBytes = bytes;
       return this;
     }
 
@@ -449,7 +401,7 @@ public final class DjlCheckpointer implements Closeable {
      * the same parameters and optimizer state. The result restores at any world size.
      */
     public Builder sharded(boolean sharded) {
-      this.sharded = sharded;
+      settings.save.sharded = sharded;
       return this;
     }
 
@@ -459,23 +411,30 @@ public final class DjlCheckpointer implements Closeable {
      * cannot be repeated. It is off by default.
      */
     public Builder prefetch(boolean prefetch) {
-      this.prefetch = prefetch;
+      settings.prefetch = prefetch;
       return this;
     }
 
-    /** Also saves an array of your own, such as averaged weights, and restores it in place. */
+    /**
+     * Also saves an array of your own, such as averaged weights, and restores it in place.
+     *
+     * @throws IllegalArgumentException if the name is tracked already, or is {@code __metadata__}
+     */
     public Builder track(String name, NDArray array) {
-      check(
-          !name.equals("__metadata__") && tracked.putIfAbsent(name, array) == null,
-          "The name must be new",
-          name);
+      boolean added =
+          !name.equals("__metadata__") && settings.tracked.putIfAbsent(name, array) == null;
+      check(added, "The name must be new", name);
       return this;
     }
 
-    /** Puts a label on every checkpoint. */
+    /**
+     * Puts a label on every checkpoint.
+     *
+     * @throws IllegalArgumentException if a checkpoint's metadata would refuse the key or the value
+     */
     public Builder label(String key, String value) {
       StorageMetadata.builder("any").label(key, value); // Refuses now what a save would refuse.
-      labels.put(key, value);
+      settings.save.labels.put(key, value);
       return this;
     }
 
@@ -486,9 +445,11 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
-     * Returns the checkpointer. Nothing is read or written yet.
+     * Returns the checkpointer. Nothing is read from the run or written to it yet.
      *
      * @throws IllegalArgumentException with the reason, if some state could not be captured
+     * @throws IllegalStateException if this version of DJL lacks a private member that Cairn needs
+     * @throws IOException if a TorchScript module could not be reloaded through temporary files
      */
     public DjlCheckpointer build() throws IOException {
       return new DjlCheckpointer(this);

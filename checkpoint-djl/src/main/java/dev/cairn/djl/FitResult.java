@@ -10,7 +10,10 @@ public final class FitResult {
     this.position = position;
   }
 
-  /** Returns whether it stopped early on notice, so that the job should be run again. */
+  /**
+   * Returns whether it stopped early because a stop was requested, so that the job should be run
+   * again.
+   */
   public boolean preempted() {
     return preempted;
   }

@@ -12,7 +12,13 @@ public final class IncompatibleCheckpointException extends IOException {
   private static final long serialVersionUID = 1L;
   private static final int MOST_LISTED = 40;
 
-  IncompatibleCheckpointException(Object checkpoint, List<String> differences) {
+  /**
+   * Makes the message from the first 40 differences, and counts the rest.
+   *
+   * @param checkpoint what was to be loaded, which the message names by its {@code toString()}
+   * @param differences one line for each thing that does not fit
+   */
+  public IncompatibleCheckpointException(Object checkpoint, List<String> differences) {
     super(
         checkpoint
             + " does not fit:"

@@ -1,50 +1,44 @@
 package dev.cairn.djl;
 
+import dev.cairn.djl.internal.state.TrainingCursor;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /** How far training has come, over all starts of the job. */
 public final class Position {
-  private final long step;
-  private final int epoch;
-  private final long batch;
+  private final TrainingCursor.Place place;
 
-  Position(long step, int epoch, long batch) {
-    this.step = step;
-    this.epoch = epoch;
-    this.batch = batch;
+  Position(TrainingCursor.Place place) {
+    this.place = place;
   }
 
   /** Returns the number of optimizer steps taken. */
   public long step() {
-    return step;
+    return place.step();
   }
 
   /** Returns the number of epochs completed, which is also the index of the current one. */
   public int epoch() {
-    return epoch;
+    return place.epoch();
   }
 
   /** Returns the number of batches taken in the current epoch. */
   public long batch() {
-    return batch;
+    return place.batch();
   }
 
   @Override
   public boolean equals(@Nullable Object other) {
-    return other instanceof Position that
-        && step == that.step
-        && epoch == that.epoch
-        && batch == that.batch;
+    return other instanceof Position that && place.equals(that.place);
   }
 
   @Override
   public int hashCode() {
-    return Objects.hash(step, epoch, batch);
+    return Objects.hash(step(), epoch(), batch());
   }
 
   @Override
   public String toString() {
-    return "step " + step + " (epoch " + epoch + ", batch " + batch + ")";
+    return place.toString();
   }
 }

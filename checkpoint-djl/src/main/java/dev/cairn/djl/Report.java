@@ -1,57 +1,44 @@
 package dev.cairn.djl;
 
 import dev.cairn.StorageMetadata;
-import dev.cairn.spi.Durations;
+import dev.cairn.djl.internal.save.Timing;
 import java.time.Duration;
-import java.util.Locale;
 
 /** What one save or restore cost. */
 public final class Report {
-  private final StorageMetadata checkpoint;
-  private final Duration duration;
-  private final Duration blocked;
-  private final boolean background;
+  private final Timing timing;
 
-  Report(StorageMetadata checkpoint, Duration duration, Duration blocked, boolean background) {
-    this.checkpoint = checkpoint;
-    this.duration = duration;
-    this.blocked = blocked;
-    this.background = background;
+  Report(Timing timing) {
+    this.timing = timing;
   }
 
   /** Returns the checkpoint that was committed or loaded. */
   public StorageMetadata checkpoint() {
-    return checkpoint;
+    return timing.checkpoint();
   }
 
   /** Returns the size of the whole checkpoint. */
   public long bytes() {
-    return checkpoint.totalBytes();
+    return checkpoint().totalBytes();
   }
 
   /** Returns how long the writing and retention, or the finding and reading, took. */
   public Duration duration() {
-    return duration;
+    return timing.duration();
   }
 
   /** Returns all the time that the training thread spent on it or waited for it. */
   public Duration blocked() {
-    return blocked;
+    return timing.blocked();
   }
 
   /** Returns whether it was written from a snapshot, off the training thread. */
   public boolean inBackground() {
-    return background;
+    return timing.background();
   }
 
   @Override
   public String toString() {
-    return String.format(
-        Locale.ROOT,
-        "%s: %.1f MiB in %s, blocking training for %s",
-        checkpoint,
-        bytes() / (double) (1 << 20),
-        Durations.format(duration),
-        Durations.format(blocked));
+    return timing.toString();
   }
 }

@@ -1,119 +1,87 @@
 package dev.cairn.djl;
 
-import com.google.gson.JsonElement;
-import com.google.gson.JsonObject;
 import com.google.gson.JsonPrimitive;
-import java.util.Locale;
-import java.util.Map;
+import dev.cairn.djl.internal.state.UserData;
 import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.OptionalLong;
-import java.util.TreeMap;
-import java.util.regex.Pattern;
 
 /**
  * Your own values and small files, which are saved with every checkpoint and replaced by a resume.
  * With several ranks, the chief's are saved and every rank gets them back. Use it from the training
  * thread.
+ *
+ * <pre>{@code
+ * UserState state = checkpoints.userState();
+ * state.put("tokens", state.getLong("tokens").orElse(0) + tokensInBatch);
+ * }</pre>
  */
 public final class UserState {
-  private static final Pattern FILE_NAME = Pattern.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,99}");
+  private final UserData data;
 
-  private JsonObject values = new JsonObject();
-  private final Map<String, byte[]> files = new TreeMap<>();
-  private long changes;
-
-  UserState() {}
+  UserState(UserData data) {
+    this.data = data;
+  }
 
   /** Sets a whole number. */
   public void put(String key, long value) {
-    put(key, new JsonPrimitive(value));
+    data.put(key, new JsonPrimitive(value));
   }
 
   /** Sets a number, which comes back exactly, even if it is NaN or infinite. */
   public void put(String key, double value) {
-    put(
-        key,
-        Double.isFinite(value)
-            ? new JsonPrimitive(value)
-            : new JsonPrimitive(Double.toString(value)));
+    // JSON has no number for NaN or infinity.
+    JsonPrimitive asText = new JsonPrimitive(Double.toString(value));
+    data.put(key, Double.isFinite(value) ? new JsonPrimitive(value) : asText);
   }
 
   /** Sets a text. */
   public void put(String key, String value) {
-    put(key, new JsonPrimitive(value));
+    data.put(key, new JsonPrimitive(value));
   }
 
-  private void put(String key, JsonPrimitive value) {
-    values.add(key, value);
-    changes++;
-  }
-
-  /** Returns a whole number, or throws {@link NumberFormatException} if the value is not one. */
+  /**
+   * Returns a whole number, or empty if the key has no value.
+   *
+   * @throws NumberFormatException if the value is not a whole number
+   */
   public OptionalLong getLong(String key) {
     return getString(key).stream().mapToLong(Long::parseLong).findAny();
   }
 
-  /** Returns a number, or throws {@link NumberFormatException} if the value is not one. */
+  /**
+   * Returns a number, or empty if the key has no value.
+   *
+   * @throws NumberFormatException if the value is not a number
+   */
   public OptionalDouble getDouble(String key) {
     return getString(key).stream().mapToDouble(Double::parseDouble).findAny();
   }
 
-  /** Returns any value as text. */
+  /** Returns any value as text, or empty if the key has no value. */
   public Optional<String> getString(String key) {
-    return Optional.ofNullable(values.get(key)).map(JsonElement::getAsString);
+    return data.get(key);
   }
 
   /**
    * Sets a file, which is kept on the heap and stored at the top of the checkpoint.
    *
-   * @param name letters, digits, dots, underscores and hyphens
+   * @param name 1 to 100 letters, digits, dots, underscores and hyphens, the first a letter or a
+   *     digit
+   * @throws IllegalArgumentException if the name has another form, is {@code training.json},
+   *     contains {@code .safetensors}, or differs only in case from another file's
    */
   public void putFile(String name, byte[] content) {
-    String folded = name.toLowerCase(Locale.ROOT);
-    if (!FILE_NAME.matcher(name).matches()
-        || folded.contains(Shards.EXTENSION)
-        || folded.equals(TrainingRecord.FILE)) {
-      throw new IllegalArgumentException(
-          "The file name '"
-              + name
-              + "' is reserved, or is not made of letters, digits, '.', '_' and '-'");
-    }
-    if (!files.containsKey(name) && files.keySet().stream().anyMatch(name::equalsIgnoreCase)) {
-      throw new IllegalArgumentException(
-          "The file name '" + name + "' differs only in case from one of " + files.keySet());
-    }
-    files.put(name, content.clone());
-    changes++;
+    data.putFile(name, content);
   }
 
-  /** Returns a copy of a file's content. */
+  /** Returns a copy of a file's content, or empty if there is no such file. */
   public Optional<byte[]> getFile(String name) {
-    return Optional.ofNullable(files.get(name)).map(byte[]::clone);
+    return data.getFile(name);
   }
 
-  /** Removes the value or the file of this name. */
+  /** Removes the value or the file of this name, if there is one. */
   public void remove(String name) {
-    values.remove(name);
-    files.remove(name);
-    changes++;
-  }
-
-  long changes() {
-    return changes;
-  }
-
-  JsonObject values() {
-    return values;
-  }
-
-  Map<String, byte[]> files() {
-    return files;
-  }
-
-  void replace(JsonObject newValues, Map<String, byte[]> newFiles) {
-    values = newValues;
-    files.clear();
-    files.putAll(newFiles);
+    data.remove(name);
   }
 }

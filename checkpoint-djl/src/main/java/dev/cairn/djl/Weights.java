@@ -3,15 +3,14 @@ package dev.cairn.djl;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
-import ai.djl.ndarray.NDManager;
 import dev.cairn.Checkpoint;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.djl.internal.state.WeightsLoader;
 import java.io.IOException;
-import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.function.Predicate;
 import java.util.function.UnaryOperator;
 import java.util.regex.Matcher;
@@ -24,52 +23,40 @@ import org.jspecify.annotations.Nullable;
  *
  * <pre>{@code
  * Run.reader(storage, "mnist").best("val_acc", MAX, found -> Weights.of(found).loadInto(model));
+ *
+ * Weights.of(Path.of("model.safetensors")).named(Weights::torchName).loadInto(model);
  * }</pre>
+ *
+ * <p>Nothing is read before {@link #loadInto}.
  */
 public final class Weights {
   private static final Pattern CHILD = Pattern.compile("\\G([0-9]{2,})[A-Za-z][A-Za-z0-9]*_");
   private static final Map<String, String> TORCH_LEAVES =
-      Map.of(
-          "gamma",
-          "weight",
-          "beta",
-          "bias",
-          "runningMean",
-          "running_mean",
-          "runningVar",
-          "running_var");
+      Map.ofEntries(
+          Map.entry("gamma", "weight"),
+          Map.entry("beta", "bias"),
+          Map.entry("runningMean", "running_mean"),
+          Map.entry("runningVar", "running_var"));
 
-  private interface Source {
-    StoredTensors open() throws IOException;
-  }
-
-  private final Object where;
-  private final Source source;
+  private final WeightsLoader loader;
   private final UnaryOperator<String> names;
   private final @Nullable Predicate<String> only;
-  private final boolean singlePass;
+  private final boolean onePass;
 
   private Weights(
-      Object where,
-      Source source,
+      WeightsLoader loader,
       UnaryOperator<String> names,
       @Nullable Predicate<String> only,
-      boolean singlePass) {
-    this.where = where;
-    this.source = source;
+      boolean onePass) {
+    this.loader = loader;
     this.names = names;
     this.only = only;
-    this.singlePass = singlePass;
+    this.onePass = onePass;
   }
 
   /** Returns the weights in a checkpoint's {@code model.safetensors}, or in its shards. */
   public static Weights of(Checkpoint checkpoint) {
-    return new Weights(
-        checkpoint,
-        () -> model(new TensorFiles.InCheckpoint(checkpoint)),
-        name -> name,
-        null,
-        false);
+    return new Weights(new WeightsLoader(checkpoint), name -> name, null, false);
   }
 
   /**
@@ -77,35 +64,18 @@ public final class Weights {
    * directory with {@code model.safetensors} or its index. Such files have no checksums.
    */
   public static Weights of(Path path) {
-    return new Weights(path, () -> open(path.toAbsolutePath()), name -> name, null, false);
-  }
-
-  private static StoredTensors open(Path path) throws IOException {
-    if (Files.isDirectory(path)) {
-      return model(new TensorFiles.InDirectory(path));
-    }
-    TensorFiles files = new TensorFiles.InDirectory(requireNonNull(path.getParent()));
-    String name = path.getFileName().toString();
-    return StoredTensors.of(
-        files, name.endsWith(".json") ? StoredTensors.shards(files, name) : Set.of(name));
-  }
-
-  private static StoredTensors model(TensorFiles files) throws IOException {
-    if (!StoredTensors.exists(files, ModelState.FAMILY)) {
-      throw new NoSuchFileException(
-          files.toString(), null, "it has no model.safetensors and no index of shards");
-    }
-    return StoredTensors.open(files, ModelState.FAMILY);
+    return new Weights(new WeightsLoader(path), name -> name, null, false);
   }
 
   /** Looks each of the model's names up under the stored name that this function gives. */
   public Weights named(UnaryOperator<String> storedName) {
-    return new Weights(where, source, requireNonNull(storedName), only, singlePass);
+    return new Weights(loader, requireNonNull(storedName), only, onePass);
   }
 
   /**
    * Returns the name that PyTorch's {@code nn.Sequential} gives to a parameter of a {@code
-   * SequentialBlock}, for {@link #named}: {@code 03Linear_bias} is {@code 2.bias}.
+   * SequentialBlock}, for {@link #named}: {@code 03Linear_bias} is {@code 2.bias}. Any other name
+   * is returned as it is.
    */
   public static String torchName(String djlName) {
     StringBuilder name = new StringBuilder();
@@ -122,7 +92,7 @@ public final class Weights {
    * Without this, the model and the stored tensors must match one to one.
    */
   public Weights only(Predicate<String> modelNames) {
-    return new Weights(where, source, names, requireNonNull(modelNames), singlePass);
+    return new Weights(loader, names, requireNonNull(modelNames), onePass);
   }
 
   /**
@@ -130,7 +100,7 @@ public final class Weights {
    * reading, but damage then leaves the model NaN rather than untouched.
    */
   public Weights inOnePass() {
-    return new Weights(where, source, names, only, true);
+    return new Weights(loader, names, only, true);
   }
 
   /**
@@ -139,37 +109,16 @@ public final class Weights {
    * the midst of loading leaves what was to be loaded NaN, so that it cannot be used by mistake.
    *
    * @return the model's names for what was loaded
-   * @throws IncompatibleCheckpointException listing the names, shapes and types that differ
+   * @throws IncompatibleCheckpointException listing the names, shapes and types that differ, or if
+   *     no parameter is selected
+   * @throws CorruptCheckpointException if a checkpoint's files are damaged
+   * @throws NoSuchFileException if the path does not exist, or there is no {@code
+   *     model.safetensors} and no index of shards
+   * @throws IOException if a file cannot be read, or is not a safetensors file or index
+   * @throws IllegalArgumentException if the block is not initialized, or has a tensor that is
+   *     sparse or of an unsupported type
    */
   public List<String> loadInto(Model model) throws IOException {
-    StoredTensors stored = source.open();
-    try (NDManager scope = model.getNDManager().newSubManager();
-        ModelState state = new ModelState(model.getBlock(), scope)) {
-      List<Tensor> chosen =
-          state.tensors(scope).stream()
-              .filter(tensor -> only == null || only.test(tensor.name()))
-              .toList();
-      List<Tensor> targets =
-          chosen.stream()
-              .map(tensor -> new Tensor(names.apply(tensor.name()), tensor.array(), false, false))
-              .toList();
-      // DJL's BatchNorm has no use for PyTorch's count of batches.
-      List<String> differences =
-          stored.differences(targets, name -> only != null || name.endsWith("num_batches_tracked"));
-      if (chosen.isEmpty() || !differences.isEmpty()) {
-        throw new IncompatibleCheckpointException(
-            where, chosen.isEmpty() ? List.of("no parameter is selected") : differences);
-      }
-      if (!singlePass) {
-        stored.verify(targets);
-      }
-      try {
-        stored.load(targets, scope);
-      } catch (IOException | RuntimeException e) {
-        TensorMemory.spoil(targets.stream().map(Tensor::array).toList(), scope);
-        throw e;
-      }
-      return chosen.stream().map(Tensor::name).toList();
-    }
+    return loader.loadInto(model, names, only, onePass);
   }
 }

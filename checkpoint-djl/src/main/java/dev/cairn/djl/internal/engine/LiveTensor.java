@@ -1,0 +1,75 @@
+package dev.cairn.djl.internal.engine;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.types.DataType;
+import dev.cairn.djl.internal.tensors.NamedTensor;
+import dev.cairn.spi.SafetensorsHeader;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
+
+/**
+ * A live array under the name that it is stored by.
+ *
+ * @param changesOnlyInStep whether only {@code trainer.step()} changes it, so that it can be copied
+ *     while the next forward and backward pass runs
+ * @param replicated whether every rank holds the same values, so that any of them may write it
+ */
+public record LiveTensor(String name, NDArray array, boolean changesOnlyInStep, boolean replicated)
+    implements NamedTensor {
+  // bf16 is missing on purpose: DJL's PyTorch engine aborts the JVM on it.
+  private static final Map<DataType, String> DTYPES =
+      Map.of(
+          DataType.FLOAT32, "F32",
+          DataType.FLOAT64, "F64",
+          DataType.FLOAT16, "F16",
+          DataType.INT64, "I64",
+          DataType.INT32, "I32",
+          DataType.INT8, "I8",
+          DataType.UINT8, "U8",
+          DataType.BOOLEAN, "BOOL");
+
+  public LiveTensor {
+    if (!DTYPES.containsKey(array.getDataType()) || array.isSparse()) {
+      Set<String> supported = new TreeSet<>(DTYPES.values());
+      throw new IllegalArgumentException(
+          "%s cannot be saved: it is a %s tensor of type %s, and only dense tensors of %s can be"
+              .formatted(name, array.getSparseFormat(), array.getDataType(), supported));
+    }
+  }
+
+  /** Returns an array of which nothing is known: any code may change it, and ranks may differ. */
+  public static LiveTensor of(String name, NDArray array) {
+    return new LiveTensor(name, array, false, false);
+  }
+
+  public static Optional<DataType> dataType(String dtype) {
+    return DTYPES.keySet().stream().filter(type -> dtype.equals(DTYPES.get(type))).findAny();
+  }
+
+  static long bytes(NDArray array) {
+    return array.size() * array.getDataType().getNumOfBytes();
+  }
+
+  @Override
+  public long bytes() {
+    return bytes(array);
+  }
+
+  @Override
+  public int elementBytes() {
+    return array.getDataType().getNumOfBytes();
+  }
+
+  @Override
+  public SafetensorsHeader.Tensor entryAt(long offset) {
+    List<Long> shape = Arrays.stream(array.getShape().getShape()).boxed().toList();
+    String dtype = requireNonNull(DTYPES.get(array.getDataType()));
+    return new SafetensorsHeader.Tensor(name, dtype, shape, offset, bytes());
+  }
+}

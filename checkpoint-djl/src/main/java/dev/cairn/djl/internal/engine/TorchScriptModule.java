@@ -1,0 +1,148 @@
+package dev.cairn.djl.internal.engine;
+
+import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
+import static dev.cairn.djl.internal.engine.DjlReflection.readField;
+import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.Settings;
+import java.io.Closeable;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A TorchScript block, with its buffers (BatchNorm statistics, above all) in reach.
+ *
+ * <p>DJL hands out a module's parameters only. The one thing that holds the buffers is a dump of
+ * the whole module, which holds code too, and a checkpoint must not. So the user's own module is
+ * dumped, its buffers are declared as parameters, and it is loaded back under the same Java
+ * objects. They are then ordinary named tensors, as in PyTorch's {@code state_dict}. Closing undoes
+ * that.
+ */
+public final class TorchScriptModule implements Closeable {
+  private final Block block;
+  private final NDManager manager;
+  private final Map<String, List<String>> buffersByType = new HashMap<>();
+
+  /** Reloads the module with its buffers declared as parameters. */
+  public TorchScriptModule(Block block) throws IOException {
+    List<Parameter> own = block.getDirectParameters().values();
+    long bytes = own.stream().mapToLong(p -> LiveTensor.bytes(p.getArray())).sum();
+    if (bytes >= Integer.MAX_VALUE) {
+      throw new IllegalArgumentException(
+          "The buffers of a TorchScript module above 2 GiB cannot be reached, because DJL cannot dump such a module");
+    }
+    this.block = block;
+    this.manager = readField(block, block.getClass(), "manager");
+    redeclare(
+        (type, parameters, buffers) -> {
+          buffersByType.put(type, List.copyOf(buffers));
+          parameters.addAll(buffers);
+          buffers.clear();
+        });
+  }
+
+  public static boolean isTorchScript(Block block) {
+    return block.getClass().getName().equals("ai.djl.pytorch.engine.PtSymbolBlock");
+  }
+
+  /**
+   * Returns the buffers as they are now. A forward pass may have replaced one since the last call.
+   */
+  public Map<String, NDArray> buffers(NDManager scope) {
+    Set<String> parameters = Set.copyOf(block.getDirectParameters().keys());
+    Map<String, NDArray> buffers = new LinkedHashMap<>();
+    for (NDArray array : tensors(scope)) {
+      if (!parameters.contains(array.getName())) {
+        buffers.put(array.getName(), array);
+      }
+    }
+    return buffers;
+  }
+
+  private NDList tensors(NDManager scope) {
+    return (NDList) call("moduleGetParams", block, scope);
+  }
+
+  private void redeclare(TorchScriptArchive.Redeclaration change) throws IOException {
+    String fallback = System.getProperty("java.io.tmpdir");
+    Path directory = Path.of(Settings.environment("CAIRN_STAGING_DIR").orElse(fallback));
+    Path dump = Files.createTempFile(Files.createDirectories(directory), "cairn-module", ".pt");
+    Path changed = dump.resolveSibling(dump.getFileName() + ".new");
+    try {
+      try (OutputStream out = Files.newOutputStream(dump)) {
+        call("writeModule", block, out, false);
+      }
+      if (TorchScriptArchive.rewrite(dump, changed, change)) {
+        replaceModule(changed);
+      }
+    } catch (IOException e) {
+      throw new IOException(
+          "Cannot reach the TorchScript module's buffers, which takes twice its size in %s (or in CAIRN_STAGING_DIR): %s"
+              .formatted(directory, LocalFiles.reason(e)),
+          e);
+    } finally {
+      Files.deleteIfExists(dump);
+      Files.deleteIfExists(changed);
+    }
+    // DJL believes that a fresh module is in training mode, although it is not, until the first
+    // evaluation. A resumed run would then differ from an unbroken one, so make the belief true.
+    call("enableInferenceMode", block);
+    writeField(block, block.getClass(), "isTrain", false);
+  }
+
+  /** The trainer holds the block and its arrays, so those stay, and what is behind them changes. */
+  private void replaceModule(Path file) throws IOException {
+    Object loaded = call("loadModule", manager, file, true, new String[0], new String[0], true);
+    try (AutoCloseable replaced = (AutoCloseable) loaded;
+        NDManager scope = manager.newSubManager()) {
+      handle(block).set(handle(loaded).getAndSet(handle(block).get()));
+      Map<String, Parameter> parameters = block.getDirectParameters().toMap();
+      for (NDArray array : tensors(scope)) {
+        Parameter parameter = parameters.get(array.getName());
+        if (parameter != null) {
+          parameter.getArray().intern(array);
+          parameter.getArray().setRequiresGradient(parameter.requiresGradient());
+        }
+      }
+    } catch (Exception e) {
+      throw new IOException(e.toString(), e);
+    }
+  }
+
+  private static AtomicReference<@Nullable Long> handle(Object block) {
+    return readField(block, block.getClass(), "handle");
+  }
+
+  private Object call(String method, Object... arguments) {
+    return callPyTorch(manager.getEngine(), method, arguments);
+  }
+
+  @Override
+  public void close() throws IOException {
+    boolean changed =
+        buffersByType.values().stream().flatMap(List::stream).anyMatch(name -> !name.isEmpty());
+    if (changed && handle(block).get() != null) {
+      redeclare(
+          (type, parameters, buffers) -> {
+            buffers.addAll(buffersByType.getOrDefault(type, List.of()));
+            parameters.removeAll(buffers);
+          });
+    }
+    buffersByType.clear();
+  }
+}

@@ -1,0 +1,223 @@
+package dev.cairn.djl.internal.loop;
+
+import ai.djl.training.Trainer;
+import ai.djl.training.dataset.Batch;
+import ai.djl.training.dataset.Dataset;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.translate.TranslateException;
+import dev.cairn.Run;
+import dev.cairn.StorageMetadata;
+import dev.cairn.djl.EpochListener;
+import dev.cairn.djl.SaveMode;
+import dev.cairn.djl.internal.save.SaveSchedule;
+import dev.cairn.djl.internal.save.Saver;
+import dev.cairn.djl.internal.save.Timing;
+import dev.cairn.djl.internal.save.WaitFor;
+import dev.cairn.djl.internal.state.TrainingState;
+import java.io.Closeable;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.ExecutorService;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * One trainer's life with a run, from the resume to the close. It lets nothing be trained or saved
+ * until a resume has succeeded, because such a save would replace the run's progress.
+ */
+public final class ResumableTraining implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(ResumableTraining.class);
+
+  private final Run run;
+  private final Trainer trainer;
+  private final TrainingState state;
+  private final SaveSchedule schedule;
+  private final Saver saver;
+  private final SaveCoordinator coordinator;
+  private final FitLoop loop;
+  private final boolean prefetch;
+  private @Nullable EpochBatches batches;
+  private @Nullable StorageMetadata latest;
+
+  /** The id that was last given to {@link #resumeFrom}, until a save makes its state the newest. */
+  private @Nullable String unsavedRollback;
+
+  private boolean resumed;
+  private boolean closed;
+
+  public ResumableTraining(
+      Run run,
+      Trainer trainer,
+      Optimizer optimizer,
+      TrainingSettings settings,
+      Consumer<Timing> onSave)
+      throws IOException {
+    this.run = run;
+    this.trainer = trainer;
+    prefetch = settings.prefetch;
+    long seed = settings.seedOrDefault(trainer.getManager().getEngine());
+    state = new TrainingState(trainer, optimizer, settings.tracked, run.ranks(), seed);
+    schedule = new SaveSchedule(settings.save);
+    saver = new Saver(run, state, settings.save, save -> saved(save, onSave));
+    coordinator = new SaveCoordinator(run, saver, schedule, settings.save);
+    WaitFor inFit = settings.save.mode == SaveMode.OVERLAPPED ? WaitFor.NOTHING : WaitFor.SNAPSHOT;
+    loop = new FitLoop(trainer, state, saver, coordinator, inFit);
+  }
+
+  /** Returns false if training was preempted. */
+  public boolean fit(
+      int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
+      throws IOException, TranslateException {
+    checkOpen();
+    if (!resumed) {
+      // A save that is still in flight may commit the rollback.
+      saver.await();
+      if (unsavedRollback != null) {
+        resumeFrom(unsavedRollback);
+      } else {
+        resume();
+      }
+    }
+    try {
+      boolean finished = loop.run(epochs, () -> openBatches(training), validation, listener);
+      // The caller may go on to change the model in ways that nothing here can see.
+      state.cursor.metrics = Map.of();
+      return finished;
+    } finally {
+      saver.releaseTensors();
+      resumed &= !state.cursor.inStep;
+    }
+  }
+
+  public Optional<Timing> resume() throws IOException {
+    Optional<Timing> timing = restore(run::resumeOnAllRanks);
+    state.committed = timing.isPresent() ? state.version() : null;
+    unsavedRollback = null;
+    return timing;
+  }
+
+  public Timing resumeFrom(String id) throws IOException {
+    Optional<Timing> timing = restore(loader -> Optional.of(run.resumeFromOnAllRanks(id, loader)));
+    state.committed = null;
+    unsavedRollback = id;
+    return timing.orElseThrow();
+  }
+
+  private Optional<Timing> restore(TrainingState.Loading loading) throws IOException {
+    checkOpen();
+    saver.await();
+    resumed = false;
+    closeBatches();
+    long start = System.nanoTime();
+    latest = state.restore(loading).orElse(null);
+    Duration took = Duration.ofNanos(System.nanoTime() - start);
+    state.cursor.adoptChiefsSeed(run);
+    state.cursor.seedStep();
+    schedule.restart();
+    resumed = true;
+    Optional<Timing> timing = latest().map(checkpoint -> new Timing(checkpoint, took, took, false));
+    timing.ifPresent(done -> log.info("Resumed {}", done));
+    return timing;
+  }
+
+  public Iterable<Batch> batches(Dataset dataset) throws IOException, TranslateException {
+    checkReady();
+    EpochBatches rest = openBatches(dataset);
+    return () -> rest;
+  }
+
+  private EpochBatches openBatches(Dataset dataset) throws IOException, TranslateException {
+    closeBatches();
+    ExecutorService executor = prefetch ? trainer.getExecutorService().orElse(null) : null;
+    batches = new EpochBatches(dataset, state.cursor, run.ranks(), trainer.getManager(), executor);
+    return batches;
+  }
+
+  private void closeBatches() {
+    if (batches != null) {
+      batches.close();
+      batches = null;
+    }
+  }
+
+  /** Returns false if training was preempted. */
+  public boolean afterStep() throws IOException {
+    checkReady();
+    state.cursor.nextStep();
+    // Nothing else counts the batches of a loop that loads its own.
+    if (batches == null) {
+      state.cursor.batch++;
+    }
+    state.cursor.seedStep();
+    return coordinator.afterStep(state.cursor.step, WaitFor.SNAPSHOT);
+  }
+
+  /** Returns false if training was preempted. */
+  public boolean afterEpoch(Map<String, Double> metrics) throws IOException {
+    checkReady();
+    closeBatches();
+    state.cursor.nextEpoch(metrics);
+    state.cursor.seedStep();
+    return coordinator.afterEpoch(state.cursor.epoch, metrics, WaitFor.SNAPSHOT);
+  }
+
+  /** Has the chief save everything by itself, and returns whether this rank is the chief. */
+  public boolean saveAlone() throws IOException {
+    checkReady();
+    saver.save(/* sharded= */ false, WaitFor.COMMIT);
+    schedule.restart();
+    return run.ranks().isChief();
+  }
+
+  public void saveOnAllRanks() throws IOException {
+    checkReady();
+    coordinator.saveAndWait();
+  }
+
+  private void saved(Timing save, Consumer<Timing> listener) {
+    unsavedRollback = null;
+    latest = save.checkpoint();
+    schedule.learnFrom(save);
+    if (run.ranks().isChief()) {
+      log.info("Saved {}", save);
+    }
+    listener.accept(save);
+  }
+
+  public TrainingState state() {
+    return state;
+  }
+
+  public Optional<StorageMetadata> latest() {
+    return Optional.ofNullable(latest);
+  }
+
+  private void checkOpen() {
+    if (closed) {
+      throw new IllegalStateException("This DjlCheckpointer is closed");
+    }
+  }
+
+  private void checkReady() {
+    checkOpen();
+    if (!resumed) {
+      throw new IllegalStateException(
+          "Call resume() first, and let it succeed. Saving without it would replace the run's progress");
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    if (!closed) {
+      closed = true;
+      try (state;
+          saver) {
+        closeBatches();
+      }
+    }
+  }
+}

@@ -1,0 +1,13 @@
+package dev.cairn.djl.internal.state;
+
+import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.tensors.Shard;
+import java.util.List;
+import java.util.Map;
+
+/** What one rank writes for one save. The tensors are live, and the small files are copies. */
+public record Capture(List<Shard<LiveTensor>> shards, Map<String, byte[]> smallFiles) {
+  public long tensorBytes() {
+    return shards.stream().mapToLong(Shard::dataBytes).sum();
+  }
+}

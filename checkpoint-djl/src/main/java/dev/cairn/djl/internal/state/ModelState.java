@@ -1,0 +1,118 @@
+package dev.cairn.djl.internal.state;
+
+import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
+import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
+
+import ai.djl.engine.Engine;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.util.Pair;
+import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.TorchScriptModule;
+import java.io.Closeable;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+
+/** A block's parameters and buffers, under names that are the same in every process. */
+final class ModelState implements Closeable {
+  static final String FAMILY = "model";
+
+  private final Block block;
+  private final Map<String, TorchScriptModule> scripts = new LinkedHashMap<>();
+
+  /**
+   * Checks that a block can be captured.
+   *
+   * @throws IllegalArgumentException with the reason, if not
+   */
+  ModelState(Block block, NDManager manager) throws IOException {
+    this.block = block;
+    try (NDManager scope = manager.newSubManager()) {
+      tensors(scope);
+      findScripts("", block);
+      tensors(scope);
+    } catch (IOException | RuntimeException e) {
+      close();
+      throw e;
+    }
+  }
+
+  private void findScripts(String prefix, Block parent) throws IOException {
+    if (TorchScriptModule.isTorchScript(parent)) {
+      scripts.put(prefix, new TorchScriptModule(parent));
+    }
+    for (Pair<String, Block> child : parent.getChildren()) {
+      findScripts(prefix + child.getKey() + "_", child.getValue());
+    }
+  }
+
+  Map<String, Parameter> parameters() {
+    Map<String, Parameter> parameters = new LinkedHashMap<>();
+    for (Pair<String, Parameter> named : block.getParameters()) {
+      if (!named.getValue().isInitialized()) {
+        throw new IllegalArgumentException(
+            named.getKey()
+                + " has no array yet. Call trainer.initialize, or block.initialize, first");
+      } else if (parameters.put(named.getKey(), named.getValue()) != null) {
+        throw new IllegalArgumentException("The model has two parameters named " + named.getKey());
+      }
+    }
+    return parameters;
+  }
+
+  /** Returns the live tensors, some of which belong to the scope. */
+  List<LiveTensor> tensors(NDManager scope) {
+    List<LiveTensor> tensors = new ArrayList<>();
+    for (Map.Entry<String, Parameter> named : parameters().entrySet()) {
+      Parameter parameter = named.getValue();
+      Parameter.Type type = parameter.getType();
+      boolean statistic = type == Parameter.Type.RUNNING_MEAN || type == Parameter.Type.RUNNING_VAR;
+      // A forward pass may change whatever has no gradient, as in a momentum encoder.
+      boolean trained = parameter.requiresGradient() && !statistic;
+      tensors.add(new LiveTensor(named.getKey(), parameter.getArray(), trained, !statistic));
+    }
+    for (Map.Entry<String, TorchScriptModule> script : scripts.entrySet()) {
+      Map<String, NDArray> buffers = script.getValue().buffers(scope);
+      buffers.forEach((name, array) -> tensors.add(LiveTensor.of(script.getKey() + name, array)));
+    }
+    return tensors;
+  }
+
+  /** PyTorch adds gradients up until a step, so one that never came would leave its own behind. */
+  void dropGradients() {
+    for (Parameter parameter : parameters().values()) {
+      Engine engine = parameter.getArray().getManager().getEngine();
+      if (isPyTorch(engine)) {
+        callPyTorch(engine, "zeroGrad", parameter.getArray());
+      }
+    }
+  }
+
+  List<String> frozen() {
+    return parameters().entrySet().stream()
+        .filter(named -> !named.getValue().requiresGradient())
+        .map(Map.Entry::getKey)
+        .toList();
+  }
+
+  void freezeExactly(Set<String> frozen) {
+    for (Map.Entry<String, Parameter> named : parameters().entrySet()) {
+      if (named.getValue().requiresGradient() == frozen.contains(named.getKey())) {
+        named.getValue().freeze(frozen.contains(named.getKey()));
+      }
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    for (TorchScriptModule script : scripts.values()) {
+      script.close();
+    }
+  }
+}

@@ -1,0 +1,233 @@
+package dev.cairn.djl.internal.state;
+
+import static dev.cairn.djl.internal.engine.DjlReflection.readField;
+import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Device;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.NDScope;
+import ai.djl.ndarray.types.DataType;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Parameter;
+import ai.djl.training.optimizer.Adam;
+import ai.djl.training.optimizer.AdamW;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.optimizer.Sgd;
+import ai.djl.training.tracker.MultiFactorTracker;
+import ai.djl.training.tracker.WarmUpTracker;
+import dev.cairn.djl.StatefulOptimizer;
+import dev.cairn.djl.internal.engine.DjlReflection;
+import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.tensors.StoredTensors;
+import dev.cairn.spi.SafetensorsHeader;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentHashMap;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * An optimizer's arrays and counts, keyed by parameter name, because ids differ in each process.
+ */
+final class OptimizerState {
+  static final String FAMILY = "optimizer";
+
+  private static final Logger log = LoggerFactory.getLogger(OptimizerState.class);
+
+  private final Optimizer optimizer;
+  private final NDManager manager;
+  private final StatefulOptimizer state;
+  private final Runnable rewindSchedule;
+  private final Map<String, String> settings = new TreeMap<>();
+
+  private record BuiltIn(String kind, Map<String, Map<String, Map<Device, NDArray>>> slots)
+      implements StatefulOptimizer {}
+
+  OptimizerState(Optimizer optimizer, NDManager manager) {
+    this.optimizer = optimizer;
+    this.manager = manager;
+    recordSettings(Optimizer.class, "weightDecays", "rescaleGrad", "clipGrad");
+    if (optimizer instanceof StatefulOptimizer custom) {
+      state = custom;
+      rewindSchedule = () -> {};
+    } else {
+      state = builtIn(optimizer.getClass());
+      rewindSchedule = rewinder(readField(optimizer, optimizer.getClass(), "learningRateTracker"));
+    }
+    if (state.kind().isBlank()) {
+      throw new IllegalArgumentException(
+          optimizer.getClass().getName() + " has no name to store. Override kind()");
+    }
+    for (String slot : state.slots().keySet()) {
+      if (!slot.matches("\\w+")) {
+        throw new IllegalArgumentException(
+            "The optimizer's slot '" + slot + "' must be named in letters, digits and '_'");
+      }
+    }
+  }
+
+  private BuiltIn builtIn(Class<?> type) {
+    if (type == Sgd.class) {
+      recordSettings(type, "momentum");
+      float momentum = DjlReflection.<Float>readField(optimizer, type, "momentum");
+      return new BuiltIn(
+          "Sgd", momentum == 0 ? Map.of() : Map.of("momentum", slot("momentumStates")));
+    } else if (type == Adam.class || type == AdamW.class) {
+      recordSettings(type, "beta1", "beta2", "epsilon");
+      return new BuiltIn(
+          type.getSimpleName(), Map.of("mean", slot("means"), "variance", slot("variances")));
+    }
+    throw new IllegalArgumentException(
+        "The state of %s cannot be captured. Use Sgd, Adam or AdamW, or implement StatefulOptimizer on it"
+            .formatted(type.getName()));
+  }
+
+  /**
+   * One of DJL's schedules catches up with a later count, but never goes back to an earlier one.
+   */
+  private static Runnable rewinder(Object tracker) {
+    if (tracker instanceof WarmUpTracker) {
+      return rewinder(readField(tracker, WarmUpTracker.class, "mainTracker"));
+    }
+    if (!(tracker instanceof MultiFactorTracker)) {
+      return () -> {};
+    }
+    Object value = readField(tracker, MultiFactorTracker.class, "baseValue");
+    Object index = readField(tracker, MultiFactorTracker.class, "stepIndex");
+    return () -> {
+      writeField(tracker, MultiFactorTracker.class, "baseValue", value);
+      writeField(tracker, MultiFactorTracker.class, "stepIndex", index);
+    };
+  }
+
+  private void recordSettings(Class<?> declarer, String... fields) {
+    for (String field : fields) {
+      settings.put(field, DjlReflection.<Float>readField(optimizer, declarer, field).toString());
+    }
+  }
+
+  private Map<String, Map<Device, NDArray>> slot(String field) {
+    return readField(optimizer, optimizer.getClass(), field);
+  }
+
+  private Map<String, Integer> updateCounts() {
+    return readField(optimizer, Optimizer.class, "updateCounts");
+  }
+
+  /** A parameter that is shared between blocks goes by its first name. */
+  private static Map<String, String> namesById(Map<String, Parameter> parameters) {
+    Map<String, String> names = new LinkedHashMap<>();
+    parameters.forEach((name, parameter) -> names.putIfAbsent(parameter.getId(), name));
+    return names;
+  }
+
+  List<LiveTensor> tensors(Map<String, Parameter> parameters) {
+    Map<String, String> names = namesById(parameters);
+    List<LiveTensor> tensors = new ArrayList<>();
+    for (var slot : new TreeMap<>(state.slots()).entrySet()) {
+      if (!names.keySet().containsAll(slot.getValue().keySet())) {
+        throw new IllegalStateException(
+            "The optimizer has state for parameters outside the trainer's model, which would be lost");
+      }
+      for (Map.Entry<String, String> named : names.entrySet()) {
+        for (NDArray array : slot.getValue().getOrDefault(named.getKey(), Map.of()).values()) {
+          tensors.add(new LiveTensor(named.getValue() + "." + slot.getKey(), array, true, true));
+        }
+      }
+    }
+    return tensors;
+  }
+
+  OptimizerRecord describe(Map<String, Parameter> parameters) {
+    Map<String, Integer> counts = new LinkedHashMap<>();
+    // A parameter that has never been updated has no count, and gets no entry.
+    Map<String, Integer> byId = updateCounts();
+    namesById(parameters).forEach((id, name) -> counts.computeIfAbsent(name, key -> byId.get(id)));
+    return new OptimizerRecord(
+        state.kind(),
+        state.slots().keySet().stream().sorted().toList(),
+        settings,
+        readField(optimizer, Optimizer.class, "numUpdate"),
+        counts,
+        new TreeMap<>(state.saveValues()));
+  }
+
+  List<String> differences(
+      OptimizerRecord saved, StoredTensors stored, Map<String, Parameter> parameters) {
+    Set<String> slots = new TreeSet<>(state.slots().keySet());
+    if (!saved.kind().equals(state.kind()) || !slots.equals(Set.copyOf(saved.slots()))) {
+      return List.of(
+          "the optimizer is %s with state %s here, but %s with state %s there"
+              .formatted(state.kind(), slots, saved.kind(), saved.slots()));
+    }
+    return stored.names().stream()
+        .filter(
+            name ->
+                !slots.contains(slotOf(name))
+                    || !parameters.containsKey(parameterOf(name))
+                    || LiveTensor.dataType(stored.get(name).dtype()).isEmpty())
+        .map(name -> "the optimizer's " + name + " has no place here")
+        .toList();
+  }
+
+  private static String slotOf(String tensor) {
+    return tensor.substring(tensor.lastIndexOf('.') + 1);
+  }
+
+  private static String parameterOf(String tensor) {
+    return tensor.substring(0, Math.max(0, tensor.lastIndexOf('.')));
+  }
+
+  /** Gives the optimizer exactly the stored counts and arrays, and returns those arrays to fill. */
+  List<LiveTensor> prepare(
+      OptimizerRecord saved, StoredTensors stored, Map<String, Parameter> parameters) {
+    if (!saved.settings().equals(settings)) {
+      log.warn(
+          "The optimizer's settings have changed from {} to {}. The new ones apply",
+          saved.settings(),
+          settings);
+    }
+    Map<String, LiveTensor> existing = new HashMap<>();
+    tensors(parameters).forEach(tensor -> existing.put(tensor.name(), tensor));
+    Map<String, Map<String, Map<Device, NDArray>>> slots = state.slots();
+    slots.values().forEach(Map::clear);
+    List<LiveTensor> targets = new ArrayList<>();
+    for (String name : stored.names()) {
+      Parameter parameter = requireNonNull(parameters.get(parameterOf(name)));
+      Device device = parameter.getArray().getDevice();
+      SafetensorsHeader.Tensor entry = stored.get(name);
+      LiveTensor target = existing.get(name);
+      if (target != null && target.differenceFrom(entry).isEmpty()) {
+        existing.remove(name);
+      } else {
+        DataType type = LiveTensor.dataType(entry.dtype()).orElseThrow();
+        NDArray array = manager.create(new Shape(entry.shape()), type, device);
+        NDScope.unregister(array);
+        target = new LiveTensor(name, array, true, true);
+      }
+      requireNonNull(slots.get(slotOf(name)))
+          .put(parameter.getId(), new ConcurrentHashMap<>(Map.of(device, target.array())));
+      targets.add(target);
+    }
+    existing.values().forEach(unused -> unused.array().close());
+    updateCounts().clear();
+    for (Map.Entry<String, Parameter> named : parameters.entrySet()) {
+      Optional.ofNullable(saved.updateCounts().get(named.getKey()))
+          .ifPresent(count -> updateCounts().put(named.getValue().getId(), count));
+    }
+    // DJL's schedules are functions of this count, so it is their position too.
+    writeField(optimizer, Optimizer.class, "numUpdate", saved.numUpdate());
+    rewindSchedule.run();
+    state.restoreValues(saved.values());
+    return targets;
+  }
+}

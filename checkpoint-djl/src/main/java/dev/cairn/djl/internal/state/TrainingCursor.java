@@ -1,0 +1,128 @@
+package dev.cairn.djl.internal.state;
+
+import ai.djl.engine.Engine;
+import dev.cairn.Run;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.LongStream;
+
+/**
+ * The position in training, and the randomness that follows from it. An engine's generator cannot
+ * be read, only seeded, so it is seeded anew from the position before everything that draws on it.
+ */
+public final class TrainingCursor {
+  // Stored runs depend on these numbers and on mix(): changing either would change their future.
+  public static final int ORDER = 1;
+  public static final int DATA = 2;
+  private static final int MODEL = 3;
+  public static final int VALIDATION = 4;
+
+  /** How far training has come at one moment. */
+  public record Place(long step, int epoch, long batch) {
+    @Override
+    public String toString() {
+      return "step " + step + " (epoch " + epoch + ", batch " + batch + ")";
+    }
+  }
+
+  private final Engine engine;
+  private final int rank;
+
+  long seed;
+  public long step;
+  public int epoch;
+  public long batch;
+  public long examples;
+  public long datasetSize = -1;
+  public double lossSum;
+  public long lossCount;
+
+  /** Whether a batch has been handed out whose step has not been counted. */
+  public boolean inStep;
+
+  /** The number of epochs asked of a {@code fit} that lacks only its last save, or else -1. */
+  public int finishingTotal = -1;
+
+  /** What the last epoch measured, for as long as no step has changed the model since. */
+  public Map<String, Double> metrics = Map.of();
+
+  TrainingCursor(Engine engine, int rank, long seed) {
+    this.engine = engine;
+    this.rank = rank;
+    this.seed = seed;
+  }
+
+  public Place place() {
+    return new Place(step, epoch, batch);
+  }
+
+  public void nextStep() {
+    step++;
+    finishingTotal = -1;
+    inStep = false;
+    metrics = Map.of();
+  }
+
+  public void nextEpoch(Map<String, Double> measured) {
+    metrics = Collections.unmodifiableMap(new TreeMap<>(measured));
+    inStep = false;
+    epoch++;
+    batch = 0;
+    examples = 0;
+    lossSum = 0;
+    lossCount = 0;
+  }
+
+  void restore(TrainingRecord saved) {
+    seed = saved.seed();
+    step = saved.step();
+    epoch = saved.epoch();
+    batch = saved.batch();
+    examples = saved.examples();
+    datasetSize = saved.datasetSize();
+    lossSum = Double.parseDouble(saved.lossSum());
+    lossCount = saved.lossCount();
+    finishingTotal = -1;
+    inStep = false;
+    metrics = Map.of();
+  }
+
+  /**
+   * Each rank of a new run may have drawn a seed of its own, but all must walk the same batches.
+   */
+  public void adoptChiefsSeed(Run run) throws IOException {
+    byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(seed).array();
+    seed = ByteBuffer.wrap(run.gatherOnAllRanks(own).get(0)).getLong();
+  }
+
+  /** Seeds the engine, and DJL's Java generator with it, for this rank's next step. */
+  public void seedStep() {
+    engine.setRandomSeed((int) mix(MODEL, rank, step, batch));
+  }
+
+  /** Seeds both generators for this rank's work on a batch of this epoch. */
+  public void seedBatch(int purpose, long index) {
+    engine.setRandomSeed((int) mix(purpose, rank, 0, index));
+  }
+
+  /** Returns the seed for the order of examples, which is the same on every rank. */
+  public long orderSeed(long index) {
+    return mix(ORDER, 0, 0, index);
+  }
+
+  /** Folds the parts in with the SplitMix64 finalizer. */
+  private long mix(long... parts) {
+    long hash = seed;
+    for (long part : LongStream.concat(LongStream.of(epoch), Arrays.stream(parts)).toArray()) {
+      hash += 0x9E3779B97F4A7C15L * (part + 1);
+      hash = (hash ^ (hash >>> 30)) * 0xBF58476D1CE4E5B9L;
+      hash = (hash ^ (hash >>> 27)) * 0x94D049BB133111EBL;
+      hash ^= hash >>> 31;
+    }
+    return hash;
+  }
+}

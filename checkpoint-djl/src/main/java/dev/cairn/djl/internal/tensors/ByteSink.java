@@ -1,0 +1,9 @@
+package dev.cairn.djl.internal.tensors;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+
+/** Takes a piece of a tensor, which is valid only during the call. */
+public interface ByteSink {
+  void accept(ByteBuffer bytes) throws IOException;
+}
