@@ -1,4 +1,4 @@
-package dev.cairn.cli;
+package dev.cairn.cli.internal;
 
 import static java.util.Objects.requireNonNull;
 
@@ -28,7 +28,7 @@ abstract class Subcommand implements Callable<Integer> {
   static final String STORE = "A path, a URI or a configuration file.";
   static final String ID = "A checkpoint's id, or 'latest'.";
 
-  @ParentCommand private @Nullable Cairn cairn;
+  @ParentCommand private @Nullable CairnCommand cairn;
 
   /** The option that says whose checkpoint {@code latest} is. */
   static final class Latest {
@@ -82,7 +82,7 @@ abstract class Subcommand implements Callable<Integer> {
     }
   }
 
-  Cairn cairn() {
+  CairnCommand cairn() {
     return requireNonNull(cairn);
   }
 

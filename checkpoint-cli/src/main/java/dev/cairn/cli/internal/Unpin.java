@@ -1,4 +1,4 @@
-package dev.cairn.cli;
+package dev.cairn.cli.internal;
 
 import dev.cairn.StorageManager;
 import java.io.IOException;

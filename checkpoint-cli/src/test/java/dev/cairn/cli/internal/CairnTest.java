@@ -1,4 +1,4 @@
-package dev.cairn.cli;
+package dev.cairn.cli.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -94,7 +94,7 @@ class CairnTest {
     StringWriter out = new StringWriter();
     StringWriter err = new StringWriter();
     int actual =
-        Cairn.run(
+        CairnCommand.run(
             new Terminal(out, err, false),
             Stream.of(arguments).map(String::valueOf).toArray(String[]::new));
     assertThat(actual).as("%s%s", out, err).isEqualTo(status);

@@ -1,4 +1,4 @@
-package dev.cairn.cli;
+package dev.cairn.cli.internal;
 
 import static java.util.Objects.requireNonNull;
 

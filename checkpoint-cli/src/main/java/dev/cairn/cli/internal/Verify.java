@@ -1,4 +1,4 @@
-package dev.cairn.cli;
+package dev.cairn.cli.internal;
 
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;

@@ -1,0 +1,117 @@
+package dev.cairn.cli.internal;
+
+import dev.cairn.spi.Durations;
+import dev.cairn.spi.LocalFiles;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.time.Duration;
+import java.util.Objects;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+
+/** Parses the command line, runs a subcommand, and turns its failure into a line and a status. */
+@Command(
+    name = "cairn",
+    description = "Stores, restores, checks and prunes training checkpoints.",
+    mixinStandardHelpOptions = true,
+    scope = CommandLine.ScopeType.INHERIT,
+    usageHelpAutoWidth = true,
+    versionProvider = CairnCommand.Version.class,
+    footerHeading = "%nExamples:%n",
+    footer = {
+      "  cairn ls s3://bucket/exp-7",
+      "  cairn get experiment.yaml latest ./model",
+      "  source <(cairn completion)    # in bash or zsh",
+      "",
+      "STORE is a path, an s3:// or gs:// URI, or a .yaml, .yml or .json configuration file."
+    },
+    subcommands = {
+      Put.class,
+      Get.class,
+      Ls.class,
+      Show.class,
+      Verify.class,
+      Cp.class,
+      Rm.class,
+      Pin.class,
+      Unpin.class,
+      Gc.class,
+      Import.class,
+      Doctor.class,
+      Completion.class
+    })
+public final class CairnCommand {
+  @Option(
+      names = {"-v", "--verbose"},
+      scope = CommandLine.ScopeType.INHERIT,
+      description = "Show a stack trace with an error.")
+  private boolean verbose;
+
+  final Terminal terminal;
+
+  private CairnCommand(Terminal terminal) {
+    this.terminal = terminal;
+  }
+
+  /** Runs the command on this process's outputs, and returns its exit status. */
+  public static int run(String... args) {
+    return run(Terminal.ofProcess(), args);
+  }
+
+  static int run(Terminal terminal, String... args) {
+    CairnCommand cairn = new CairnCommand(terminal);
+    CommandLine line =
+        new CommandLine(cairn)
+            .setOut(terminal.out())
+            .setErr(terminal.err())
+            .setExpandAtFiles(false)
+            .setCaseInsensitiveEnumValuesAllowed(true)
+            .setParameterExceptionHandler(
+                (e, typed) -> {
+                  String help = e.getCommandLine().getCommandSpec().qualifiedName() + " --help";
+                  // A misplaced URI is repeated in the message, and its settings may hold a secret.
+                  String message =
+                      LocalFiles.reason(e)
+                          .replaceAll("(://[^?\\s]*)\\?[^\\s']*", "$1")
+                          .replaceAll("://[^\\s']*@", "://");
+                  terminal.note("cairn: " + message + ". See '" + help + "'");
+                  return CommandLine.ExitCode.USAGE;
+                })
+            .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
+    line.registerConverter(Duration.class, CairnCommand::duration);
+    return line.execute(args);
+  }
+
+  private static Duration duration(String text) {
+    try {
+      return Durations.parse(text);
+    } catch (IllegalArgumentException e) {
+      throw new CommandLine.TypeConversionException(e.getMessage());
+    }
+  }
+
+  /** The library throws {@link IllegalArgumentException} for an id or URI that cannot be one. */
+  int report(Exception e) {
+    terminal.note("cairn: " + LocalFiles.reason(e).replace(":\n", ": ").replace("\n", "; "));
+    if (verbose) {
+      StringWriter trace = new StringWriter();
+      e.printStackTrace(new PrintWriter(trace));
+      trace.toString().replace("\t", "  ").lines().forEach(terminal::note);
+    }
+    return e instanceof IllegalArgumentException
+        ? CommandLine.ExitCode.USAGE
+        : CommandLine.ExitCode.SOFTWARE;
+  }
+
+  static final class Version implements CommandLine.IVersionProvider {
+    @Override
+    public String[] getVersion() {
+      return new String[] {
+        "cairn "
+            + Objects.requireNonNullElse(
+                CairnCommand.class.getPackage().getImplementationVersion(), "(not packaged)")
+      };
+    }
+  }
+}
