@@ -9,7 +9,10 @@ import java.io.IOException;
 import java.util.Map;
 import java.util.ServiceLoader;
 
-/** Serves {@code gs://} URIs. It is public only for {@link ServiceLoader}. */
+/**
+ * Serves {@code gs://} URIs. It is public only for {@link ServiceLoader}, through which {@code
+ * StorageManager.open("gs://bucket/exp-7")} finds it.
+ */
 public final class GcsProvider implements BackendProvider {
   /** Called by {@link ServiceLoader}. */
   public GcsProvider() {}
@@ -19,6 +22,12 @@ public final class GcsProvider implements BackendProvider {
     return "gs";
   }
 
+  /**
+   * Opens the store that a URI names, and changes nothing in it.
+   *
+   * @throws IllegalArgumentException if a setting is unknown or not valid
+   * @throws IOException if credentials are needed, and none can be found
+   */
   @Override
   public Backend open(StoreUri uri) throws IOException {
     GcsStorageManager.Builder builder = new GcsStorageManager.Builder(uri);

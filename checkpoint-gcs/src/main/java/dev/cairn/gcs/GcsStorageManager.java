@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import com.google.cloud.storage.Storage;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
+import dev.cairn.gcs.internal.GcsSettings;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
@@ -12,19 +13,31 @@ import java.io.IOException;
 import java.net.URI;
 import java.time.Duration;
 import java.util.Locale;
-import java.util.Objects;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Checkpoints under a prefix of a Cloud Storage bucket, with Application Default Credentials.
- * {@code StorageManager.open("gs://bucket/prefix?part_size=16MiB")} reaches the same settings.
+ *
+ * <pre>{@code
+ * try (StorageManager storage =
+ *     GcsStorageManager.builder("bucket", "exp-7").partSize(16 << 20).build()) {
+ *   String id = storage.store(Path.of("model")).storageId();
+ *   storage.checkpoint(id).restoreTo(Path.of("restored"));
+ * }
+ * }</pre>
+ *
+ * <p>{@code StorageManager.open("gs://bucket/exp-7?part_size=16MiB")} reaches the same settings.
  */
 public final class GcsStorageManager extends StorageManager {
   private GcsStorageManager(Backend backend, StorageOptions options) {
     super(backend, options);
   }
 
-  /** Starts a store under a prefix, which may be empty, of a bucket that exists. */
+  /**
+   * Starts a store under a prefix, which may be empty, of a bucket that exists.
+   *
+   * @throws IllegalArgumentException if the bucket's name is not valid, or a segment of the prefix
+   *     is {@code .} or {@code ..}
+   */
   public static Builder builder(String bucket, String prefix) {
     return new Builder(StoreUri.of("gs", bucket, prefix));
   }
@@ -32,16 +45,8 @@ public final class GcsStorageManager extends StorageManager {
   /** Settings for a store on GCS. A value out of range is an {@link IllegalArgumentException}. */
   public static final class Builder {
     private final StoreUri uri;
+    private final GcsSettings settings = new GcsSettings();
     private StorageOptions options = StorageOptions.defaults();
-    private @Nullable Storage client;
-    private @Nullable URI endpoint;
-    private @Nullable Duration timeout;
-    private @Nullable String storageClass;
-    private @Nullable String kmsKey;
-    private boolean composite = true;
-    private int attempts = 8;
-    private int concurrency = 16;
-    private int partSize = 8 << 20;
 
     Builder(StoreUri uri) {
       this.uri = uri;
@@ -49,44 +54,60 @@ public final class GcsStorageManager extends StorageManager {
 
     /** Uses your own client, with its retries and time-outs, and never closes it. */
     public Builder client(Storage client) {
-      this.client = requireNonNull(client);
+      settings.client = requireNonNull(client);
       return this;
     }
 
     /**
      * Uses another server. The default is {@code $STORAGE_EMULATOR_HOST}, then Google. Credentials
      * are sent neither to that emulator nor over plain HTTP.
+     *
+     * @throws IllegalArgumentException unless it is an HTTP or HTTPS address without credentials or
+     *     a query
      */
     public Builder endpoint(URI endpoint) {
-      this.endpoint = Settings.endpoint(endpoint.toString());
+      settings.endpoint = Settings.endpoint(endpoint.toString());
       return this;
     }
 
-    /** Sets how long a connection may be silent. The default is a minute. */
+    /**
+     * Sets how long a connection may be silent. The default is a minute.
+     *
+     * @throws IllegalArgumentException unless it is from a millisecond to a day
+     */
     public Builder timeout(Duration timeout) {
-      this.timeout =
-          Duration.ofMillis(
-              Settings.within("The time-out in ms", timeout.toMillis(), 1, 86_400_000));
+      int millis = Settings.within("The time-out in ms", timeout.toMillis(), 1, 86_400_000);
+      settings.timeout = Duration.ofMillis(millis);
       return this;
     }
 
-    /** Sets how often a request is tried in all. The default is 8. */
+    /**
+     * Sets how often a request is tried in all. The default is 8.
+     *
+     * @throws IllegalArgumentException unless it is from 1 to 100
+     */
     public Builder attempts(int attempts) {
-      this.attempts = Settings.within("The number of attempts", attempts, 1, 100);
+      settings.attempts = Settings.within("The number of attempts", attempts, 1, 100);
       return this;
     }
 
-    /** Sets how many parts, ranges or small files move at once. The default is 16. */
+    /**
+     * Sets how many parts, ranges or small files move at once. The default is 16.
+     *
+     * @throws IllegalArgumentException unless it is from 1 to 256
+     */
     public Builder concurrency(int concurrency) {
-      this.concurrency = Settings.within("The concurrency", concurrency, 1, 256);
+      settings.concurrency = Settings.within("The concurrency", concurrency, 1, 256);
       return this;
     }
 
     /**
      * Sets the size of a part, from 256 KiB to 1 GiB. The default is 8 MiB; huge files get more.
+     *
+     * @throws IllegalArgumentException if it is outside that range
      */
     public Builder partSize(long bytes) {
-      this.partSize = Settings.within("The part size", bytes, 256 << 10, 1 << 30);
+      settings.partSize = Settings.within("The part size", bytes, 256 << 10, 1 << 30);
       return this;
     }
 
@@ -96,7 +117,7 @@ public final class GcsStorageManager extends StorageManager {
      * with soft delete, versioning or a retention policy on the bucket.
      */
     public Builder composite(boolean composite) {
-      this.composite = composite;
+      settings.composite = composite;
       return this;
     }
 
@@ -105,7 +126,7 @@ public final class GcsStorageManager extends StorageManager {
      * Large files then go up as single streams.
      */
     public Builder storageClass(String storageClass) {
-      this.storageClass = storageClass.strip().toUpperCase(Locale.ROOT);
+      settings.storageClass = storageClass.strip().toUpperCase(Locale.ROOT);
       return this;
     }
 
@@ -114,7 +135,7 @@ public final class GcsStorageManager extends StorageManager {
      * then go up as single streams. A default key on the bucket does not have that cost.
      */
     public Builder kmsKey(String key) {
-      this.kmsKey = key.strip();
+      settings.kmsKey = key.strip();
       return this;
     }
 
@@ -124,29 +145,25 @@ public final class GcsStorageManager extends StorageManager {
       return this;
     }
 
-    /** Returns the backend alone, to wrap or to test. */
+    /**
+     * Returns the backend alone, to wrap or to test. The caller closes it.
+     *
+     * @throws IOException if credentials are needed, and none can be found
+     * @throws IllegalArgumentException if your own client is combined with an endpoint or a
+     *     time-out, or if the environment's emulator address is not valid
+     */
     public Backend buildBackend() throws IOException {
-      if (client != null && (endpoint != null || timeout != null)) {
-        throw new IllegalArgumentException(
-            "With your own client, set the endpoint and time-out on that client");
-      }
-      Storage storage =
-          client != null
-              ? client
-              : Clients.open(
-                  uri,
-                  endpoint,
-                  Objects.requireNonNullElse(timeout, Duration.ofMinutes(1)),
-                  attempts);
-      return new GcsBackend(
-          new Bucket(storage, uri, storageClass, kmsKey),
-          composite,
-          partSize,
-          concurrency,
-          attempts);
+      return settings.open(uri);
     }
 
-    /** Opens the store. No request is made to it yet. */
+    /**
+     * Opens the store, which the caller closes. No request is made to it yet, so a missing bucket
+     * or a refusal shows at the first use.
+     *
+     * @throws IOException if credentials are needed, and none can be found
+     * @throws IllegalArgumentException if your own client is combined with an endpoint or a
+     *     time-out, or if the environment's emulator address is not valid
+     */
     public GcsStorageManager build() throws IOException {
       return new GcsStorageManager(buildBackend(), options);
     }

@@ -1,5 +1,7 @@
 package dev.cairn.s3;
 
+import static java.util.Map.entry;
+
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BackendProvider;
 import dev.cairn.spi.Durations;
@@ -9,11 +11,13 @@ import java.io.IOException;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.ServiceLoader;
-import java.util.function.Consumer;
 import software.amazon.awssdk.auth.credentials.AwsBasicCredentials;
 import software.amazon.awssdk.auth.credentials.StaticCredentialsProvider;
 
-/** Serves {@code s3://} URIs. It is public only for {@link ServiceLoader}. */
+/**
+ * Serves {@code s3://} URIs. It is public only for {@link ServiceLoader}, through which {@code
+ * StorageManager.open("s3://bucket/exp-7")} finds it.
+ */
 public final class S3Provider implements BackendProvider {
   /** Called by {@link ServiceLoader}. */
   public S3Provider() {}
@@ -23,23 +27,30 @@ public final class S3Provider implements BackendProvider {
     return "s3";
   }
 
+  /**
+   * Opens the store that a URI names, and changes nothing in it.
+   *
+   * @throws IllegalArgumentException if a setting is unknown or not valid, or if only one of {@code
+   *     access_key} and {@code secret_key} is given
+   * @throws IOException if no region is set, and none can be found
+   */
   @Override
   public Backend open(StoreUri uri) throws IOException {
     S3StorageManager.Builder builder = new S3StorageManager.Builder(uri);
     Map<String, String> keys = new HashMap<>();
-    Map<String, Consumer<String>> settings = new HashMap<>();
-    settings.put("endpoint", value -> builder.endpoint(Settings.endpoint(value)));
-    settings.put("region", builder::region);
-    settings.put("timeout", value -> builder.timeout(Durations.parse(value)));
-    settings.put("attempts", value -> builder.attempts(Settings.number(value)));
-    settings.put("concurrency", value -> builder.concurrency(Settings.number(value)));
-    settings.put("part_size", value -> builder.partSize(Settings.size(value)));
-    settings.put("storage_class", builder::storageClass);
-    settings.put("kms_key", builder::kmsKey);
-    settings.put("legacy_checksums", value -> builder.legacyChecksums(Settings.flag(value)));
-    settings.put("access_key", value -> keys.put("access", value));
-    settings.put("secret_key", value -> keys.put("secret", value));
-    uri.applySettings(settings);
+    uri.applySettings(
+        Map.ofEntries(
+            entry("endpoint", value -> builder.endpoint(Settings.endpoint(value))),
+            entry("region", builder::region),
+            entry("timeout", value -> builder.timeout(Durations.parse(value))),
+            entry("attempts", value -> builder.attempts(Settings.number(value))),
+            entry("concurrency", value -> builder.concurrency(Settings.number(value))),
+            entry("part_size", value -> builder.partSize(Settings.size(value))),
+            entry("storage_class", builder::storageClass),
+            entry("kms_key", builder::kmsKey),
+            entry("legacy_checksums", value -> builder.legacyChecksums(Settings.flag(value))),
+            entry("access_key", value -> keys.put("access", value)),
+            entry("secret_key", value -> keys.put("secret", value))));
     if (keys.size() == 1) {
       throw new IllegalArgumentException("access_key and secret_key for " + uri + " go together");
     } else if (!keys.isEmpty()) {

@@ -1,4 +1,4 @@
-package dev.cairn.gcs;
+package dev.cairn.gcs.internal;
 
 import com.google.api.client.http.HttpRequestInitializer;
 import com.google.api.gax.retrying.BasicResultRetryAlgorithm;

@@ -1,4 +1,4 @@
-package dev.cairn.gcs;
+package dev.cairn.gcs.internal;
 
 import com.google.cloud.ReadChannel;
 import com.google.cloud.storage.Blob;
@@ -33,15 +33,15 @@ final class GcsBackend implements Backend {
   private final Transfers transfers;
   private volatile boolean bucketExists;
 
-  GcsBackend(Bucket bucket, boolean composite, int partSize, int concurrency, int attempts) {
+  GcsBackend(Bucket bucket, GcsSettings settings) {
     this.bucket = bucket;
     this.once = Clients.withoutRetries(bucket.client());
     // The SDK drops the key from a compose request, and the result would not be encrypted with it.
     // A composed object also takes its parts' class, and cold classes bill every part for a month.
-    this.composite = composite && bucket.kmsKey() == null && bucket.storageClass() == null;
-    this.concurrency = concurrency;
-    this.attempts = attempts;
-    this.transfers = new Transfers(partSize, concurrency, attempts);
+    this.composite = settings.composite && bucket.kmsKey() == null && bucket.storageClass() == null;
+    this.concurrency = settings.concurrency;
+    this.attempts = settings.attempts;
+    this.transfers = new Transfers(settings.partSize, concurrency, attempts);
   }
 
   @Override

@@ -1,4 +1,4 @@
-package dev.cairn.gcs;
+package dev.cairn.gcs.internal;
 
 import com.google.cloud.storage.Blob;
 import com.google.cloud.storage.BlobId;

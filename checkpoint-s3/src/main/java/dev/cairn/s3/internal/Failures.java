@@ -1,4 +1,4 @@
-package dev.cairn.s3;
+package dev.cairn.s3.internal;
 
 import java.io.IOException;
 import java.io.InterruptedIOException;

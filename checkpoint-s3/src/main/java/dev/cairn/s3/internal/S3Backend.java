@@ -1,4 +1,4 @@
-package dev.cairn.s3;
+package dev.cairn.s3.internal;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
@@ -41,12 +41,12 @@ final class S3Backend implements Backend {
   private final int attempts;
   private final Transfers transfers;
 
-  S3Backend(Bucket bucket, boolean ownsClient, int partSize, int concurrency, int attempts) {
+  S3Backend(Bucket bucket, S3Settings settings) {
     this.bucket = bucket;
-    this.ownsClient = ownsClient;
-    this.concurrency = concurrency;
-    this.attempts = attempts;
-    this.transfers = new Transfers(partSize, concurrency, attempts);
+    this.ownsClient = settings.client == null;
+    this.concurrency = settings.concurrency;
+    this.attempts = settings.attempts;
+    this.transfers = new Transfers(settings.partSize, concurrency, attempts);
   }
 
   @Override

@@ -1,4 +1,4 @@
-package dev.cairn.s3;
+package dev.cairn.s3.internal;
 
 import java.io.EOFException;
 import java.io.IOException;

@@ -1,4 +1,4 @@
-package dev.cairn.s3;
+package dev.cairn.s3.internal;
 
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.Transfers;

@@ -1,5 +1,6 @@
-package dev.cairn.s3;
+package dev.cairn.s3.internal;
 
+import dev.cairn.spi.Backend;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
@@ -21,31 +22,47 @@ import software.amazon.awssdk.regions.providers.AwsProfileRegionProvider;
 import software.amazon.awssdk.regions.providers.AwsRegionProviderChain;
 import software.amazon.awssdk.regions.providers.DefaultAwsRegionProviderChain;
 import software.amazon.awssdk.regions.providers.SystemSettingsRegionProvider;
+import software.amazon.awssdk.retries.api.RetryStrategy;
 import software.amazon.awssdk.services.s3.S3Client;
 import software.amazon.awssdk.services.s3.S3ClientBuilder;
 
-/** The settings of a client that Cairn builds itself. */
-final class Connection {
-  @Nullable URI endpoint;
-  @Nullable Region region;
-  @Nullable AwsCredentialsProvider credentials;
-  @Nullable Duration timeout;
-  int attempts = 8;
-  int concurrency = 16;
+/** Every setting of a store on S3, with its default, and the backend that they describe. */
+public final class S3Settings {
+  public @Nullable S3Client client;
+  public @Nullable URI endpoint;
+  public @Nullable Region region;
+  public @Nullable AwsCredentialsProvider credentials;
+  public @Nullable Duration timeout;
+  public @Nullable String storageClass;
+  public @Nullable String kmsKey;
+  public boolean legacyChecksums;
+  public int attempts = 8;
+  public int concurrency = 16;
+  public int partSize = 8 << 20;
 
-  boolean isCustomised() {
-    return endpoint != null || region != null || credentials != null || timeout != null;
+  /** Opens a backend, which later changes to these settings do not reach. */
+  public Backend open(StoreUri uri) throws IOException {
+    if (client != null
+        && (endpoint != null || region != null || credentials != null || timeout != null)) {
+      throw new IllegalArgumentException(
+          "With your own client, set the endpoint, region, credentials and time-out on that client");
+    }
+    S3Client s3 = client != null ? client : newClient(uri);
+    return new S3Backend(new Bucket(s3, uri, storageClass, kmsKey, legacyChecksums), this);
   }
 
-  S3Client open(StoreUri uri) throws IOException {
+  private S3Client newClient(StoreUri uri) throws IOException {
     Duration silence = Objects.requireNonNullElse(timeout, Duration.ofMinutes(1));
-    Optional<URI> server =
-        Optional.ofNullable(endpoint)
-            .or(
-                () ->
-                    Settings.environment("AWS_ENDPOINT_URL_S3")
-                        .or(() -> Settings.environment("AWS_ENDPOINT_URL"))
-                        .map(Settings::endpoint));
+    Optional<String> variable =
+        Settings.environment("AWS_ENDPOINT_URL_S3")
+            .or(() -> Settings.environment("AWS_ENDPOINT_URL"));
+    Optional<URI> server = Optional.ofNullable(endpoint).or(() -> variable.map(Settings::endpoint));
+    // The breaker would let a burst of throttling fail a save without a retry.
+    RetryStrategy retries =
+        AwsRetryStrategy.standardRetryStrategy().toBuilder()
+            .maxAttempts(attempts)
+            .circuitBreakerEnabled(false)
+            .build();
     S3ClientBuilder builder =
         S3Client.builder()
             .region(region != null ? region : findRegion(server.isPresent(), uri))
@@ -63,17 +80,10 @@ final class Connection {
             // Cairn supplies its own checksums, and checks downloads against the manifest.
             .requestChecksumCalculation(RequestChecksumCalculation.WHEN_REQUIRED)
             .responseChecksumValidation(ResponseChecksumValidation.WHEN_REQUIRED)
+            // A socket's time-out does not cover a write that the server never takes.
             .overrideConfiguration(
-                configuration ->
-                    configuration
-                        // A socket's time-out does not cover a write that the server never takes.
-                        .apiCallAttemptTimeout(silence.multipliedBy(10))
-                        // The breaker would let a burst of throttling fail a save without a retry.
-                        .retryStrategy(
-                            AwsRetryStrategy.standardRetryStrategy().toBuilder()
-                                .maxAttempts(attempts)
-                                .circuitBreakerEnabled(false)
-                                .build()));
+                calls ->
+                    calls.apiCallAttemptTimeout(silence.multipliedBy(10)).retryStrategy(retries));
     server.ifPresent(address -> builder.endpointOverride(address).forcePathStyle(true));
     if (credentials != null) {
       builder.credentialsProvider(credentials);

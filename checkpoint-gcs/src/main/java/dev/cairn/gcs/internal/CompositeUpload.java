@@ -1,4 +1,4 @@
-package dev.cairn.gcs;
+package dev.cairn.gcs.internal;
 
 import com.google.cloud.storage.Storage;
 import com.google.cloud.storage.StorageException;
