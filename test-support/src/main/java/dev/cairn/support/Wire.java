@@ -70,7 +70,7 @@ public final class Wire implements AutoCloseable {
     }
   }
 
-  private record Rule(Predicate<Request> when, AtomicInteger times, Fault fault) {}
+  private record Rule(Predicate<Request> when, int limit, AtomicInteger matches, Fault fault) {}
 
   private final URI upstream;
   private final ServerSocket listener = new ServerSocket(0, 500, InetAddress.getLoopbackAddress());
@@ -93,13 +93,18 @@ public final class Wire implements AutoCloseable {
 
   /** Breaks the next requests that match, this many times. */
   public Wire inject(int times, Predicate<Request> when, Fault fault) {
-    rules.add(new Rule(when, new AtomicInteger(times), fault));
+    rules.add(new Rule(when, times, new AtomicInteger(), fault));
     return this;
   }
 
   /** Returns whether every rule has been used up. */
   public boolean isSpent() {
-    return rules.stream().allMatch(rule -> rule.times().get() <= 0);
+    return rules.stream().allMatch(rule -> rule.matches().get() >= rule.limit());
+  }
+
+  /** Returns the faults that have not broken a single request. */
+  public List<Fault> unfired() {
+    return rules.stream().filter(rule -> rule.matches().get() == 0).map(Rule::fault).toList();
   }
 
   /** Removes all rules. */
@@ -139,7 +144,9 @@ public final class Wire implements AutoCloseable {
       Thread.sleep(delay.toMillis());
       Fault fault =
           rules.stream()
-              .filter(rule -> rule.when().test(request) && rule.times().getAndDecrement() > 0)
+              .filter(
+                  rule ->
+                      rule.when().test(request) && rule.matches().getAndIncrement() < rule.limit())
               .map(Rule::fault)
               .findFirst()
               .orElse(null);

@@ -78,6 +78,12 @@ public abstract class WireCases {
       storage.close();
     }
     wire.close();
+    assertEveryFaultFired();
+  }
+
+  /** A fault that matches no request leaves a test that passes on a healthy network. */
+  private void assertEveryFaultFired() {
+    assertEquals(List.of(), wire.unfired(), "faults that never fired");
   }
 
   /** Opens this test's root through the proxy, with more settings, each after an ampersand. */
@@ -140,7 +146,10 @@ public abstract class WireCases {
         Integer.MAX_VALUE,
         request -> isUploadOf(request, "manifest.json"),
         error(403, "AccessDenied"));
-    roundTrip(open(""), SMALL);
+    StorageManager storage = open("");
+    roundTrip(storage, SMALL);
+    assertEveryFaultFired();
+    assertEquals(1, storage.list().size());
   }
 
   @Test
@@ -194,12 +203,14 @@ public abstract class WireCases {
 
   @Test
   void theServerRefusesBytesThatChangedOnTheWay() throws IOException {
-    wire.inject(
-        Integer.MAX_VALUE,
-        request -> isUploadOf(request, "files/file") || isPart(request),
-        Break.FLIP_BIT);
     for (byte[] content : List.of(SMALL, LARGE)) {
+      wire.heal();
+      wire.inject(
+          Integer.MAX_VALUE,
+          request -> isUploadOf(request, "files/file") || isPart(request),
+          Break.FLIP_BIT);
       assertExplains(() -> roundTrip(open("&attempts=1"), content), "Cannot write file");
+      assertEveryFaultFired();
       assertNothingIsLeft();
     }
   }
