@@ -16,9 +16,18 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.util.Objects;
 import java.util.StringJoiner;
+import java.util.UUID;
 import java.util.regex.Pattern;
 
-/** The care that files need wherever Cairn keeps them: in a store, in staging or in a restore. */
+/**
+ * The care that files need wherever Cairn keeps them: in a store, in staging or in a restore.
+ *
+ * <pre>{@code
+ * Path file = LocalFiles.resolve(root, "state.bin"); // never outside root
+ * Files.write(file, bytes, StandardOpenOption.CREATE_NEW, StandardOpenOption.SYNC);
+ * LocalFiles.syncDirectory(root);
+ * }</pre>
+ */
 public final class LocalFiles {
   private static final Pattern UNSUPPORTED =
       Pattern.compile("(?i)not (supported|permitted|implemented)|invalid argument");
@@ -67,38 +76,68 @@ public final class LocalFiles {
         .formatted(name, System.getProperty("sun.jnu.encoding"));
   }
 
-  /** Makes a directory's entries durable, where the filesystem has a way to ask for that. */
+  /**
+   * Makes a directory's entries durable. It returns without doing so where the filesystem has no
+   * way to ask for that, which it finds by creating and syncing a temporary file and directory.
+   *
+   * @throws NoSuchFileException if the directory does not exist
+   * @throws IOException if the sync fails on a filesystem that can sync other directories, or that
+   *     cannot sync a file either
+   */
   public static void syncDirectory(Path directory) throws IOException {
-    FileChannel channel;
-    try {
-      channel = FileChannel.open(directory, StandardOpenOption.READ);
+    // Windows and Jimfs cannot open a directory at all.
+    boolean mustOpen =
+        directory.getFileSystem() == FileSystems.getDefault() && File.separatorChar == '/';
+    boolean opened = false;
+    try (FileChannel channel = FileChannel.open(directory, StandardOpenOption.READ)) {
+      opened = true;
+      channel.force(true);
     } catch (UnsupportedOperationException e) {
       return;
-    } catch (FileSystemException e) {
-      // Windows and Jimfs cannot open a directory at all.
-      boolean posix =
-          directory.getFileSystem() == FileSystems.getDefault() && File.separatorChar == '/';
-      if (posix || e instanceof NoSuchFileException) {
-        throw e;
-      }
-      return;
-    }
-    try (channel) {
-      channel.force(true);
     } catch (IOException e) {
-      if (!meansUnsupported(e)) {
+      if (opened ? !syncsOnlyFiles(directory) : mustOpen || e instanceof NoSuchFileException) {
         throw e;
       }
     }
   }
 
-  /** Tells a mount that lacks an operation from one that failed at it. Java hides the errno. */
+  private static boolean syncs(Path path) {
+    try (FileChannel channel = FileChannel.open(path, StandardOpenOption.READ)) {
+      channel.force(true);
+      return true;
+    } catch (IOException e) {
+      return false;
+    }
+  }
+
+  /** Java hides the error number and the locale changes its text, so the mount itself is asked. */
+  private static boolean syncsOnlyFiles(Path directory) {
+    Path probe = directory.resolve(".cairn-tmp-" + UUID.randomUUID());
+    try {
+      boolean syncsFiles = syncs(Files.createFile(probe));
+      Files.delete(probe);
+      boolean syncsDirectories = syncs(Files.createDirectory(probe));
+      Files.delete(probe);
+      return syncsFiles && !syncsDirectories && !syncs(directory);
+    } catch (IOException e) {
+      return false;
+    }
+  }
+
+  /**
+   * Returns whether an error's text says, in English, that an operation is not supported, not
+   * permitted, not implemented or given an invalid argument. The text depends on the locale, so
+   * this is only a hint: to decide anything, try what the mount can do.
+   */
   public static boolean meansUnsupported(IOException e) {
     String reason = e instanceof FileSystemException f ? f.getReason() : e.getMessage();
     return reason != null && UNSUPPORTED.matcher(reason).find();
   }
 
-  /** Returns whether NFS is saying that another machine has removed what was being used. */
+  /**
+   * Returns whether an error's text says, in English, that an NFS handle is stale. The text depends
+   * on the locale, so this is only a hint: to decide anything, look at the path again.
+   */
   public static boolean meansStale(IOException e) {
     return String.valueOf(e.getMessage()).matches("(?s).*Stale (NFS )?file handle.*");
   }

@@ -55,7 +55,25 @@ final class TestMount extends FileSystemProvider {
   private final FileSystem facade = new Facade();
   private final Map<Object, Durable> durable = new HashMap<>();
 
+  /** The operations that a test can make fail. */
+  enum Operation {
+    CREATE,
+    LINK,
+    SYNC_FILE,
+    SYNC_DIRECTORY,
+    LIST,
+    STAT
+  }
+
+  /** Runs before an operation, and fails it by throwing. */
+  interface Fault {
+    void strike(Operation operation, Path path) throws IOException;
+  }
+
   boolean hasLinks = true;
+
+  /** Gets paths that bypass this mount, so it can change files as another machine would. */
+  Fault fault = (operation, path) -> {};
 
   /** Runs before each sync, link, delete and new directory. */
   Runnable beforeChange = () -> {};
@@ -82,6 +100,7 @@ final class TestMount extends FileSystemProvider {
   }
 
   private synchronized void sync(Path real) throws IOException {
+    fault.strike(Files.isDirectory(real) ? Operation.SYNC_DIRECTORY : Operation.SYNC_FILE, real);
     beforeChange.run();
     try {
       if (Files.isDirectory(real)) {
@@ -164,6 +183,9 @@ final class TestMount extends FileSystemProvider {
       Path path, Set<? extends OpenOption> options, FileAttribute<?>... attributes)
       throws IOException {
     Path real = unwrap(path);
+    if (options.contains(StandardOpenOption.CREATE_NEW)) {
+      fault.strike(Operation.CREATE, real);
+    }
     // Jimfs cannot open a directory, so any file stands in for it.
     FileChannel channel =
         Files.isDirectory(real)
@@ -183,6 +205,7 @@ final class TestMount extends FileSystemProvider {
   @Override
   public DirectoryStream<Path> newDirectoryStream(
       Path directory, DirectoryStream.Filter<? super Path> filter) throws IOException {
+    fault.strike(Operation.LIST, unwrap(directory));
     List<Path> entries;
     try (Stream<Path> stream = Files.list(unwrap(directory))) {
       entries = stream.map(this::wrap).toList();
@@ -213,6 +236,7 @@ final class TestMount extends FileSystemProvider {
 
   @Override
   public synchronized void createLink(Path link, Path existing) throws IOException {
+    fault.strike(Operation.LINK, unwrap(link));
     if (!hasLinks) {
       throw new FileSystemException(
           link.toString(), existing.toString(), "Operation not supported");
@@ -239,6 +263,7 @@ final class TestMount extends FileSystemProvider {
   @Override
   public <A extends BasicFileAttributes> A readAttributes(
       Path path, Class<A> type, LinkOption... options) throws IOException {
+    fault.strike(Operation.STAT, unwrap(path));
     return Files.readAttributes(unwrap(path), type, options);
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.sharedfs;
+package dev.cairn.sharedfs.internal;
 
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -22,10 +22,8 @@ final class FileRange implements ReadableByteChannel {
     if (remaining == 0) {
       return -1;
     }
-    int count =
-        file.read(
-            target.slice(target.position(), (int) Math.min(target.remaining(), remaining)),
-            position);
+    int wanted = (int) Math.min(target.remaining(), remaining);
+    int count = file.read(target.slice(target.position(), wanted), position);
     if (count > 0) {
       target.position(target.position() + count);
       position += count;

@@ -1,4 +1,4 @@
-package dev.cairn.sharedfs;
+package dev.cairn.sharedfs.internal;
 
 import static java.util.Objects.requireNonNull;
 
@@ -11,11 +11,9 @@ import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.FileSystemException;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
-import java.util.Optional;
 import java.util.UUID;
-import java.util.concurrent.atomic.AtomicReference;
-import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -24,29 +22,28 @@ import org.slf4j.LoggerFactory;
  * does that in one step; a rename would replace the winner. Without links the file is created under
  * its own name, and Cairn's readers allow for finding it half-written.
  */
-final class ExclusiveCreate {
+record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeature links) {
   static final String TEMPORARY = ".cairn-tmp-";
 
   private static final Logger log = LoggerFactory.getLogger(ExclusiveCreate.class);
 
-  private final Directories directories;
-  private final String location;
-  private final AtomicReference<@Nullable String> caveat = new AtomicReference<>();
-
-  ExclusiveCreate(Directories directories, String location) {
-    this.directories = directories;
-    this.location = location;
-  }
-
-  Optional<String> caveat() {
-    return Optional.ofNullable(caveat.get());
-  }
-
   boolean create(Path path, byte[] content) throws IOException {
-    boolean created = caveat.get() == null ? link(path, content) : writeNew(path, content);
+    boolean created = links.isMissing() ? writeNew(path, content) : linkOrWrite(path, content);
     // Even a loser syncs: the winner may be its own earlier attempt, which failed just here.
     directories.syncUpwards(requireNonNull(path.getParent()));
     return created;
+  }
+
+  private boolean linkOrWrite(Path path, byte[] content) throws IOException {
+    try {
+      return link(path, content);
+    } catch (FileSystemException | UnsupportedOperationException e) {
+      // Two probes, so that a passing fault does not give up the one-winner guarantee for good.
+      if (!links.confirmMissing(() -> cannotLink(path, 2))) {
+        throw e;
+      }
+      return writeNew(path, content);
+    }
   }
 
   private boolean link(Path path, byte[] content) throws IOException {
@@ -55,35 +52,45 @@ final class ExclusiveCreate {
     writeNew(temporary, content);
     try {
       Files.createLink(path, temporary);
+      links.worked();
       return true;
     } catch (FileAlreadyExistsException e) {
       return false;
-    } catch (UnsupportedOperationException e) {
-      noteNoLinks();
-      return writeNew(path, content);
-    } catch (FileSystemException e) {
-      if (!LocalFiles.meansUnsupported(e)) {
-        throw e;
-      }
-      noteNoLinks();
-      return writeNew(path, content);
     } finally {
-      try {
-        Files.deleteIfExists(temporary);
-      } catch (IOException e) {
-        log.debug("Cannot remove {}", temporary, e);
-      }
+      discard(temporary);
+    }
+  }
+
+  /** Returns whether each of several new files beside this one can be created, but not linked. */
+  private boolean cannotLink(Path beside, int probes) throws IOException {
+    Path probe = beside.resolveSibling(TEMPORARY + UUID.randomUUID());
+    try {
+      link(probe, new byte[0]);
+      return false;
+    } catch (FileSystemException | UnsupportedOperationException e) {
+      // A sweep that takes the file away says nothing about links.
+      return !(e instanceof NoSuchFileException) && (probes == 1 || cannotLink(beside, probes - 1));
+    } finally {
+      discard(probe);
+    }
+  }
+
+  private static void discard(Path temporary) {
+    try {
+      Files.deleteIfExists(temporary);
+    } catch (IOException e) {
+      log.debug("Cannot remove {}", temporary, e);
     }
   }
 
   private boolean writeNew(Path path, byte[] content) throws IOException {
     FileChannel channel;
     try {
-      channel = directories.createFile(path);
+      channel = root.createFile(path);
     } catch (FileAlreadyExistsException e) {
       return false;
     } catch (IOException e) {
-      directories.prune(requireNonNull(path.getParent()));
+      root.prune(requireNonNull(path.getParent()));
       throw new WriteRefusedException("Cannot create " + LocalFiles.reason(e), e);
     }
     try (BlobWriter writer = new FileBlobWriter(channel, () -> false)) {
@@ -93,26 +100,13 @@ final class ExclusiveCreate {
     } catch (IOException e) {
       try {
         Files.deleteIfExists(path);
-        directories.prune(requireNonNull(path.getParent()));
+        root.prune(requireNonNull(path.getParent()));
       } catch (IOException stillThere) {
         e.addSuppressed(stillThere);
         throw e;
       }
       throw new WriteRefusedException(
           "Cannot write in " + path.getParent() + ": " + LocalFiles.reason(e), e);
-    }
-  }
-
-  private void noteNoLinks() {
-    String type = directories.mountType();
-    String text =
-        (location
-            + " is on a mount ("
-            + type
-            + ") without hard links. Checkpoints are still all or nothing,"
-            + " but two machines that take the same id or run at the same instant may both win");
-    if (caveat.compareAndSet(null, text)) {
-      log.warn(text);
     }
   }
 }

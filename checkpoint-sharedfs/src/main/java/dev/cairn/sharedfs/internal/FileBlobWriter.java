@@ -1,4 +1,4 @@
-package dev.cairn.sharedfs;
+package dev.cairn.sharedfs.internal;
 
 import static java.util.Objects.requireNonNull;
 
