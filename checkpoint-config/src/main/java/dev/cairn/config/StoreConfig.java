@@ -6,12 +6,12 @@ import dev.cairn.RetentionPolicy;
 import dev.cairn.RetentionPolicy.Mode;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
+import dev.cairn.config.internal.ConfigText;
+import dev.cairn.config.internal.Section;
+import dev.cairn.config.internal.StorageBlock;
 import dev.cairn.spi.Backends;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
-import java.io.InputStream;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.OptionalInt;
@@ -21,6 +21,15 @@ import org.jspecify.annotations.Nullable;
  * A store and its retention, as Determined's {@code checkpoint_storage} describes them: the bare
  * block, or a whole experiment, whose {@code searcher} then gives the metric. Immutable. Secrets in
  * it never appear in a message or in {@link #toString}.
+ *
+ * <pre>{@code
+ * StoreConfig config = StoreConfig.read(Path.of("experiment.yaml"));
+ * RetentionPolicy policy = config.retention().orElse(RetentionPolicy.keepAll());
+ * try (StorageManager storage = config.open();
+ *     Run run = Run.builder(storage, "trial-3").retain(policy).build()) {
+ *   run.save(100, draft -> draft.write("state", bytes).metric("val_loss", 0.25));
+ * }
+ * }</pre>
  */
 public final class StoreConfig {
   private static final String BLOCK = "checkpoint_storage";
@@ -34,9 +43,8 @@ public final class StoreConfig {
   private final Mode mode;
   private final boolean hasSearcher;
 
-  private StoreConfig(String text, String source, Path base) throws IOException {
+  private StoreConfig(Section top, String source, Path base) throws IOException {
     this.source = source;
-    Section top = ConfigText.parse(text, source);
     Optional<Section> nested = top.isMap() ? top.get(BLOCK) : Optional.empty();
     Optional<Section> searcher = top.isMap() ? top.get("searcher") : Optional.empty();
     if (nested.isEmpty()
@@ -45,10 +53,9 @@ public final class StoreConfig {
     }
     Section block = nested.orElse(top);
     uri = StorageBlock.locate(block, base);
-    experimentBest =
-        block.isMap() ? block.count(StorageBlock.EXPERIMENT_BEST) : OptionalInt.empty();
-    trialBest = block.isMap() ? block.count(StorageBlock.TRIAL_BEST) : OptionalInt.empty();
-    trialLatest = block.isMap() ? block.count(StorageBlock.TRIAL_LATEST) : OptionalInt.empty();
+    experimentBest = block.count(StorageBlock.EXPERIMENT_BEST);
+    trialBest = block.count(StorageBlock.TRIAL_BEST);
+    trialLatest = block.count(StorageBlock.TRIAL_LATEST);
     hasSearcher = searcher.isPresent();
     metric = searcher.isEmpty() ? null : searcher.get().text("metric").orElse(null);
     mode =
@@ -58,34 +65,22 @@ public final class StoreConfig {
   /**
    * Reads a YAML or JSON file. A relative path in it counts from the file's directory.
    *
-   * @throws IOException naming the line, and the key that is unknown, missing or wrong
+   * @throws IOException if the file cannot be read, is empty or over 256 KiB, or is not one YAML or
+   *     JSON document; or naming the line, and the key that is unknown, missing or wrong
    */
   public static StoreConfig read(Path file) throws IOException {
-    byte[] bytes;
-    try (InputStream in = Files.newInputStream(file)) {
-      bytes = in.readNBytes(ConfigText.MAX_BYTES + 1);
-    } catch (IOException e) {
-      throw new IOException(
-          "Cannot read the configuration "
-              + file
-              + ": "
-              + LocalFiles.reason(e).replace(file + ": ", ""),
-          e);
-    }
-    if (bytes.length > ConfigText.MAX_BYTES) {
-      throw ConfigText.tooLarge(file.toString());
-    }
-    return new StoreConfig(
-        ConfigText.decode(bytes),
-        file.toString(),
-        requireNonNull(file.toAbsolutePath().getParent()));
+    Section top = ConfigText.read(file);
+    return new StoreConfig(top, file.toString(), requireNonNull(file.toAbsolutePath().getParent()));
   }
 
   /**
    * Parses YAML or JSON, as {@link #read} does. A relative path counts from the working directory.
+   *
+   * @throws IOException if the text is not a valid configuration, as for {@link #read}
    */
   public static StoreConfig parse(String text) throws IOException {
-    return new StoreConfig(text, "The text", Path.of("").toAbsolutePath());
+    String source = "The text";
+    return new StoreConfig(ConfigText.parse(text, source), source, Path.of("").toAbsolutePath());
   }
 
   /** Returns the store's URI or path, without credentials. */
@@ -93,12 +88,18 @@ public final class StoreConfig {
     return uri.toString();
   }
 
-  /** Opens the store. Its backend must be on the classpath. */
+  /** Opens the store with the default options, and fails as {@link #open(StorageOptions)} does. */
   public StorageManager open() throws IOException {
     return open(StorageOptions.defaults());
   }
 
-  /** Opens the store, with options. */
+  /**
+   * Opens the store, which the caller closes. Nothing in it is changed yet.
+   *
+   * @throws IllegalArgumentException if its backend is not on the classpath, or refuses a setting
+   * @throws IOException if the backend cannot open it, as when the path is not a directory, or no
+   *     region or credentials can be found
+   */
   public StorageManager open(StorageOptions options) throws IOException {
     return StorageManager.of(Backends.open(uri), options);
   }

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.params.provider.Arguments.arguments;
 
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
@@ -20,6 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 
@@ -85,10 +87,21 @@ class StoreConfigTest {
                     + EXPERIMENT.replace("type: s3", "<<: *base"),
                 "// A comment\n" + json,
                 EXPERIMENT.replace(": ", ":\u00A0"),
+                EXPERIMENT.replace("  ", "\u00A0\u00A0").replace("models", "'models\u00A0'"),
+                EXPERIMENT.replace("  bucket", "\t// A comment\n    // More\n  bucket"),
+                EXPERIMENT.replace("\n", "\r") + "\u001A",
+                EXPERIMENT.replace("checkpoint_storage", "\uFEFFcheckpoint_storage"),
+                json.replace(": ", ":\u00A0"),
+                json.replace("\"s3\"", "s3").replace("\n", "\n\t// A comment\n"),
+                json.replace("}}", ",},}\n# A comment\n"),
+                "\uFEFF" + json + "\u001A",
                 json)
             .map(text -> text.getBytes(UTF_8)),
         Stream.of(
             ("\uFEFF" + EXPERIMENT).getBytes(StandardCharsets.UTF_16LE),
+            ("\uFEFF" + EXPERIMENT).getBytes(StandardCharsets.UTF_16BE),
+            ("\uFEFF" + json).getBytes(StandardCharsets.UTF_16LE),
+            ("// café\n" + json).getBytes(ISO_8859_1),
             ("# café\n" + EXPERIMENT).getBytes(ISO_8859_1)));
   }
 
@@ -98,6 +111,43 @@ class StoreConfigTest {
     StoreConfig config = read(content);
     assertThat(config.location()).isEqualTo("s3://models/team/exp");
     assertThat(survivors(config)).containsExactlyInAnyOrder("a1", "a3", "a4", "b2", "b3");
+  }
+
+  static Stream<Arguments> values() {
+    String json = "{\"checkpoint_storage\": \"/a\", \"searcher\": {\"metric\": %s}}";
+    String flow = "{checkpoint_storage: /a,\n\tsearcher: {metric: %s}}";
+    String block = "# \uD83D\uDE00\r\ncheckpoint_storage: /a\r\nsearcher:\n  metric: %s\n";
+    return Stream.concat(
+        Stream.of(json, flow, block)
+            .flatMap(
+                form ->
+                    Stream.of(
+                        arguments(form, "\"a\u00A0b\"", "a\u00A0b"),
+                        arguments(form, "a\u00A0\uD83D\uDE00", "a\u00A0\uD83D\uDE00"),
+                        arguments(form, "\"a\uFEFFb\"", "a\uFEFFb"),
+                        arguments(form, "\"a\tb\t# c\"", "a\tb\t# c"),
+                        arguments(form, "\"a\\/b\\\\/c\\\\\\/d\\\\\"", "a/b\\/c\\/d\\"),
+                        arguments(form, "'a\\/b\\\\c'", "a\\/b\\\\c"),
+                        arguments(form, "a\\/b", "a\\/b"),
+                        arguments(form, "\"a\n    // b\n    c\"", "a // b c"))),
+        Stream.of(
+            arguments(json, "\"a\\u005c/\\ud83d\\ude00\"", "a\\/\uD83D\uDE00"),
+            arguments(block, "|\n    a\t\n    // b\n    c", "a\t\n// b\nc")));
+  }
+
+  @ParameterizedTest
+  @MethodSource("values")
+  void aValueComesThroughUnchanged(String form, String typed, String value) throws IOException {
+    String text = form.formatted(typed);
+    for (StoreConfig config : List.of(StoreConfig.parse(text), read(text.getBytes(UTF_8)))) {
+      assertThat(config.retention().orElseThrow().metrics()).containsExactly(value);
+    }
+  }
+
+  @Test
+  void aValueInAnOldCodePageIsRefusedAndNotGuessed() {
+    assertThatThrownBy(() -> read("type: s3\nbucket: b\nprefix: café".getBytes(ISO_8859_1)))
+        .hasMessageContaining("line 3: prefix is not valid UTF-8");
   }
 
   @Test
@@ -165,6 +215,10 @@ class StoreConfigTest {
           type: s3;bucket: b;secret_key: "hunter2              | not valid YAML
           type: s3;bucket: b;secret_key: *hunter2              | line 3
           {type: s3, bucket: b, secret_key:hunter2}            | 'secret_key...'
+          {"type": "s3",;"bucket": "b",;"bucket": "c"}         | line 3: bucket is given twice
+          {"type": "s3",;"secret_key": "hunter2" "bucket"}     | line 2
+          {"type": "s3",;"secret_key": hunter2                 | not valid YAML or JSON
+          {"type": "gcs", "bucket": "b"} hunter2               | not valid YAML or JSON
           type: s3;bucket: b;endpoint_url: http://me:hunter2@h | no credentials
           checkpoint_storage: s3://me:hunter2@b/               | Credentials
           type: shared_fs;host_path: /mnt;storage_path: ../etc | inside host_path
@@ -192,6 +246,8 @@ class StoreConfigTest {
   @Test
   void inputBeyondTheLimitsIsRefused() {
     assertThatThrownBy(() -> StoreConfig.parse("[".repeat(100_000))).hasMessageContaining("limit");
+    assertThatThrownBy(() -> StoreConfig.parse("{\"a\":".repeat(60) + "1" + "}".repeat(60)))
+        .hasMessageContaining("limit");
     assertThatThrownBy(() -> read(new byte[10 << 20])).hasMessageContaining("limit");
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.config;
+package dev.cairn.config.internal;
 
 import java.io.IOException;
 import java.util.ArrayList;
@@ -12,6 +12,7 @@ import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.Set;
 import java.util.TreeSet;
+import org.yaml.snakeyaml.DumperOptions.ScalarStyle;
 import org.yaml.snakeyaml.nodes.MappingNode;
 import org.yaml.snakeyaml.nodes.Node;
 import org.yaml.snakeyaml.nodes.NodeTuple;
@@ -23,7 +24,7 @@ import org.yaml.snakeyaml.nodes.Tag;
  * One value of a configuration, read as a map or as text. Values are taken as typed, so quotes and
  * YAML's guesses at types make no difference. No message repeats a value, which may be a secret.
  */
-final class Section {
+public final class Section {
   private final String source;
   private final String name;
   private final Node node;
@@ -34,11 +35,11 @@ final class Section {
     this.node = node;
   }
 
-  boolean isMap() {
+  public boolean isMap() {
     return node instanceof MappingNode;
   }
 
-  IOException error(String problem) {
+  public IOException error(String problem) {
     return new IOException(
         source + ", line " + (node.getStartMark().getLine() + 1) + ": " + name + " " + problem);
   }
@@ -76,11 +77,20 @@ final class Section {
   }
 
   private static String keyOf(NodeTuple entry) {
-    return entry.getKeyNode() instanceof ScalarNode key ? key.getValue().strip() : "";
+    return entry.getKeyNode() instanceof ScalarNode key ? valueOf(key) : "";
+  }
+
+  /** Returns a value without the blanks around it. Those inside it stay as they are. */
+  private static String valueOf(ScalarNode scalar) {
+    boolean escapes = scalar.getScalarStyle() == ScalarStyle.DOUBLE_QUOTED;
+    String typed = scalar.getValue();
+    String value = escapes ? YamlReader.SLASH_ESCAPE.matcher(typed).replaceAll("$1") : typed;
+    String spaced = YamlReader.blanksAsSpaces(value).stripLeading();
+    return value.substring(value.length() - spaced.length()).substring(0, spaced.strip().length());
   }
 
   /** Returns the value of a key, unless that is absent or null. */
-  Optional<Section> get(String key) throws IOException {
+  public Optional<Section> get(String key) throws IOException {
     List<NodeTuple> found = entries().stream().filter(entry -> keyOf(entry).equals(key)).toList();
     if (found.size() > 1) {
       throw new Section(source, key, found.get(1).getKeyNode()).error("is given twice");
@@ -98,20 +108,18 @@ final class Section {
       if (!known.contains(key)) {
         // In 'secret_key:abc', which lacks its space, all of that is the key.
         String shown = key.replaceFirst("(?s)[^\\p{L}\\p{N}_ -].*", "...");
-        throw new Section(
-                source,
-                "the key '" + shown.substring(0, Math.min(shown.length(), 60)) + "'",
-                entry.getKeyNode())
+        String called = "the key '" + shown.substring(0, Math.min(shown.length(), 60)) + "'";
+        throw new Section(source, called, entry.getKeyNode())
             .error("is unknown here. Known keys: " + String.join(", ", new TreeSet<>(known)));
       }
     }
   }
 
-  String text() throws IOException {
+  public String text() throws IOException {
     if (!(node instanceof ScalarNode scalar)) {
       throw error("must be a single value");
     }
-    String text = scalar.getValue().strip();
+    String text = valueOf(scalar);
     if (text.indexOf(0xFFFD) >= 0) {
       throw error("is not valid UTF-8. Save the file as UTF-8");
     } else if (text.matches("(?s)[“”‘’].*")) {
@@ -120,27 +128,27 @@ final class Section {
     return text;
   }
 
-  Optional<String> text(String key) throws IOException {
+  public Optional<String> text(String key) throws IOException {
     Optional<Section> value = get(key);
-    return value.isEmpty()
-        ? Optional.empty()
-        : Optional.of(value.get().text()).filter(text -> !text.isEmpty());
+    String text = value.isEmpty() ? "" : value.get().text();
+    return text.isEmpty() ? Optional.empty() : Optional.of(text);
   }
 
   String required(String key) throws IOException {
     return text(key).orElseThrow(() -> error("needs '" + key + "'"));
   }
 
-  OptionalInt count(String key) throws IOException {
-    Optional<String> text =
-        text(key).map(typed -> typed.replaceFirst("^\\+", "").replaceFirst("\\.0*$", ""));
+  /** Returns a count, unless it is absent or this is no map. */
+  public OptionalInt count(String key) throws IOException {
+    Optional<String> text = isMap() ? text(key) : Optional.empty();
+    text = text.map(typed -> typed.replaceFirst("^\\+", "").replaceFirst("\\.0*$", ""));
     if (text.isPresent() && !text.get().matches("[0-9]{1,9}")) {
       throw get(key).orElseThrow().error("must be a whole number, 0 or more");
     }
     return text.stream().mapToInt(Integer::parseInt).findAny();
   }
 
-  boolean flag(String key, boolean otherwise) throws IOException {
+  public boolean flag(String key, boolean otherwise) throws IOException {
     String text = text(key).orElse(Boolean.toString(otherwise)).toLowerCase(Locale.ROOT);
     if (!text.matches("true|yes|on|false|no|off")) {
       throw get(key).orElseThrow().error("must be true or false");

@@ -1,20 +1,22 @@
-package dev.cairn.config;
+package dev.cairn.config.internal;
 
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
+import java.net.URI;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.stream.Stream;
 
 /** Finds the store that a {@code checkpoint_storage} block names. */
-final class StorageBlock {
-  static final String EXPERIMENT_BEST = "save_experiment_best";
-  static final String TRIAL_BEST = "save_trial_best";
-  static final String TRIAL_LATEST = "save_trial_latest";
+public final class StorageBlock {
+  public static final String EXPERIMENT_BEST = "save_experiment_best";
+  public static final String TRIAL_BEST = "save_trial_best";
+  public static final String TRIAL_LATEST = "save_trial_latest";
 
   private static final List<String> COMMON_KEYS =
       List.of("type", EXPERIMENT_BEST, TRIAL_BEST, TRIAL_LATEST);
@@ -28,7 +30,7 @@ final class StorageBlock {
   private StorageBlock() {}
 
   /** Returns the store. A relative path counts from {@code base}. */
-  static StoreUri locate(Section block, Path base) throws IOException {
+  public static StoreUri locate(Section block, Path base) throws IOException {
     try {
       if (!block.isMap()) {
         StoreUri uri = StoreUri.parse(block.text());
@@ -85,17 +87,14 @@ final class StorageBlock {
   private static StoreUri bucket(String scheme, Section block) throws IOException {
     String[] bucket =
         block.required("bucket").replaceFirst("(?i)^" + scheme + "://", "").split("/", 2);
-    return StoreUri.of(
-        scheme,
-        bucket[0],
-        (bucket.length > 1 ? bucket[1] + "/" : "") + block.text("prefix").orElse(""));
+    String start = bucket.length > 1 ? bucket[1] + "/" : "";
+    return StoreUri.of(scheme, bucket[0], start + block.text("prefix").orElse(""));
   }
 
   private static Map<String, String> s3Settings(Section block) throws IOException {
     Map<String, String> settings = new HashMap<>();
-    block
-        .text("endpoint_url")
-        .ifPresent(url -> settings.put("endpoint", Settings.endpoint(url).toString()));
+    Optional<URI> endpoint = block.text("endpoint_url").map(Settings::endpoint);
+    endpoint.ifPresent(url -> settings.put("endpoint", url.toString()));
     if (block.text("access_key").isPresent() || block.text("secret_key").isPresent()) {
       settings.put("access_key", block.required("access_key"));
       settings.put("secret_key", block.required("secret_key"));
