@@ -67,20 +67,19 @@ public final class CairnCommand {
             .setErr(terminal.err())
             .setExpandAtFiles(false)
             .setCaseInsensitiveEnumValuesAllowed(true)
-            .setParameterExceptionHandler(
-                (e, typed) -> {
-                  String help = e.getCommandLine().getCommandSpec().qualifiedName() + " --help";
-                  // A misplaced URI is repeated in the message, and its settings may hold a secret.
-                  String message =
-                      LocalFiles.reason(e)
-                          .replaceAll("(://[^?\\s]*)\\?[^\\s']*", "$1")
-                          .replaceAll("://[^\\s']*@", "://");
-                  terminal.note("cairn: " + message + ". See '" + help + "'");
-                  return CommandLine.ExitCode.USAGE;
-                })
+            .setParameterExceptionHandler((e, typed) -> cairn.reportMisuse(e))
             .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
     line.registerConverter(Duration.class, CairnCommand::duration);
     return line.execute(args);
+  }
+
+  private int reportMisuse(CommandLine.ParameterException e) {
+    String help = e.getCommandLine().getCommandSpec().qualifiedName() + " --help";
+    // A misplaced URI is repeated in the message, and its settings may hold a secret.
+    String message = LocalFiles.reason(e).replaceAll("(://[^?\\s]*)\\?[^\\s']*", "$1");
+    message = message.replaceAll("://[^\\s']*@", "://");
+    terminal.note("cairn: " + message + ". See '" + help + "'");
+    return CommandLine.ExitCode.USAGE;
   }
 
   private static Duration duration(String text) {
@@ -107,11 +106,8 @@ public final class CairnCommand {
   static final class Version implements CommandLine.IVersionProvider {
     @Override
     public String[] getVersion() {
-      return new String[] {
-        "cairn "
-            + Objects.requireNonNullElse(
-                CairnCommand.class.getPackage().getImplementationVersion(), "(not packaged)")
-      };
+      String version = CairnCommand.class.getPackage().getImplementationVersion();
+      return new String[] {"cairn " + Objects.requireNonNullElse(version, "(not packaged)")};
     }
   }
 }

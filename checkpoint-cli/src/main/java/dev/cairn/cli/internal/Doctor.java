@@ -20,17 +20,15 @@ final class Doctor extends Subcommand {
   public Integer call() throws IOException {
     try (StorageManager storage = openOrCreate(store)) {
       List<Finding> findings = storage.diagnose();
-      terminal()
-          .table(
-              findings.stream()
-                  .map(
-                      each ->
-                          List.of(each.passed() ? "ok" : "FAILED", each.subject(), each.detail()))
-                  .toList());
+      terminal().table(findings.stream().map(Doctor::row).toList());
       if (!findings.stream().allMatch(Finding::passed)) {
         throw new IOException("Not every guarantee holds in " + storage);
       }
     }
     return 0;
+  }
+
+  private static List<String> row(Finding finding) {
+    return List.of(finding.passed() ? "ok" : "FAILED", finding.subject(), finding.detail());
   }
 }

@@ -71,32 +71,24 @@ final class Gc extends Subcommand {
       }
       plans.add(storage.planCleanUp(grace));
       List<Plan.Item> items = plans.stream().flatMap(plan -> plan.items().stream()).toList();
-      terminal()
-          .table(
-              items.stream()
-                  .map(
-                      item -> List.of(item.stays() ? "keep" : "remove", item.name(), item.reason()))
-                  .toList());
+      terminal().table(items.stream().map(Gc::row).toList());
       if (dryRun) {
-        terminal()
-            .note(
-                "Dry run: "
-                    + items.stream().filter(item -> !item.stays()).count()
-                    + " would be removed.");
+        long going = items.stream().filter(item -> !item.stays()).count();
+        terminal().note("Dry run: " + going + " would be removed.");
         return 0;
       }
       int removed = 0;
       for (Plan plan : plans) {
         removed += plan.apply().size();
       }
-      terminal()
-          .note(
-              "Removed "
-                  + removed
-                  + "."
-                  + (policy.isPresent() ? "" : " With no policy, every checkpoint stays."));
+      String remark = policy.isPresent() ? "" : " With no policy, every checkpoint stays.";
+      terminal().note("Removed " + removed + "." + remark);
     }
     return 0;
+  }
+
+  private static List<String> row(Plan.Item item) {
+    return List.of(item.stays() ? "keep" : "remove", item.name(), item.reason());
   }
 
   private Optional<RetentionPolicy> policy() throws IOException {
@@ -122,15 +114,13 @@ final class Gc extends Subcommand {
 
   /** Another run may rank itself by another metric, and its best must not go. */
   private static RetentionPolicy unlessRankedBy(String metric) {
+    String reason = "there is no " + metric + " to rank by";
     return RetentionPolicy.of(
         (all, now) ->
             all.stream().anyMatch(each -> each.metrics().containsKey(metric))
                 ? Map.of()
                 : all.stream()
-                    .collect(
-                        Collectors.toMap(
-                            StorageMetadata::storageId,
-                            each -> "there is no " + metric + " to rank by")));
+                    .collect(Collectors.toMap(StorageMetadata::storageId, any -> reason)));
   }
 
   private static Optional<RetentionPolicy> configured(Optional<StoreConfig> config) {
@@ -150,12 +140,8 @@ final class Gc extends Subcommand {
     all.forEach(checkpoint -> recorded.addAll(checkpoint.metrics().keySet()));
     if (!all.isEmpty() && !recorded.containsAll(policy.metrics())) {
       throw new IOException(
-          "No checkpoint in "
-              + storage
-              + " has the metric "
-              + String.join(", ", policy.metrics())
-              + ", so nothing was removed. They have: "
-              + recorded);
+          "No checkpoint in %s has the metric %s, so nothing was removed. They have: %s"
+              .formatted(storage, String.join(", ", policy.metrics()), recorded));
     }
   }
 }

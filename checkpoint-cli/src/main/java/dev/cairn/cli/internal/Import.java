@@ -28,12 +28,9 @@ final class Import extends Subcommand {
         StorageManager into = openOrCreate(store)) {
       List<StorageMetadata> imported = into.importDetermined(from);
       imported.forEach(checkpoint -> terminal().print(checkpoint.storageId()));
-      terminal()
-          .note(
-              "Imported "
-                  + imported.size()
-                  + ". Determined marks nothing as complete, so their completeness cannot be proved:"
-                  + " the checksums cover the files as they are now.");
+      String caution =
+          "Determined marks nothing as complete, so their completeness cannot be proved: the checksums cover the files as they are now.";
+      terminal().note("Imported " + imported.size() + ". " + caution);
     }
     return 0;
   }

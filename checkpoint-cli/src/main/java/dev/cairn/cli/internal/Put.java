@@ -50,13 +50,9 @@ final class Put extends Subcommand {
     @Override
     public Map.Entry<String, Double> convert(String text) {
       String[] parts = text.split("=", 2);
+      String typed = parts.length < 2 ? "" : parts[1].strip();
       String value =
-          parts.length < 2
-              ? ""
-              : parts[1]
-                  .strip()
-                  .replaceFirst("(?i)nan$", "NaN")
-                  .replaceFirst("(?i)inf(inity)?$", "Infinity");
+          typed.replaceFirst("(?i)nan$", "NaN").replaceFirst("(?i)inf(inity)?$", "Infinity");
       if (!value.matches("[-+]?(NaN|Infinity|([0-9]+\\.?[0-9]*|\\.[0-9]+)([eE][-+]?[0-9]+)?)")) {
         throw new CommandLine.TypeConversionException(
             "'" + text + "' is not a name and a number, such as val_acc=0.93");

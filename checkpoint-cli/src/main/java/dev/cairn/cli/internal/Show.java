@@ -34,14 +34,12 @@ final class Show extends Subcommand {
       Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
       terminal().table(describe(checkpoint.metadata()));
       List<List<String>> files = new ArrayList<>();
-      checkpoint
-          .metadata()
-          .resources()
-          .forEach(
-              (name, size) ->
-                  files.add(List.of("  " + name, name.endsWith("/") ? "" : Terminal.size(size))));
+      Map<String, Long> sizes = checkpoint.metadata().resources();
+      sizes.forEach(
+          (name, size) ->
+              files.add(List.of("  " + name, name.endsWith("/") ? "" : Terminal.size(size))));
       section("Files", files);
-      for (Map.Entry<String, Long> file : checkpoint.metadata().resources().entrySet()) {
+      for (Map.Entry<String, Long> file : sizes.entrySet()) {
         if (file.getKey().endsWith(".safetensors")) {
           section(
               "Tensors in " + file.getKey(), tensors(checkpoint, file.getKey(), file.getValue()));

@@ -2,6 +2,7 @@ package dev.cairn.cli.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.Plan;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
@@ -42,10 +43,8 @@ abstract class Subcommand implements Callable<Integer> {
       if (id.equals(LATEST)) {
         // A plan also names the checkpoints that a listing leaves out as unreadable.
         Set<String> unreadable = new TreeSet<>();
-        storage
-            .plan(RetentionPolicy.keepAll())
-            .items()
-            .forEach(item -> unreadable.add(item.name()));
+        Plan plan = storage.plan(RetentionPolicy.keepAll());
+        plan.items().forEach(item -> unreadable.add(item.name()));
         storage.list().forEach(checkpoint -> unreadable.remove(checkpoint.storageId()));
         unreadable.removeIf(name -> !covers(name));
         if (!unreadable.isEmpty()) {

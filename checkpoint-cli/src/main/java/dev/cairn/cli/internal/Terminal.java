@@ -120,13 +120,10 @@ final class Terminal implements ProgressListener {
 
   static String size(long bytes) {
     int unit = Math.min(4, (63 - Long.numberOfLeadingZeros(bytes | 1)) / 10);
+    double scaled = bytes / (double) (1L << (10 * unit));
     return unit == 0
         ? bytes + " B"
-        : String.format(
-            Locale.ROOT,
-            "%.1f %ciB",
-            bytes / (double) (1L << (10 * unit)),
-            "KMGT".charAt(unit - 1));
+        : String.format(Locale.ROOT, "%.1f %ciB", scaled, "KMGT".charAt(unit - 1));
   }
 
   @Override
@@ -135,15 +132,8 @@ final class Terminal implements ProgressListener {
       clearBar();
     } else if (interactive && System.nanoTime() - lastDrawn > REDRAW_NANOS) {
       int filled = (int) (BAR_WIDTH * (double) doneBytes / totalBytes);
-      err.print(
-          "\r["
-              + "#".repeat(filled)
-              + "-".repeat(BAR_WIDTH - filled)
-              + "] "
-              + size(doneBytes)
-              + " of "
-              + size(totalBytes)
-              + "\033[K");
+      String bar = "#".repeat(filled) + "-".repeat(BAR_WIDTH - filled);
+      err.print("\r[" + bar + "] " + size(doneBytes) + " of " + size(totalBytes) + "\033[K");
       err.flush();
       lastDrawn = System.nanoTime();
       barShown = true;

@@ -52,10 +52,8 @@ final class Clients {
       return options.setCredentials(GoogleCredentials.getApplicationDefault()).build().getService();
     } catch (IOException e) {
       throw new IOException(
-          "No Google credentials were found for "
-              + uri
-              + ". Set GOOGLE_APPLICATION_CREDENTIALS, attach a service account,"
-              + " or run 'gcloud auth application-default login'",
+          "No Google credentials were found for %s. Set GOOGLE_APPLICATION_CREDENTIALS, attach a service account, or run 'gcloud auth application-default login'"
+              .formatted(uri),
           e);
     }
   }

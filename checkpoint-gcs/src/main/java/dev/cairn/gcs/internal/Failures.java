@@ -55,38 +55,29 @@ final class Failures {
     }
     String said = serverMessage(root).lines().findFirst().orElse("");
     int status = status(e);
-    IOException explained =
+    String reason =
         switch (status) {
           case 0 ->
-              new IOException(
-                  start
-                      + "no answer from "
-                      + bucket.client().getOptions().getHost()
-                      + " ("
-                      + root.getClass().getSimpleName()
-                      + ": "
-                      + said
-                      + "). Check the endpoint and the network");
-          case 401 ->
-              new AccessDeniedException(null, null, start + "the credentials were rejected (401)");
+              "no answer from %s (%s: %s). Check the endpoint and the network"
+                  .formatted(
+                      bucket.client().getOptions().getHost(),
+                      root.getClass().getSimpleName(),
+                      said);
+          case 401 -> "the credentials were rejected (401)";
           case 403 ->
-              new AccessDeniedException(
-                  null,
-                  null,
-                  start
-                      + "access was denied (403: "
-                      + said
-                      + "). The credentials need roles/storage.objectUser on the bucket");
+              "access was denied (403: %s). The credentials need roles/storage.objectUser on the bucket"
+                  .formatted(said);
           case 404 ->
-              new IOException(
-                  start
-                      + (action.equals("compose")
-                          ? "one of its parts was deleted"
-                          : "the bucket "
-                              + bucket.uri().bucket()
-                              + " does not exist. Create it, or check its name"));
-          default -> new IOException(start + status + ": " + said);
+              action.equals("compose")
+                  ? "one of its parts was deleted"
+                  : "the bucket %s does not exist. Create it, or check its name"
+                      .formatted(bucket.uri().bucket());
+          default -> status + ": " + said;
         };
+    IOException explained =
+        status == 401 || status == 403
+            ? new AccessDeniedException(null, null, start + reason)
+            : new IOException(start + reason);
     explained.initCause(e);
     return explained;
   }

@@ -18,6 +18,7 @@ import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.NoSuchFileException;
+import java.time.Instant;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
@@ -159,13 +160,12 @@ final class GcsBackend implements Backend {
     return list(prefix, BlobListOption.fields(BlobField.NAME, BlobField.SIZE, BlobField.UPDATED))
         .stream()
         .filter(blob -> blob.getName().length() > skip)
-        .map(
-            blob ->
-                new BlobInfo(
-                    blob.getName().substring(skip),
-                    sizeOf(blob),
-                    blob.getUpdateTimeOffsetDateTime().toInstant()))
+        .map(blob -> new BlobInfo(blob.getName().substring(skip), sizeOf(blob), updated(blob)))
         .toList();
+  }
+
+  private static Instant updated(Blob blob) {
+    return blob.getUpdateTimeOffsetDateTime().toInstant();
   }
 
   /** Google's testbench leaves a size of 0 out. */

@@ -1,6 +1,7 @@
 package dev.cairn.gcs.internal;
 
 import com.google.cloud.WriteChannel;
+import com.google.cloud.storage.BlobInfo;
 import com.google.cloud.storage.Storage.BlobWriteOption;
 import com.google.cloud.storage.StorageException;
 import dev.cairn.spi.BlobWriter;
@@ -27,13 +28,9 @@ final class ResumableUpload implements BlobWriter {
     if (bucket.kmsKey() != null) {
       options.add(BlobWriteOption.kmsKeyName(bucket.kmsKey()));
     }
+    BlobInfo object = bucket.describe(key, bucket.storageClass()).build();
     try {
-      channel =
-          bucket
-              .client()
-              .writer(
-                  bucket.describe(key, bucket.storageClass()).build(),
-                  options.toArray(BlobWriteOption[]::new));
+      channel = bucket.client().writer(object, options.toArray(BlobWriteOption[]::new));
       channel.setChunkSize(chunkSize);
     } catch (StorageException e) {
       throw explain(e);

@@ -7,10 +7,12 @@ import java.nio.file.AccessDeniedException;
 import java.nio.file.NoSuchFileException;
 import java.util.Locale;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.exception.AbortedException;
 import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.S3ServiceClientConfiguration;
 import software.amazon.awssdk.services.s3.model.S3Exception;
 
 /** Turns the SDK's exceptions into one line that says what is wrong and what to do. */
@@ -48,41 +50,30 @@ final class Failures {
 
   static IOException explain(Bucket bucket, String action, String key, SdkException e) {
     String place = bucket.uri() + "/" + key;
+    String failed = action + " " + place;
     IOException explained;
     if (code(e).equals("NoSuchKey")) {
       explained = new NoSuchFileException(place);
     } else if (e instanceof AbortedException) {
-      explained =
-          new InterruptedIOException("Interrupted, and so could not " + action + " " + place);
-    } else if (status(e) == 403) {
-      explained =
-          new AccessDeniedException(
-              null, null, "Cannot " + action + " " + place + ": " + reason(bucket, e));
+      explained = new InterruptedIOException("Interrupted, and so could not " + failed);
     } else {
-      explained = new IOException("Cannot " + action + " " + place + ": " + reason(bucket, e));
+      String text = "Cannot " + failed + ": " + reason(bucket, e);
+      explained =
+          status(e) == 403 ? new AccessDeniedException(null, null, text) : new IOException(text);
     }
     explained.initCause(e);
     return explained;
   }
 
   private static String reason(Bucket bucket, SdkException e) {
+    S3ServiceClientConfiguration client = bucket.client().serviceClientConfiguration();
     if (!(e instanceof S3Exception reply) || reply.awsErrorDetails() == null) {
       if (lacksCredentials(e)) {
         return "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or attach a role";
       }
-      String server =
-          bucket
-              .client()
-              .serviceClientConfiguration()
-              .endpointOverride()
-              .map(URI::toString)
-              .orElse("S3");
-      Throwable cause = Objects.requireNonNullElse(e.getCause(), e);
-      return "no answer from "
-          + server
-          + " ("
-          + firstLine(cause.toString())
-          + "). Check the endpoint and the network";
+      String server = client.endpointOverride().map(URI::toString).orElse("S3");
+      String cause = firstLine(Objects.requireNonNullElse(e.getCause(), e).toString());
+      return "no answer from " + server + " (" + cause + "). Check the endpoint and the network";
     }
     String code = code(e);
     String said =
@@ -90,23 +81,16 @@ final class Failures {
     if (code.equals("NoSuchBucket")) {
       return "the bucket " + bucket.name() + " does not exist. Create it, or check its name";
     } else if (reply.statusCode() == 301 || WRONG_REGION.contains(code)) {
-      String actual =
-          reply
-              .awsErrorDetails()
-              .sdkHttpResponse()
-              .firstMatchingHeader("x-amz-bucket-region")
-              .map(region -> ", but in " + region)
-              .orElse(" (" + said + ")");
-      return "the bucket is not in region "
-          + bucket.client().serviceClientConfiguration().region()
-          + actual
-          + ". Set AWS_REGION, or add ?region=... to the URI";
+      Optional<String> region =
+          reply.awsErrorDetails().sdkHttpResponse().firstMatchingHeader("x-amz-bucket-region");
+      String actual = region.map(name -> ", but in " + name).orElse(" (" + said + ")");
+      return "the bucket is not in region %s%s. Set AWS_REGION, or add ?region=... to the URI"
+          .formatted(client.region(), actual);
     } else if (BAD_CREDENTIALS.contains(code)) {
       return "the credentials were rejected (" + code + ")";
     } else if (reply.statusCode() == 403) {
-      return "access was denied (403 "
-          + code
-          + "). The credentials need s3:ListBucket, and Get, Put and DeleteObject under the prefix";
+      return "access was denied (403 %s). The credentials need s3:ListBucket, and Get, Put and DeleteObject under the prefix"
+          .formatted(code);
     } else if (!bucket.legacyChecksums()
         && !code.contains("Mismatch")
         && !code.equals("BadDigest")

@@ -21,6 +21,9 @@ import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.ResponseInputStream;
 import software.amazon.awssdk.core.exception.SdkException;
 import software.amazon.awssdk.services.s3.model.CommonPrefix;
+import software.amazon.awssdk.services.s3.model.Delete;
+import software.amazon.awssdk.services.s3.model.DeleteObjectRequest;
+import software.amazon.awssdk.services.s3.model.DeleteObjectsRequest;
 import software.amazon.awssdk.services.s3.model.DeleteObjectsResponse;
 import software.amazon.awssdk.services.s3.model.EncodingType;
 import software.amazon.awssdk.services.s3.model.GetObjectResponse;
@@ -95,58 +98,48 @@ final class S3Backend implements Backend {
 
   private @Nullable InputStream open(String key, long offset, long length) throws IOException {
     String range = "bytes=" + offset + "-" + (offset + length - 1);
+    String object = bucket.objectKey(key);
     ResponseInputStream<GetObjectResponse> body;
     try {
-      body =
-          bucket
-              .client()
-              .getObject(get -> get.bucket(bucket.name()).key(bucket.objectKey(key)).range(range));
+      body = bucket.client().getObject(get -> get.bucket(bucket.name()).key(object).range(range));
     } catch (SdkException e) {
       if (Failures.status(e) == 416) {
         return null;
       }
       throw Failures.explain(bucket, "read", key, e);
     }
-    if (offset > 0
-        && body.response().contentRange() == null
-        && body.response().contentLength() > 0) {
+    String place = location() + "/" + key;
+    GetObjectResponse reply = body.response();
+    if (offset > 0 && reply.contentRange() == null && reply.contentLength() > 0) {
       body.abort();
-      throw new IOException(
-          "Cannot read " + location() + "/" + key + ": the server ignored the range");
+      throw new IOException("Cannot read " + place + ": the server ignored the range");
     }
-    return new ObjectStream(body, location() + "/" + key);
+    return new ObjectStream(body, place);
   }
 
   @Override
   public List<String> children(String prefix) throws IOException {
     int skip = bucket.objectKey(prefix).length();
-    return list(
-            prefix,
-            "/",
-            page ->
-                Stream.concat(
-                    page.contents().stream().map(S3Object::key),
-                    page.commonPrefixes().stream().map(CommonPrefix::prefix)))
-        .stream()
+    return list(prefix, "/", S3Backend::keysAndPrefixes).stream()
         .map(key -> key.substring(skip))
         .filter(name -> !name.isEmpty())
         .distinct()
         .toList();
   }
 
+  private static Stream<String> keysAndPrefixes(ListObjectsV2Response page) {
+    return Stream.concat(
+        page.contents().stream().map(S3Object::key),
+        page.commonPrefixes().stream().map(CommonPrefix::prefix));
+  }
+
   @Override
   public List<BlobInfo> walk(String prefix) throws IOException {
     int skip = bucket.objectKey("").length();
-    return list(
-        prefix,
-        null,
-        page ->
-            page.contents().stream()
-                .filter(object -> object.key().length() > skip)
-                .map(
-                    object ->
-                        new BlobInfo(
-                            object.key().substring(skip), object.size(), object.lastModified())));
+    return list(prefix, null, page -> page.contents().stream()).stream()
+        .filter(object -> object.key().length() > skip)
+        .map(each -> new BlobInfo(each.key().substring(skip), each.size(), each.lastModified()))
+        .toList();
   }
 
   private <T> List<T> list(
@@ -166,11 +159,8 @@ final class S3Backend implements Backend {
           prefix,
           s3 -> s3.listObjectsV2Paginator(request).stream().flatMap(entries).toList());
     } catch (NoSuchFileException e) {
-      throw new IOException(
-          "Cannot list "
-              + location()
-              + ": the endpoint took the request for a read. Check the endpoint",
-          e);
+      String reason = "the endpoint took the request for a read. Check the endpoint";
+      throw new IOException("Cannot list " + location() + ": " + reason, e);
     }
   }
 
@@ -178,15 +168,7 @@ final class S3Backend implements Backend {
   public void delete(Collection<String> keys) throws IOException {
     List<String> all = List.copyOf(keys);
     if (all.size() == 1 || bucket.legacyChecksums()) {
-      transfers.forEach(
-          all,
-          key ->
-              bucket.call(
-                  "delete",
-                  key,
-                  s3 ->
-                      s3.deleteObject(
-                          delete -> delete.bucket(bucket.name()).key(bucket.objectKey(key)))));
+      transfers.forEach(all, this::deleteOne);
       return;
     }
     List<List<String>> batches = new ArrayList<>();
@@ -196,35 +178,31 @@ final class S3Backend implements Backend {
     transfers.forEach(batches, this::deleteBatch);
   }
 
+  private void deleteOne(String key) throws IOException {
+    DeleteObjectRequest request =
+        DeleteObjectRequest.builder().bucket(bucket.name()).key(bucket.objectKey(key)).build();
+    bucket.call("delete", key, s3 -> s3.deleteObject(request));
+  }
+
   private void deleteBatch(List<String> keys) throws IOException {
     List<ObjectIdentifier> objects =
         keys.stream()
             .map(key -> ObjectIdentifier.builder().key(bucket.objectKey(key)).build())
             .toList();
+    Delete batch = Delete.builder().objects(objects).quiet(true).build();
+    DeleteObjectsRequest request =
+        DeleteObjectsRequest.builder().bucket(bucket.name()).delete(batch).build();
     DeleteObjectsResponse reply =
-        bucket.call(
-            "delete",
-            keys.get(0),
-            s3 ->
-                s3.deleteObjects(
-                    delete ->
-                        delete
-                            .bucket(bucket.name())
-                            .delete(batch -> batch.objects(objects).quiet(true))));
+        bucket.call("delete", keys.get(0), s3 -> s3.deleteObjects(request));
     // The request succeeds even if every key in it fails.
     List<S3Error> errors =
         reply.errors().stream().filter(error -> !"NoSuchKey".equals(error.code())).toList();
     if (!errors.isEmpty()) {
       S3Error first = errors.get(0);
+      String place = "s3://" + bucket.name() + "/" + first.key();
       throw new IOException(
-          "Cannot delete s3://%s/%s: %s: %s (%s of %s keys failed)"
-              .formatted(
-                  bucket.name(),
-                  first.key(),
-                  first.code(),
-                  first.message(),
-                  errors.size(),
-                  keys.size()));
+          "Cannot delete %s: %s: %s (%s of %s keys failed)"
+              .formatted(place, first.code(), first.message(), errors.size(), keys.size()));
     }
   }
 
@@ -238,13 +216,7 @@ final class S3Backend implements Backend {
         s3 ->
             s3.listMultipartUploadsPaginator(list -> list.bucket(bucket.name())).uploads().stream()
                 .filter(upload -> upload.key().startsWith(root))
-                .<PendingUpload>map(
-                    upload ->
-                        new S3Upload.Pending(
-                            bucket,
-                            upload.key().substring(root.length()),
-                            upload.uploadId(),
-                            upload.initiated()))
+                .<PendingUpload>map(upload -> new S3Upload.Pending(bucket, upload))
                 .toList());
   }
 

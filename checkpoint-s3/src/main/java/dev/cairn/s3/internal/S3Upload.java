@@ -7,10 +7,15 @@ import java.nio.ByteBuffer;
 import java.time.Instant;
 import java.util.SortedMap;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.Consumer;
 import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.model.AbortMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.ChecksumAlgorithm;
+import software.amazon.awssdk.services.s3.model.CompleteMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.CompletedPart;
 import software.amazon.awssdk.services.s3.model.CreateMultipartUploadRequest;
+import software.amazon.awssdk.services.s3.model.HeadObjectRequest;
+import software.amazon.awssdk.services.s3.model.MultipartUpload;
 import software.amazon.awssdk.services.s3.model.PutObjectRequest;
 import software.amazon.awssdk.services.s3.model.UploadPartRequest;
 
@@ -22,11 +27,20 @@ final class S3Upload implements Transfers.Upload {
   private String uploadId = "";
 
   /** A multipart upload that has not ended. */
-  record Pending(Bucket bucket, String key, String uploadId, Instant started)
-      implements PendingUpload {
+  record Pending(Bucket bucket, MultipartUpload upload) implements PendingUpload {
+    @Override
+    public String key() {
+      return upload.key().substring(bucket.objectKey("").length());
+    }
+
+    @Override
+    public Instant started() {
+      return upload.initiated();
+    }
+
     @Override
     public void abort() throws IOException {
-      S3Upload.abort(bucket, key, uploadId);
+      S3Upload.abort(bucket, key(), upload.uploadId());
     }
   }
 
@@ -70,29 +84,21 @@ final class S3Upload implements Transfers.Upload {
             .build();
     String tag =
         bucket.call("write", key, s3 -> s3.uploadPart(request, Bucket.body(content))).eTag();
-    parts.put(
-        number,
-        CompletedPart.builder()
-            .partNumber(number)
-            .eTag(tag)
-            .checksumCRC32C(request.checksumCRC32C())
-            .build());
+    CompletedPart.Builder part = CompletedPart.builder().partNumber(number).eTag(tag);
+    parts.put(number, part.checksumCRC32C(request.checksumCRC32C()).build());
   }
 
   @Override
   public void complete(long size, int crc32c) throws IOException {
+    CompleteMultipartUploadRequest request =
+        CompleteMultipartUploadRequest.builder()
+            .bucket(bucket.name())
+            .key(bucket.objectKey(key))
+            .uploadId(uploadId)
+            .multipartUpload(all -> all.parts(parts.values()))
+            .build();
     try {
-      bucket.call(
-          "write",
-          key,
-          s3 ->
-              s3.completeMultipartUpload(
-                  complete ->
-                      complete
-                          .bucket(bucket.name())
-                          .key(bucket.objectKey(key))
-                          .uploadId(uploadId)
-                          .multipartUpload(all -> all.parts(parts.values()))));
+      bucket.call("write", key, s3 -> s3.completeMultipartUpload(request));
     } catch (IOException e) {
       // If the first reply was lost, the retry finds that its own success has ended the upload.
       if (!Failures.code(e.getCause()).equals("NoSuchUpload") || !isStored(size)) {
@@ -102,12 +108,10 @@ final class S3Upload implements Transfers.Upload {
   }
 
   private boolean isStored(long size) {
+    HeadObjectRequest request =
+        HeadObjectRequest.builder().bucket(bucket.name()).key(bucket.objectKey(key)).build();
     try {
-      return bucket
-              .client()
-              .headObject(head -> head.bucket(bucket.name()).key(bucket.objectKey(key)))
-              .contentLength()
-          == size;
+      return bucket.client().headObject(request).contentLength() == size;
     } catch (SdkException e) {
       return false;
     }
@@ -119,14 +123,10 @@ final class S3Upload implements Transfers.Upload {
   }
 
   private static void abort(Bucket bucket, String key, String uploadId) throws IOException {
+    Consumer<AbortMultipartUploadRequest.Builder> request =
+        abort -> abort.bucket(bucket.name()).key(bucket.objectKey(key)).uploadId(uploadId);
     try {
-      bucket.call(
-          "abort the upload of",
-          key,
-          s3 ->
-              s3.abortMultipartUpload(
-                  abort ->
-                      abort.bucket(bucket.name()).key(bucket.objectKey(key)).uploadId(uploadId)));
+      bucket.call("abort the upload of", key, s3 -> s3.abortMultipartUpload(request));
     } catch (IOException e) {
       if (!Failures.code(e.getCause()).equals("NoSuchUpload")) {
         throw e;
