@@ -44,7 +44,7 @@ record DirectorySync(RootDirectory root, Listing listing, MountFeature syncs) {
       return;
     } catch (IOException | UnsupportedOperationException e) {
       if (!syncs.confirmMissing(this::cannotSyncRoot)) {
-        throw e;
+        throw new IOException("Cannot sync " + directory + ": " + LocalFiles.reason(e), e);
       }
     }
   }
