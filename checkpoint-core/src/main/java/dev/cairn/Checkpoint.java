@@ -18,6 +18,12 @@ import java.util.function.Predicate;
  * <p>Every method checks sizes and checksums. Damage is a {@link CorruptCheckpointException} that
  * names the file. A checkpoint that is deleted meanwhile gives {@link CheckpointNotFoundException}.
  * A name that is not among the files gives {@link NoSuchFileException}.
+ *
+ * <pre>{@code
+ * Checkpoint checkpoint = storage.checkpoint("baseline");
+ * byte[] config = checkpoint.readAllBytes("config.json");
+ * checkpoint.restoreTo(Path.of("weights"), name -> name.endsWith(".safetensors"));
+ * }</pre>
  */
 public final class Checkpoint {
   private final OpenCheckpoint open;
@@ -45,7 +51,11 @@ public final class Checkpoint {
     return open.newChannel(open.file(name), offset, length);
   }
 
-  /** Returns the whole of a small file. */
+  /**
+   * Returns the whole of a small file.
+   *
+   * @throws IOException if it is too large for an array
+   */
   public byte[] readAllBytes(String name) throws IOException {
     long size = open.file(name).size();
     if (size > Integer.MAX_VALUE - 8) {
@@ -77,7 +87,11 @@ public final class Checkpoint {
     open.verify(include);
   }
 
-  /** Verifies all files and presents them as a directory. */
+  /**
+   * Verifies all files and presents them as a directory.
+   *
+   * @throws IOException if an object store's files cannot be staged. No staged copy is left.
+   */
   public RestoreScope restorePath() throws IOException {
     return restorePath(name -> true);
   }

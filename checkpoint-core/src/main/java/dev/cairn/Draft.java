@@ -11,6 +11,14 @@ import java.nio.file.Path;
  * <p>A draft is thread-safe, so several files can be written at once. A name is a relative path
  * with {@code /} between its segments. One that could not come back intact on every backend and
  * system is refused with an exception that quotes it.
+ *
+ * <p>After the commit or the discard, every method but {@link #storageId} throws {@link
+ * IllegalStateException}. A bad or repeated name, and a label or metric beyond the limits, is an
+ * {@link IllegalArgumentException}.
+ *
+ * <pre>{@code
+ * run.save(step, draft -> draft.write("state.bin", bytes).metric("loss", 0.25));
+ * }</pre>
  */
 public sealed interface Draft permits StoreScope, OpenDraft {
   /** Returns the id that the checkpoint will have. */
@@ -25,7 +33,8 @@ public sealed interface Draft permits StoreScope, OpenDraft {
 
   /**
    * Opens a new file as a stream, which is checksummed as it passes and needs no local disk. It
-   * must be closed before the commit. If a write or the close fails, so does the commit.
+   * must be closed before the commit. If a write or the close fails, so does the commit, and so it
+   * does if the file is changed through {@link #path} afterwards.
    */
   WritableByteChannel newChannel(String name) throws IOException;
 

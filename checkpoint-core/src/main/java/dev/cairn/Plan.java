@@ -7,6 +7,12 @@ import java.util.List;
 
 /**
  * What would stay and what would go, each with its reason. Nothing changes until {@link #apply}.
+ *
+ * <pre>{@code
+ * Plan plan = storage.plan(RetentionPolicy.last(2).perRun());
+ * plan.items().forEach(System.out::println);
+ * List<String> removed = plan.apply();
+ * }</pre>
  */
 public final class Plan {
 

@@ -20,6 +20,14 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>After such a save, exit with {@link #EXIT_CODE}. Exit 0 would tell the scheduler that the job
  * is complete.
+ *
+ * <pre>{@code
+ * try (Preemption preemption = Preemption.onSignals()) {
+ *   while (!preemption.isRequested() && state.train()) {}
+ *   run.save(state.step(), state::write);
+ *   System.exit(preemption.isRequested() ? Preemption.EXIT_CODE : 0);
+ * }
+ * }</pre>
  */
 public final class Preemption implements AutoCloseable {
   /** {@code EX_TEMPFAIL}: the conventional exit status for "run me again". */

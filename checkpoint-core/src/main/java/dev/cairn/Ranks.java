@@ -5,7 +5,13 @@ import java.util.Map;
 import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 
-/** One process's place in a job: its rank, from 0, and the number of ranks. Rank 0 is the chief. */
+/**
+ * One process's place in a job: its rank, from 0, and the number of ranks. Rank 0 is the chief.
+ *
+ * <pre>{@code
+ * Run run = Run.builder(storage, "mnist").ranks(Ranks.of(partition, partitions)).build();
+ * }</pre>
+ */
 public final class Ranks {
   /** The variables in which one launcher gives the rank and the world size. */
   private record Launcher(String rank, String size) {}
@@ -29,7 +35,11 @@ public final class Ranks {
     return new Ranks(0, 1);
   }
 
-  /** Returns a place that the caller knows, as under Spark. */
+  /**
+   * Returns a place that the caller knows, as under Spark.
+   *
+   * @throws IllegalArgumentException unless the rank is from 0 to {@code worldSize - 1}
+   */
   public static Ranks of(int rank, int worldSize) {
     if (rank < 0 || rank >= worldSize) {
       throw new IllegalArgumentException(

@@ -5,7 +5,15 @@ import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
 
-/** A checkpoint's files as a local directory, verified, for as long as the scope is open. */
+/**
+ * A checkpoint's files as a local directory, verified, for as long as the scope is open.
+ *
+ * <pre>{@code
+ * try (RestoreScope scope = storage.restorePath("baseline")) {
+ *   String config = Files.readString(scope.path().resolve("config.json"));
+ * }
+ * }</pre>
+ */
 public final class RestoreScope implements Closeable {
   private final StorageMetadata metadata;
   private final DirectoryRestore.Presented directory;

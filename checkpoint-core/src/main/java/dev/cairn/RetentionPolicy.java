@@ -25,6 +25,8 @@ import java.util.function.UnaryOperator;
  * <pre>{@code
  * last(3).plus(best(1, "val_acc", Mode.MAX)).plus(everySteps(10_000))
  * }</pre>
+ *
+ * <p>A negative count or age, or an interval below 1, is an {@link IllegalArgumentException}.
  */
 public final class RetentionPolicy {
   /** Which end of a metric is the better one. */

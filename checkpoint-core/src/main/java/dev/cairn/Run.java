@@ -106,6 +106,7 @@ public final class Run implements Closeable {
    * Starts to open a run for writing.
    *
    * @param name 1 to 100 letters, digits, dots, underscores or hyphens
+   * @throws IllegalArgumentException if the name is anything else
    */
   public static Builder builder(StorageManager storage, String name) {
     return new Builder(storage.openStore(), Names.checkRun(name));
@@ -135,6 +136,7 @@ public final class Run implements Closeable {
    * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
    * @throws IllegalStateException on a rank other than the chief, which could pick another
    *     checkpoint than the chief. Use {@link #resumeOnAllRanks}.
+   * @throws IOException if the store or the loader fails. There is no fallback from that.
    */
   public <T> Optional<T> resume(Loader<T> loader) throws IOException {
     if (series == null) {
@@ -149,6 +151,8 @@ public final class Run implements Closeable {
   /**
    * Resumes as {@link #resume} does, with every rank loading the same checkpoint. If it is damaged
    * for one rank, all fall back together.
+   *
+   * @throws IOException on every rank, if the loader fails on one or a rank does not answer
    */
   public <T> Optional<T> resumeOnAllRanks(Loader<T> loader) throws IOException {
     return resume(group.in("resumeOnAllRanks"), loader);
@@ -172,6 +176,11 @@ public final class Run implements Closeable {
   /**
    * Loads one named checkpoint of this root, of any run, to roll back or to branch. It is verified
    * whole, and there is no fallback. The next save becomes the latest, whatever its step.
+   *
+   * @return the loader's result
+   * @throws CheckpointNotFoundException if there is no such checkpoint
+   * @throws CorruptCheckpointException if it is damaged
+   * @throws UnsupportedFormatException if a later version of Cairn wrote it
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
     T value = loadWhole(storageId, loader);
@@ -215,8 +224,14 @@ public final class Run implements Closeable {
    * is logged, and never fails the save. On a rank other than the chief, this returns at once
    * without calling the writer.
    *
-   * @throws StaleWriterException if the run has been started again elsewhere
+   * @return the committed checkpoint, or a skipped result on a rank other than the chief
+   * @throws StaleWriterException if the run has been started again elsewhere. If that came to light
+   *     only after the commit, the checkpoint stays, and the message says so.
    * @throws CommitUnknownException if the store's answer to the commit was lost
+   * @throws IOException if the writer or the store fails, or an earlier background save did.
+   *     Nothing of this save was committed, and the run can save again.
+   * @throws IllegalArgumentException if the step is negative
+   * @throws IllegalStateException if the run is closed
    */
   public SaveResult save(long step, Writer writer) throws IOException {
     return chiefOnly(step, writer).call();
@@ -236,7 +251,12 @@ public final class Run implements Closeable {
    * delivered, and every rank returns after that. Two ranks may write one name only with equal
    * content. Where labels or metrics differ, the lowest rank's stand.
    *
-   * @throws IOException on every rank, if one fails or does not deliver within the time-out
+   * @return the committed checkpoint, on every rank
+   * @throws CommitUnknownException on a rank that has delivered and cannot learn the outcome, and
+   *     on all if the chief cannot
+   * @throws StaleWriterException as {@link #save} does
+   * @throws IOException on every rank, if one fails or does not deliver within the time-out.
+   *     Nothing was committed.
    */
   public SaveResult saveOnAllRanks(long step, Writer writer) throws IOException {
     return sharded(step, writer).call();
@@ -307,18 +327,23 @@ public final class Run implements Closeable {
 
   /**
    * Returns every rank's value, in the order of the ranks, through the run's {@link Collective}.
+   *
+   * @throws IOException if a rank does not call it within the time-out
+   * @throws StaleWriterException if the run, or a rank that is waited for, was started again
    */
   public List<byte[]> gatherOnAllRanks(byte[] value) throws IOException {
     return group.allGather(value);
   }
 
   /**
-   * Returns the most drastic of all ranks' wishes. Call it at every step boundary, and keep a wish
-   * up until it is granted.
+   * Returns the most drastic of what the ranks want. Call it at every step boundary, and go on
+   * asking for a decision until it is returned.
    *
-   * <p>With a {@link Collective} of the caller's, the ranks compare wishes at every call. Through
-   * the store, which is slower, they do so every one to five seconds, and all get {@code CONTINUE}
-   * at the calls in between.
+   * <p>With a {@link Collective} of the caller's, the ranks compare at every call. Through the
+   * store, which is slower, they do so every one to five seconds, and all get {@code CONTINUE} at
+   * the calls in between.
+   *
+   * @throws IOException as {@link #gatherOnAllRanks} does
    */
   public Decision decideOnAllRanks(Decision wanted) throws IOException {
     return pacer.decide(wanted, Decision.CONTINUE);
@@ -377,6 +402,8 @@ public final class Run implements Closeable {
      *
      * @throws IOException if the store cannot be listed or written, now rather than at the first
      *     save
+     * @throws IllegalStateException if no ranks were given, and the launcher's variables are
+     *     ambiguous
      */
     public Run build() throws IOException {
       return new Run(this);

@@ -11,6 +11,10 @@ import java.util.Optional;
 /**
  * Read-only access to a run, live or finished, for evaluators and for serving. It claims nothing,
  * writes nothing and needs no write permission. It is thread-safe and holds no resources.
+ *
+ * <pre>{@code
+ * Optional<byte[]> newest = Run.reader(storage, "mnist").latest(c -> c.readAllBytes("state"));
+ * }</pre>
  */
 public final class RunReader {
   private final OpenStore store;
@@ -32,6 +36,7 @@ public final class RunReader {
    *
    * @return the loader's result, or empty if the run has no checkpoint
    * @throws CorruptCheckpointException if there are checkpoints, and all are damaged
+   * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
    */
   public <T> Optional<T> latest(Run.Loader<T> loader) throws IOException {
     return ResumeCandidates.newestFirst(store, name).load(Checkpoint.loading(loader));
@@ -41,6 +46,8 @@ public final class RunReader {
    * Loads the best checkpoint by a metric, falling back as {@link #latest} does to the next best.
    *
    * @return the loader's result, or empty if no checkpoint has a number for the metric
+   * @throws CorruptCheckpointException if none loads, and one that may have the metric is damaged
+   * @throws UnsupportedFormatException if none loads, and a later version of Cairn wrote one
    */
   public <T> Optional<T> best(String metric, RetentionPolicy.Mode mode, Run.Loader<T> loader)
       throws IOException {

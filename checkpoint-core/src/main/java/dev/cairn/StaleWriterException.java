@@ -2,7 +2,13 @@ package dev.cairn;
 
 import java.io.IOException;
 
-/** A later start of the same run has taken over. This process should stop training and exit. */
+/**
+ * A later start of the same run, or of one of its ranks, has taken over. This process should stop
+ * training and exit.
+ *
+ * <p>A save can throw this after its commit, and then removes no older checkpoint. In that case the
+ * message begins with the checkpoint and says that it was committed.
+ */
 public final class StaleWriterException extends IOException {
   private static final long serialVersionUID = 1L;
 

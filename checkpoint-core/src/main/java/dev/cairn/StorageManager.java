@@ -100,7 +100,12 @@ public class StorageManager implements Closeable {
     return new StoreScope(store, PendingCommit.ofChosen(store, Names.checkId(storageId)));
   }
 
-  /** Stores a copy of a directory. For an id or metadata, see {@link StoreScope#addAll}. */
+  /**
+   * Stores a copy of a directory. For an id or metadata, see {@link StoreScope#addAll}.
+   *
+   * @throws CommitUnknownException if the store's answer to the commit was lost
+   * @throws IOException if the directory cannot be read or stored. Nothing was committed.
+   */
   public final StorageMetadata store(Path directory) throws IOException {
     try (StoreScope scope = storePath()) {
       return scope.addAll(directory).commit();
@@ -168,6 +173,8 @@ public class StorageManager implements Closeable {
   /**
    * Protects a checkpoint from every retention policy and from {@link #delete(String)}. If this
    * returns, the pin holds, even against a deletion that was running at the same time.
+   *
+   * @throws CheckpointNotFoundException if there is no such checkpoint, or its deletion has begun
    */
   public final void pin(String storageId) throws IOException {
     new Annotator(store).pin(Names.checkId(storageId));
@@ -205,16 +212,22 @@ public class StorageManager implements Closeable {
    * mark, such as a copy that another tool is still making.
    *
    * @param grace how long something must have been idle to count as abandoned
+   * @throws IllegalArgumentException if that is negative
    */
   public final Plan planCleanUp(Duration grace) throws IOException {
     return new Plan(store.workers(), new CleanUp(store, grace).plan());
   }
 
   /**
-   * Copies in a checkpoint from any store, with its id, metadata, later metrics and pin. The files
-   * are streamed and verified, and the manifest comes last. An identical copy is left as it is.
+   * Copies in a checkpoint from any store, with its id, metadata, later metrics and pin, and with
+   * the fields and notes that this version does not know. The files are streamed and verified, and
+   * the manifest comes last. An identical copy is verified, and gains only the notes that it lacks.
    *
+   * @return the copy's metadata
    * @throws CheckpointExistsException if the id is taken by something else
+   * @throws CorruptCheckpointException if the source, or a copy that is here already, is damaged
+   * @throws CheckpointNotFoundException if the source is deleted meanwhile
+   * @throws CommitUnknownException if the store's answer to the commit was lost
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
     return new Copier(source.open(), store).copy();
@@ -226,6 +239,8 @@ public class StorageManager implements Closeable {
    * already. Determined marks nothing as complete, so only what is there now can be vouched for.
    *
    * @return the checkpoints that this call added
+   * @throws IOException if there is nothing to import, or after the others if some could not be
+   * @throws IllegalArgumentException if the source is this store
    */
   public final List<StorageMetadata> importDetermined(StorageManager source) throws IOException {
     return new DeterminedImport(source.store, store).run();

@@ -8,7 +8,13 @@ import java.nio.file.Path;
 import java.time.Clock;
 import org.jspecify.annotations.Nullable;
 
-/** How a {@link StorageManager} works, on any backend. Immutable: each method returns a copy. */
+/**
+ * How a {@link StorageManager} works, on any backend. Immutable: each method returns a copy.
+ *
+ * <pre>{@code
+ * StorageManager.open(uri, StorageOptions.defaults().withStagingDirectory(Path.of("/scratch")));
+ * }</pre>
+ */
 public final class StorageOptions {
   private final @Nullable Path stagingDirectory;
   private final @Nullable ProgressListener progress;

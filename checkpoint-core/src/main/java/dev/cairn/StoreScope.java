@@ -11,6 +11,13 @@ import java.nio.file.Path;
 /**
  * Writes one checkpoint, all or nothing. Use it in a try-with-resources statement, and end the body
  * with {@link #commit}: {@link #close} cannot see an exception, so it never publishes anything.
+ *
+ * <pre>{@code
+ * try (StoreScope scope = storage.storePath("baseline")) {
+ *   Files.writeString(scope.path().resolve("config.json"), "{}");
+ *   scope.write("weights.bin", bytes).step(1200).commit();
+ * }
+ * }</pre>
  */
 public final class StoreScope implements Draft, Closeable {
   private final OpenStore store;
@@ -89,14 +96,23 @@ public final class StoreScope implements Draft, Closeable {
   /**
    * Makes every file durable and then publishes the checkpoint in one step. It can be tried once.
    *
-   * @throws CommitUnknownException if the store's answer was lost and could not be recovered
+   * @return what was committed
+   * @throws CommitUnknownException if the store's answer was lost and could not be recovered, or a
+   *     clean-up raced with the commit
+   * @throws CheckpointExistsException if another process committed the id first
    * @throws IOException in any other case, nothing was committed and {@link #close} frees the space
+   * @throws IllegalStateException if the scope is committed or closed already
    */
   public StorageMetadata commit() throws IOException {
     return writer.commit(manifest -> manifest.committedAt(store.now()));
   }
 
-  /** Discards everything, unless the checkpoint was committed or may have been. */
+  /**
+   * Discards everything, unless the checkpoint was committed or may have been.
+   *
+   * @throws IOException if what was written could not be removed. It is then debris, and never
+   *     listed.
+   */
   @Override
   public void close() throws IOException {
     writer.close();

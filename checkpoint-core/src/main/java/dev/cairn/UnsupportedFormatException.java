@@ -2,7 +2,10 @@ package dev.cairn;
 
 import java.io.IOException;
 
-/** A checkpoint is intact, but in a format that only a later version of Cairn can read. */
+/**
+ * A checkpoint is intact, but its format or a feature that it requires needs a later version of
+ * Cairn.
+ */
 public final class UnsupportedFormatException extends IOException {
   private static final long serialVersionUID = 1L;
 

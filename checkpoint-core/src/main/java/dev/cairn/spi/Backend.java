@@ -20,6 +20,10 @@ import java.util.Optional;
  *
  * <p>Only a blob that is really absent may be reported as absent. A missing bucket, a refusal or a
  * network fault is some other {@link IOException}, or a job would start again from nothing.
+ *
+ * <pre>{@code
+ * StorageManager storage = StorageManager.of(new MyBackend(client, "exp-7"));
+ * }</pre>
  */
 public interface Backend extends Closeable {
   /** Returns the root's URI, without credentials or a trailing slash. */

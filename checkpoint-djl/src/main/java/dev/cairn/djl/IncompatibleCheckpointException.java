@@ -15,10 +15,10 @@ public final class IncompatibleCheckpointException extends IOException {
   /**
    * Makes the message from the first 40 differences, and counts the rest.
    *
-   * @param checkpoint what was to be loaded, which the message names by its {@code toString()}
+   * @param checkpoint where the checkpoint or the file is
    * @param differences one line for each thing that does not fit
    */
-  public IncompatibleCheckpointException(Object checkpoint, List<String> differences) {
+  public IncompatibleCheckpointException(String checkpoint, List<String> differences) {
     super(
         checkpoint
             + " does not fit:"

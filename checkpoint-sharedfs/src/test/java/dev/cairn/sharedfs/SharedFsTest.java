@@ -295,4 +295,12 @@ class SharedFsTest {
       }
     }
   }
+
+  @Test
+  void aFileSystemThatOpensNoDirectoryPassesTheDiagnosis() throws IOException {
+    Path root = Jimfs.newFileSystem(Configuration.unix()).getPath("/store");
+    try (StorageManager inMemory = SharedFsStorageManager.builder(root).build()) {
+      assertThat(inMemory.diagnose()).isNotEmpty().allMatch(finding -> finding.passed());
+    }
+  }
 }

@@ -82,7 +82,7 @@ final class AdministratorsWorld extends World {
     }
   }
 
-  private void unpin(StorageManager storage, Interleaving.Process process) throws IOException {
+  private void unpin(StorageManager storage, Interleaving.Client process) throws IOException {
     pinHolds = false;
     unpinsBegun++;
     try {
@@ -93,7 +93,7 @@ final class AdministratorsWorld extends World {
   }
 
   /** An unpin that overlaps a pin may count as the later of the two. */
-  private void pin(StorageManager storage, Interleaving.Process process) throws IOException {
+  private void pin(StorageManager storage, Interleaving.Client process) throws IOException {
     int endedBefore = unpinsEnded;
     storage.pin(CONTESTED);
     pinHolds |= unpinsBegun == endedBefore;

@@ -67,7 +67,7 @@ final class Interleaving {
   }
 
   /** One process's view of a backend. */
-  final class Process {
+  final class Client {
     final FaultyBackend view;
 
     /** Sees each operation just before it runs. */
@@ -83,7 +83,7 @@ final class Interleaving {
     private long seen;
     private boolean dead;
 
-    Process(Backend backend) {
+    Client(Backend backend) {
       view =
           FaultyBackend.over(backend)
               .serial()
@@ -120,7 +120,7 @@ final class Interleaving {
         seen = changes;
         listings.clear();
       }
-      return operation.kind() == Kind.LIST && listings.merge(operation.key(), 1, Integer::sum) > 4;
+      return operation.kind() == Kind.LIST && listings.merge(operation.key(), 1, Integer::sum) > 3;
     }
 
     /** No clock takes part, so a seed always gives the same run. An interrupt ends the wait. */

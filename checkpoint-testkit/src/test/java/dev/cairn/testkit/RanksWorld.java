@@ -131,7 +131,7 @@ final class RanksWorld extends World {
         });
   }
 
-  private void save(Run run, Launch launch, int step, Interleaving.Process process)
+  private void save(Run run, Launch launch, int step, Interleaving.Client process)
       throws IOException {
     int rank = run.ranks().rank();
     AtomicReference<String> id = new AtomicReference<>("");

@@ -23,7 +23,7 @@ abstract class World {
   long commits;
 
   interface Life {
-    void live(StorageManager storage, Interleaving.Process process) throws IOException;
+    void live(StorageManager storage, Interleaving.Client process) throws IOException;
   }
 
   World(long seed, double killRate) {
@@ -36,7 +36,7 @@ abstract class World {
   abstract void check() throws IOException;
 
   void process(Life life) throws IOException {
-    Interleaving.Process process = interleaving.new Process(backend);
+    Interleaving.Client process = interleaving.new Client(backend);
     try (StorageManager storage = StorageManager.of(process.view)) {
       life.live(storage, process);
     } catch (Interleaving.Killed e) {

@@ -72,7 +72,7 @@ final class WritersWorld extends World {
     }
   }
 
-  private void write(StorageManager storage, Interleaving.Process process) throws IOException {
+  private void write(StorageManager storage, Interleaving.Client process) throws IOException {
     AtomicLong start = new AtomicLong();
     AtomicBoolean supersededBeforeSave = new AtomicBoolean();
     process.watcher =

@@ -74,7 +74,10 @@ class ArchitectureTest {
               "org.yaml.."),
           module(
               "checkpoint-testkit",
-              apiOverInternals("dev.cairn.testkit"),
+              List.of(
+                  values("dev.cairn.testkit", "FaultyBackend|InMemoryBackend|Blobs"),
+                  layer("dev.cairn.testkit.internal"),
+                  layer("dev.cairn.testkit")),
               "org.junit.jupiter.api.."),
           module(
               "checkpoint-cli", apiOverInternals("dev.cairn.cli"), "dev.cairn.config", "picocli"),

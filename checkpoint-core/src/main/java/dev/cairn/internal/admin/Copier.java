@@ -138,9 +138,10 @@ public final class Copier {
       }
       try (BlobWriter out = store.backend().write(blob.key(), -1)) {
         CRC32C crc = new CRC32C();
-        for (byte[] piece; (piece = in.readNBytes(PooledBuffer.SIZE)).length > 0; ) {
-          crc.update(piece);
-          out.write(ByteBuffer.wrap(piece));
+        byte[] piece = new byte[PooledBuffer.SIZE];
+        for (int count = in.read(piece); count >= 0; count = in.read(piece)) {
+          crc.update(piece, 0, count);
+          out.write(ByteBuffer.wrap(piece, 0, count));
         }
         out.finish((int) crc.getValue());
       }

@@ -19,7 +19,7 @@
  * committed  yes       no     no         a pinner creates its note and sees no announcement: pinned
  *                                        a deleter announces itself: deleting
  * pinned     yes       no     no         an unpinner removes that note: committed
- * deleting   yes       any    yes        a deleter that sees a pin withdraws: pinned
+ * deleting   yes       no     yes        a deleter that sees a pin withdraws: pinned
  *                                        one that sees none removes the manifest: sweeping
  * </pre>
  *

@@ -50,7 +50,15 @@ record DirectorySync(RootDirectory root, Listing listing, MountFeature syncs) {
   }
 
   private void force(Path directory) throws IOException {
-    try (FileChannel channel = FileChannel.open(directory, StandardOpenOption.READ)) {
+    FileChannel channel;
+    try {
+      channel = FileChannel.open(directory, StandardOpenOption.READ);
+    } catch (IOException | UnsupportedOperationException e) {
+      // This throws, except on Windows and in Jimfs. There no directory opens, whatever the mount.
+      LocalFiles.syncDirectory(directory);
+      return;
+    }
+    try (channel) {
       channel.force(true);
     }
     syncs.worked();

@@ -69,7 +69,7 @@ record TrainingRecord(
     if (size == null || size > MAX_BYTES) {
       String missing =
           "it has no " + FILE + " of DjlCheckpointer's. To load weights alone, use Weights";
-      throw new IncompatibleCheckpointException(checkpoint, List.of(missing));
+      throw new IncompatibleCheckpointException(checkpoint.toString(), List.of(missing));
     }
     String text = new String(checkpoint.readAllBytes(FILE), UTF_8);
     try {
@@ -84,7 +84,7 @@ record TrainingRecord(
       return GSON.fromJson(json, TrainingRecord.class);
     } catch (RuntimeException e) {
       throw new IncompatibleCheckpointException(
-          checkpoint, List.of(FILE + " is not DjlCheckpointer's: " + e.getMessage()));
+          checkpoint.toString(), List.of(FILE + " is not DjlCheckpointer's: " + e.getMessage()));
     }
   }
 }

@@ -184,7 +184,7 @@ public final class TrainingState implements Closeable {
         differences.add("the tracked array " + difference);
       }
       if (!differences.isEmpty()) {
-        throw new IncompatibleCheckpointException(checkpoint, differences);
+        throw new IncompatibleCheckpointException(checkpoint.toString(), differences);
       }
       halfLoaded = true;
       TensorMemory.load(storedModel, tensors, scope);

@@ -63,7 +63,8 @@ public final class WeightsLoader {
       List<LiveTensor> chosen =
           state.tensors(scope).stream().filter(t -> only == null || only.test(t.name())).toList();
       if (chosen.isEmpty()) {
-        throw new IncompatibleCheckpointException(where, List.of("no parameter is selected"));
+        throw new IncompatibleCheckpointException(
+            where.toString(), List.of("no parameter is selected"));
       }
       List<LiveTensor> targets =
           chosen.stream().map(t -> LiveTensor.of(names.apply(t.name()), t.array())).toList();
@@ -71,7 +72,7 @@ public final class WeightsLoader {
       List<String> differences =
           stored.differences(targets, name -> only != null || name.endsWith("num_batches_tracked"));
       if (!differences.isEmpty()) {
-        throw new IncompatibleCheckpointException(where, differences);
+        throw new IncompatibleCheckpointException(where.toString(), differences);
       }
       if (!onePass) {
         stored.verify(targets);
