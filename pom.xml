@@ -42,6 +42,8 @@
     <!-- Javadoc reads a module that has no module-info.java from the class path. -->
     <javadoc.legacyMode>true</javadoc.legacyMode>
 
+    <surefire.timeout>1500</surefire.timeout>
+
     <!-- Tests with these tags need programs or sizes that a plain build should not ask for. -->
     <excludedGroups>large,external,torture</excludedGroups>
   </properties>
@@ -242,7 +244,7 @@
             <argLine>-XX:+UseSerialGC -XX:TieredStopAtLevel=1 --enable-native-access=ALL-UNNAMED</argLine>
             <useModulePath>false</useModulePath>
             <redirectTestOutputToFile>true</redirectTestOutputToFile>
-            <forkedProcessTimeoutInSeconds>1500</forkedProcessTimeoutInSeconds>
+            <forkedProcessTimeoutInSeconds>${surefire.timeout}</forkedProcessTimeoutInSeconds>
             <environmentVariables>
               <!-- Without these, DJL, the cloud SDKs and MinIO call metadata addresses or their vendors. -->
               <DJL_OFFLINE>true</DJL_OFFLINE>
