@@ -4,8 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.ranks.DecisionPacer;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.ranks.StorageCollective;
+import dev.cairn.internal.ranks.Retrying;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.run.BackgroundSave;
 import dev.cairn.internal.run.ResumeCandidates;
@@ -80,7 +81,7 @@ public final class Run implements Closeable {
   private final OpenStore store;
   private final String name;
   private final RankGroup group;
-  private final Duration rankTimeout;
+  private final Membership membership;
   private final @Nullable SeriesWriter series;
   private final DecisionPacer pacer;
   private final BackgroundSave<SaveResult> background = new BackgroundSave<>();
@@ -89,16 +90,14 @@ public final class Run implements Closeable {
   private Run(Builder builder) throws IOException {
     store = builder.store;
     name = builder.name;
-    rankTimeout = builder.rankTimeout;
+
     Ranks ranks = builder.ranks != null ? builder.ranks : Ranks.detect();
     Claim claim = ranks.isChief() ? Claim.take(store, name) : null;
     series = claim == null ? null : new SeriesWriter(claim, builder.policy.policy);
     Collective own = builder.collective;
-    group =
-        new RankGroup(
-            ranks,
-            own != null ? own : new StorageCollective(store, name, ranks, claim, rankTimeout),
-            own != null ? "" : "gatherOnAllRanks");
+    OpenStore patient = store.through(new Retrying(waited -> false));
+    membership = Membership.of(patient, name, ranks, claim, own, builder.rankTimeout);
+    group = membership.group();
     pacer = new DecisionPacer(group.in("decideOnAllRanks"), own == null);
   }
 
@@ -284,8 +283,7 @@ public final class Run implements Closeable {
       return chiefOnly(step, writer);
     }
     beforeSave(step);
-    ShardedSave save =
-        new ShardedSave(store, group.in("saveOnAllRanks"), series, rankTimeout, step);
+    ShardedSave save = new ShardedSave(store, membership, series, step);
     return timed(() -> save.write(files -> writer.write(new OpenDraft(files))));
   }
 
@@ -319,7 +317,8 @@ public final class Run implements Closeable {
 
   /**
    * Returns whether a checkpoint with these metrics would beat all committed ones, by a metric that
-   * the retention policy keeps the best of. It is false on ranks other than the chief.
+   * the retention policy keeps the best of. It is false on ranks other than the chief. A metric
+   * that was added to a checkpoint counts from the next commit on.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
     return series != null && series.isNewBest(metrics);

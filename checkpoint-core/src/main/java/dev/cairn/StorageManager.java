@@ -174,7 +174,8 @@ public class StorageManager implements Closeable {
    * Protects a checkpoint from every retention policy and from {@link #delete(String)}. If this
    * returns, the pin holds, even against a deletion that was running at the same time.
    *
-   * @throws CheckpointNotFoundException if there is no such checkpoint, or its deletion has begun
+   * @throws CheckpointNotFoundException if there is no such checkpoint, or its deletion has begun.
+   *     The pin may then remain on what is left.
    */
   public final void pin(String storageId) throws IOException {
     new Annotator(store).pin(Names.checkId(storageId));

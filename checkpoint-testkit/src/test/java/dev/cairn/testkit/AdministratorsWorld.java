@@ -3,6 +3,7 @@ package dev.cairn.testkit;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import dev.cairn.Plan;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
@@ -26,6 +27,7 @@ final class AdministratorsWorld extends World {
   private final StorageManager source =
       StorageManager.of(FaultyBackend.over(sourceBackend).serial());
   private final Set<String> copied = new HashSet<>();
+  private int sweepsCutShort;
   private int unpinsBegun;
   private int unpinsEnded;
   private boolean pinHolds = true;
@@ -49,12 +51,12 @@ final class AdministratorsWorld extends World {
           interleaving.await(() -> unpinsEnded == 2 || random.nextInt(20) == 0);
           repeat(this::pin);
         };
-    Interleaving.Actor sweep =
-        () -> repeat((storage, process) -> storage.planCleanUp(Duration.ZERO).apply());
+    Interleaving.Actor sweep = () -> repeat(this::sweep);
     interleaving.run(List.of(unpin, unpin, delete, pin, this::copy, sweep, sweep));
     cleanUp();
-    for (String id : copied) {
-      // Whatever sweep it raced with, a copy that has returned is like any other checkpoint.
+    for (String id : sweepsCutShort == 0 ? copied : Set.<String>of()) {
+      // Whatever finished sweep it raced with, a copy that has returned is like any other
+      // checkpoint.
       truth.pin(id);
     }
     check();
@@ -80,6 +82,13 @@ final class AdministratorsWorld extends World {
       process(life);
       interleaving.letOthersRun();
     }
+  }
+
+  private void sweep(StorageManager storage, Interleaving.Client process) throws IOException {
+    Plan plan = storage.planCleanUp(Duration.ZERO);
+    sweepsCutShort++;
+    plan.apply();
+    sweepsCutShort--;
   }
 
   private void unpin(StorageManager storage, Interleaving.Client process) throws IOException {

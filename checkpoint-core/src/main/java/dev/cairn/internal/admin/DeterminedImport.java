@@ -24,15 +24,13 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.regex.Pattern;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** Turns the plain {@code <uuid>/} directories that Determined writes into checkpoints. */
 public final class DeterminedImport {
   private static final Logger log = LoggerFactory.getLogger(DeterminedImport.class);
-  private static final Pattern UUID_NAME =
-      Pattern.compile("\\p{XDigit}{8}(-\\p{XDigit}{4}){3}-\\p{XDigit}{12}");
+
   private static final String METADATA = "metadata.json";
   private static final int METADATA_BYTES = 16 << 20;
   private static final String ORIGIN = "imported_from";
@@ -53,8 +51,7 @@ public final class DeterminedImport {
     List<StorageMetadata> imported = new ArrayList<>();
     List<String> failures = new ArrayList<>();
     Catalog sources = new Catalog(source);
-    List<String> ids =
-        sources.ids().stream().filter(id -> UUID_NAME.matcher(id).matches()).sorted().toList();
+    List<String> ids = sources.ids().stream().filter(Names::isUuid).sorted().toList();
     if (ids.isEmpty()) {
       throw new IOException("There is no <uuid>/ directory to import in " + source.location());
     }

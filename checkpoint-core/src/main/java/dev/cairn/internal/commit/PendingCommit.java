@@ -32,15 +32,20 @@ public final class PendingCommit {
   private boolean mayBeCommitted;
   private boolean keepMark;
 
-  private PendingCommit(OpenStore store, String id) {
+  private PendingCommit(OpenStore store, String id, boolean chosen) {
     this.store = store;
     this.id = id;
-    this.mark = UnfinishedMarker.forWriting(store);
+    this.mark = UnfinishedMarker.forWriting(store, chosen);
   }
 
   /** Reserves an id that was made up just now, and so can hold nothing yet. */
   public static PendingCommit ofFresh(OpenStore store, String id) throws IOException {
-    PendingCommit pending = new PendingCommit(store, id);
+    return reserve(store, id, false);
+  }
+
+  private static PendingCommit reserve(OpenStore store, String id, boolean chosen)
+      throws IOException {
+    PendingCommit pending = new PendingCommit(store, id, chosen);
     if (!pending.mark.place(store, id)) {
       throw taken(store, id, List.of(Layout.MARK));
     }
@@ -54,7 +59,7 @@ public final class PendingCommit {
     if (!before.isEmpty()) {
       throw taken(store, id, before);
     }
-    PendingCommit pending = ofFresh(store, id);
+    PendingCommit pending = reserve(store, id, true);
     // After: a rival may have come, committed and removed its own mark in between.
     List<String> after = store.backend().children(Layout.directory(id));
     if (after.contains(Layout.MANIFEST)) {

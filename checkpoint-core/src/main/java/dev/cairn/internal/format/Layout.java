@@ -1,5 +1,7 @@
 package dev.cairn.internal.format;
 
+import java.util.Optional;
+
 /** The keys under a root. docs/format.md describes each. */
 public final class Layout {
   public static final String FILES = "files/";
@@ -39,8 +41,13 @@ public final class Layout {
     return directory(id) + RANKS;
   }
 
-  public static String abandoned(RunId id) {
-    return claims(id.run()) + "abandoned/" + id.id();
+  /** Returns where a swept id is recorded, if it is of a kind that Cairn makes up. */
+  public static Optional<String> abandoned(String id) {
+    Optional<String> parent =
+        Names.isUuid(id)
+            ? Optional.of(WRITERS + "_")
+            : RunId.parse(id).map(parsed -> claims(parsed.run()));
+    return parent.map(start -> start + "abandoned/" + id);
   }
 
   public static String claims(String run) {

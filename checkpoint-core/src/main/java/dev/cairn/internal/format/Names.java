@@ -16,6 +16,8 @@ import org.jspecify.annotations.Nullable;
 /** The rules that let an id or a file name come back intact from every backend, on every system. */
 public final class Names {
   private static final Pattern RUN = Pattern.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,99}");
+  private static final Pattern UUID_NAME =
+      Pattern.compile("\\p{XDigit}{8}(-\\p{XDigit}{4}){3}-\\p{XDigit}{12}");
   private static final int UNDECODABLE = 0xFFFD;
 
   private Names() {}
@@ -29,6 +31,10 @@ public final class Names {
               + " and not end in '.'");
     }
     return name;
+  }
+
+  public static boolean isUuid(String id) {
+    return UUID_NAME.matcher(id).matches();
   }
 
   public static boolean isId(String id) {

@@ -20,7 +20,7 @@ public final class PollDeadline {
   }
 
   /** Returns whether a sixtieth of the time is up, which is 10 s of the default time-out. */
-  boolean isGettingLong() {
+  public boolean isGettingLong() {
     return Duration.ofNanos(System.nanoTime() - start).compareTo(timeout.dividedBy(60)) >= 0;
   }
 

@@ -29,7 +29,7 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
   }
 
   public RankGroup in(String newCall) {
-    return new RankGroup(ranks, collective, newCall);
+    return call.isEmpty() ? this : new RankGroup(ranks, collective, newCall);
   }
 
   public List<byte[]> allGather(byte[] value) throws IOException {

@@ -79,7 +79,7 @@ record Roster(Mailbox mailbox, Map<Integer, Long> tickets) {
           mailbox.names().contains(ADMITTED) ? mailbox.read(ADMITTED).orElse(List.of()) : List.of();
       if (admitted.size() > ranks.rank()
           && Arrays.equals(admitted.get(ranks.rank()), bytes(ticket))) {
-        store.tidy(own.prefix(), () -> store.blobs().delete(own.prefix() + (ticket - 1)));
+
         return new Roster(mailbox, Map.of());
       }
     } while (deadline.pause());

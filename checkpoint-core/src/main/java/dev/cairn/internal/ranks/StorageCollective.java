@@ -1,10 +1,13 @@
 package dev.cairn.internal.ranks;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
 import dev.cairn.StaleWriterException;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Tickets;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.time.Duration;
@@ -23,6 +26,7 @@ import org.jspecify.annotations.Nullable;
  * publishes them all. The first call also settles the {@link Roster}.
  */
 public final class StorageCollective implements Collective {
+  private static final String GIVEN_UP = "-given-up";
   private static final String DISBANDED = "disbanded";
 
   private final OpenStore store;
@@ -30,7 +34,7 @@ public final class StorageCollective implements Collective {
   private final Ranks ranks;
   private final @Nullable Claim claim;
   private final Duration timeout;
-  private @Nullable Roster roster;
+  private volatile @Nullable Roster roster;
   private long ticket;
   private long round;
 
@@ -41,21 +45,46 @@ public final class StorageCollective implements Collective {
     this.ranks = ranks;
     this.claim = claim;
     this.timeout = timeout;
+    if (!ranks.isChief()) {
+      // Now, so that the tickets are in the order of the launches. A rank that never gathers needs
+      // none.
+      store.tidy(Mailbox.parent(run), this::takeTicket);
+    }
+  }
+
+  private long takeTicket() throws IOException {
+    if (ticket == 0) {
+      Tickets own = Roster.ticketsOf(store, run, ranks.rank());
+      ticket = own.take(0);
+      store.tidy(own.prefix(), () -> store.blobs().delete(own.prefix() + (ticket - 1)));
+    }
+    return ticket;
+  }
+
+  /** Disbands the ranks, as the chief, if one of these has been started again. */
+  void checkAlive(List<Integer> missing) throws IOException {
+    Roster members = requireNonNull(roster);
+    Optional<Integer> restarted = members.restarted(missing, members.mailbox().names());
+    if (restarted.isPresent()) {
+      members.mailbox().post(DISBANDED, List.of());
+      throw disbanded("Rank " + restarted.get(), members.mailbox());
+    }
   }
 
   @Override
   public List<byte[]> allGather(byte[] value) throws IOException {
+    Roster members = roster;
+    if (members == null) {
+      PollDeadline deadline = new PollDeadline(timeout);
+      members =
+          claim != null
+              ? Roster.admit(new Mailbox(store, run, claim.start()), ranks.worldSize(), deadline)
+              : Roster.join(store, run, ranks, takeTicket(), deadline);
+      roster = members;
+    }
     // A call that fails uses up its round too, or the next one would take this one's answer.
     round++;
-    if (roster == null && claim != null) {
-      roster =
-          Roster.admit(
-              new Mailbox(store, run, claim.start()), ranks.worldSize(), new PollDeadline(timeout));
-    } else if (roster == null) {
-      ticket = ticket > 0 ? ticket : Roster.ticketsOf(store, run, ranks.rank()).take(0);
-      roster = Roster.join(store, run, ranks, ticket, new PollDeadline(timeout));
-    }
-    return claim == null ? contribute(roster.mailbox(), value) : collect(roster, value);
+    return claim == null ? contribute(members.mailbox(), value) : collect(members.mailbox(), value);
   }
 
   private String offer(int rank) {
@@ -70,8 +99,7 @@ public final class StorageCollective implements Collective {
     return IntStream.range(1, ranks.worldSize()).boxed().filter(which).toList();
   }
 
-  private List<byte[]> collect(Roster members, byte[] own) throws IOException {
-    Mailbox mailbox = members.mailbox();
+  private List<byte[]> collect(Mailbox mailbox, byte[] own) throws IOException {
     PollDeadline deadline = new PollDeadline(timeout);
     Map<Integer, byte[]> values = new ConcurrentSkipListMap<>(Map.of(0, own));
     while (true) {
@@ -87,12 +115,12 @@ public final class StorageCollective implements Collective {
       }
       mailbox.checkCurrent();
       // A replacement may start while the old process still works on its last save.
-      Optional<Integer> restarted =
-          deadline.isGettingLong() ? members.restarted(missing, names) : Optional.empty();
-      if (restarted.isPresent()) {
-        mailbox.post(DISBANDED, List.of());
-        throw disbanded("Rank " + restarted.get(), mailbox);
-      } else if (!deadline.pause()) {
+      if (deadline.isGettingLong()) {
+        checkAlive(missing);
+      }
+      if (!deadline.pause()) {
+        // A rank that comes late must not wait here in turn, and so stay a round behind for ever.
+        mailbox.post(round + GIVEN_UP, List.of());
         throw deadline.timedOut(missing, "in " + mailbox);
       }
     }
@@ -119,9 +147,10 @@ public final class StorageCollective implements Collective {
         throw disbanded("Another rank", mailbox);
       }
       mailbox.checkCurrent();
-      if (!deadline.pause()) {
+      if (names.contains(round + GIVEN_UP) || !deadline.pause()) {
         List<Integer> missing = others(rank -> !names.contains(offer(rank)));
-        throw deadline.timedOut(missing.isEmpty() ? List.of(0) : missing, "in " + mailbox);
+        int otherwise = names.contains(round + GIVEN_UP) ? ranks.rank() : 0;
+        throw deadline.timedOut(missing.isEmpty() ? List.of(otherwise) : missing, "in " + mailbox);
       }
     }
   }

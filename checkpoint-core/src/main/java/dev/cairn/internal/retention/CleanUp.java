@@ -1,5 +1,8 @@
 package dev.cairn.internal.retention;
 
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.store.Abandonment;
@@ -97,7 +100,7 @@ public final class CleanUp {
               ? "its deletion was begun, but it is still whole. Delete it to finish that"
               : "it is committed, but a removal that raced with that has not ended. A copy can save it";
       return Optional.of(new Verdict(id, reason, null));
-    } else if (committed && mark.isEmpty()) {
+    } else if (committed && (mark.isEmpty() || isLaterFormat(id))) {
       return Optional.empty();
     } else if (!committed && !removing && !mark.get().belongsTo(store)) {
       String reason =
@@ -125,6 +128,18 @@ public final class CleanUp {
             ? new Verdict(Layout.mark(id), "a leftover mark on a whole checkpoint", removal)
             : new Verdict(
                 id, notes.touched() ? "an unfinished delete" : "an unfinished save", removal));
+  }
+
+  /** Whether such a manifest is complete cannot be told, so its mark may still be needed. */
+  private boolean isLaterFormat(String id) throws IOException {
+    try {
+      catalog.manifest(id);
+      return false;
+    } catch (UnsupportedFormatException
+        | CorruptCheckpointException
+        | CheckpointNotFoundException e) {
+      return e instanceof UnsupportedFormatException;
+    }
   }
 
   private boolean unmark(String id) throws IOException {

@@ -50,12 +50,12 @@ final class KnownSeries {
     }
   }
 
-  /** Follows a listing made after a commit. All that was known before it counts as outdated. */
-  void update(List<RunId> series, String committed) throws IOException {
+  /** Follows a listing. All that was known before it counts as outdated. */
+  void update(List<RunId> series) throws IOException {
     Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
     known.keySet().retainAll(listed);
     fresh.clear();
-    fresh.add(committed);
+
     uncommitted.clear();
     refresh(listed.stream().filter(id -> !known.containsKey(id)).sorted().toList());
   }

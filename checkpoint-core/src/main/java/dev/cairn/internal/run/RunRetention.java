@@ -66,7 +66,7 @@ final class RunRetention {
     try {
       List<RunId> listed = new Catalog(store).series(claim.run());
       List<String> hinted = claim.check(listed);
-      series.update(listed, committed.storageId());
+      series.update(listed);
       surveyed = true;
       try {
         followHints(hinted, listed);

@@ -6,10 +6,10 @@ import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.ranks.PollDeadline;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
-import java.time.Duration;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
@@ -21,12 +21,12 @@ import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.stream.IntStream;
 
 /** The chief's part in a sharded save: it waits for every rank's receipt, and merges them. */
-record ShardCollector(OpenStore store, String id, int worldSize, Duration timeout) {
+record ShardCollector(OpenStore store, String id, Membership membership) {
   Manifest collect(Manifest own) throws IOException {
     ShardMessages messages = new ShardMessages(store, id);
     SortedMap<Integer, Manifest> delivered = new ConcurrentSkipListMap<>(Map.of(0, own));
-    PollDeadline deadline = new PollDeadline(timeout);
-    List<Integer> missing = IntStream.range(1, worldSize).boxed().toList();
+    PollDeadline deadline = new PollDeadline(membership.timeout());
+    List<Integer> missing = IntStream.range(1, membership.ranks().worldSize()).boxed().toList();
     do {
       Set<String> names = messages.names();
       store
@@ -35,6 +35,10 @@ record ShardCollector(OpenStore store, String id, int worldSize, Duration timeou
               missing,
               rank -> receive(rank, messages, names).ifPresent(part -> delivered.put(rank, part)));
       missing = missing.stream().filter(rank -> !delivered.containsKey(rank)).toList();
+      if (!missing.isEmpty() && deadline.isGettingLong()) {
+        messages.checkCurrent();
+        membership.checkAlive().run(missing);
+      }
     } while (!missing.isEmpty() && deadline.pause());
     if (!missing.isEmpty()) {
       throw deadline.timedOut(missing, "to deliver to " + store.describe(id));

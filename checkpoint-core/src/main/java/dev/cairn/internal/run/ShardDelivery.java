@@ -9,6 +9,7 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.ranks.PollDeadline;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
@@ -20,7 +21,6 @@ import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
-import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
@@ -30,8 +30,8 @@ import org.jspecify.annotations.Nullable;
  * The part of a rank other than the chief in a sharded save. Once its receipt may have arrived, the
  * outcome is the chief's to decide: this rank repeats that verdict, or says that it does not know.
  */
-record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
-  private static final int MOST_FAILED_LOOKS = 5;
+record ShardDelivery(OpenStore store, String id, Membership membership) {
+
   private static final String BEING_DELETED = "another process has begun to delete it";
 
   /** What became of the save, as opposed to what became of one look at the store. */
@@ -41,15 +41,19 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
     }
   }
 
+  private OpenStore patient() {
+    return membership.patient();
+  }
+
   StorageMetadata deliver(Io.Task<DraftFiles> writer) throws IOException {
-    ShardMessages messages = new ShardMessages(store, id);
-    String receipt = messages.key(ShardMessages.receipt(rank));
-    String failure = ShardMessages.failure(rank);
+    ShardMessages messages = new ShardMessages(patient(), id);
+    String receipt = messages.key(ShardMessages.receipt(membership.ranks().rank()));
+    String failure = ShardMessages.failure(membership.ranks().rank());
     boolean sent = false;
     try {
       byte[] part = write(writer);
       sent = true;
-      store.blobs().create(receipt, part);
+      patient().blobs().create(receipt, part);
     } catch (IOException | RuntimeException e) {
       messages.report(failure, e);
       if (!sent || e instanceof WriteRefusedException) {
@@ -67,9 +71,9 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
 
   private byte[] write(Io.Task<DraftFiles> writer) throws IOException {
     // The mark shows that this rank sees the chief's store, and not a local directory of that name.
-    PollDeadline deadline = new PollDeadline(timeout);
-    while (!store.backend().children(Layout.directory(id)).contains(Layout.MARK)) {
-      if (Abandonment.exists(store, id)) {
+    PollDeadline deadline = new PollDeadline(membership.timeout());
+    while (!patient().backend().children(Layout.directory(id)).contains(Layout.MARK)) {
+      if (Abandonment.exists(patient(), id)) {
         throw notCommitted("it was given up, and has been removed");
       } else if (!deadline.pause()) {
         throw deadline.timedOut(
@@ -84,20 +88,14 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
 
   private Verdict awaitVerdict(ShardMessages messages) throws CommitUnknownException {
     // The chief waits one time-out for the slowest rank, and its verdict says more than ours would.
-    PollDeadline deadline = new PollDeadline(timeout.multipliedBy(2));
+    PollDeadline deadline = new PollDeadline(membership.timeout().multipliedBy(2));
     try {
-      int failedLooks = 0;
       do {
-        try {
-          Optional<Verdict> verdict = look(messages);
-          if (verdict.isPresent()) {
-            return verdict.get();
-          }
-          failedLooks = 0;
-        } catch (IOException e) {
-          if (++failedLooks == MOST_FAILED_LOOKS) {
-            throw e;
-          }
+        Optional<Verdict> verdict = look(messages);
+        if (verdict.isPresent()) {
+          return verdict.get();
+        } else if (deadline.isGettingLong()) {
+          messages.checkCurrent();
         }
       } while (deadline.pause());
       throw deadline.timedOut(List.of(0), "to commit it");
@@ -107,10 +105,11 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
   }
 
   private Optional<Verdict> look(ShardMessages messages) throws IOException {
-    List<String> children = store.backend().children(Layout.directory(id));
+    List<String> children = patient().backend().children(Layout.directory(id));
     // A listing is no snapshot, so the mark's absence counts only with a second look.
     if ((children.contains(Layout.MANIFEST) || !children.contains(Layout.MARK))
-        && (UnfinishedMarker.read(store, id).isEmpty() || new Catalog(store).isCommitted(id))) {
+        && (UnfinishedMarker.read(patient(), id).isEmpty()
+            || new Catalog(patient()).isCommitted(id))) {
       return settled();
     }
     Set<String> names = messages.names();
@@ -120,7 +119,7 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
       return Verdict.failed(
           new CommitUnknownException(
               "The chief says: " + messages.reasonIn(ShardMessages.UNKNOWN)));
-    } else if (children.contains(Layout.NOTES) && Notes.read(store, id).deleting()) {
+    } else if (children.contains(Layout.NOTES) && Notes.read(patient(), id).deleting()) {
       // A sweep takes the messages too.
       return Verdict.failed(unknown(BEING_DELETED, null));
     }
@@ -129,13 +128,13 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
 
   private Optional<Verdict> settled() throws IOException {
     try {
-      CatalogEntry entry = new Catalog(store).inspect(id, null);
+      CatalogEntry entry = new Catalog(patient()).inspect(id, null);
       return entry.notes().deleting()
           ? Verdict.failed(unknown(BEING_DELETED, null))
           : Optional.of(new Verdict(entry.metadata(), null));
     } catch (CheckpointNotFoundException | CorruptCheckpointException e) {
       return Verdict.failed(
-          Abandonment.exists(store, id)
+          Abandonment.exists(patient(), id)
               ? notCommitted("it was given up, and has been removed")
               : unknown(LocalFiles.reason(e), e));
     }
@@ -148,7 +147,7 @@ record ShardDelivery(OpenStore store, String id, int rank, Duration timeout) {
   private CommitUnknownException unknown(String reason, @Nullable IOException cause) {
     return new CommitUnknownException(
         "Rank %s cannot tell whether %s was committed: %s"
-            .formatted(rank, store.describe(id), reason),
+            .formatted(membership.ranks().rank(), store.describe(id), reason),
         cause);
   }
 }

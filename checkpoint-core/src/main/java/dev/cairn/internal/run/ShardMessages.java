@@ -3,6 +3,8 @@ package dev.cairn.internal.run;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.internal.task.Workers;
@@ -31,6 +33,12 @@ record ShardMessages(OpenStore store, String id) {
 
   String key(String name) {
     return Layout.ranks(id) + name;
+  }
+
+  /** Throws if the run has been started again since this save began. */
+  void checkCurrent() throws IOException {
+    RunId parsed = RunId.parse(id).orElseThrow();
+    new Claim(store, parsed.run(), parsed.start(), 0).check();
   }
 
   Set<String> names() throws IOException {

@@ -2,16 +2,15 @@ package dev.cairn.internal.run;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.CommitUnknownException;
-import dev.cairn.Ranks;
+import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
-import java.time.Duration;
 import java.util.List;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
@@ -23,22 +22,23 @@ import org.jspecify.annotations.Nullable;
  */
 public final class ShardedSave {
   private final OpenStore store;
-  private final Ranks ranks;
+  private final Membership membership;
   private final @Nullable SeriesWriter chief;
-  private final Duration timeout;
+
   private final long step;
   private final String id;
   private @Nullable PendingCommit pending;
 
   /** Agrees on the id with the other ranks. */
   public ShardedSave(
-      OpenStore store, RankGroup group, @Nullable SeriesWriter chief, Duration timeout, long step)
+      OpenStore store, Membership membership, @Nullable SeriesWriter chief, long step)
       throws IOException {
     this.store = store;
-    this.ranks = group.ranks();
+    this.membership = membership;
     this.chief = chief;
-    this.timeout = timeout;
+
     this.step = step;
+    RankGroup group = membership.group().in("saveOnAllRanks");
     List<String> steps = group.gather(Long.toString(step));
     if (Set.copyOf(steps).size() > 1) {
       throw new IOException("The ranks want to save different steps into one checkpoint: " + steps);
@@ -59,7 +59,7 @@ public final class ShardedSave {
 
   public StorageMetadata write(Io.Task<DraftFiles> writer) throws IOException {
     if (chief == null) {
-      return new ShardDelivery(store, id, ranks.rank(), timeout).deliver(writer);
+      return new ShardDelivery(store, id, membership).deliver(writer);
     }
     // A slow rank may write on after a failure. The mark keeps what it leaves recognisable.
     requireNonNull(pending).keepMarkOnDiscard();
@@ -69,7 +69,7 @@ public final class ShardedSave {
           step,
           true,
           writer,
-          new ShardCollector(store, id, ranks.worldSize(), timeout)::collect);
+          new ShardCollector(membership.patient(), id, membership)::collect);
     } catch (IOException | RuntimeException e) {
       tellOthers(e);
       throw e;
@@ -78,9 +78,9 @@ public final class ShardedSave {
 
   private void tellOthers(Exception failure) {
     if (pending != null && !pending.mayBeCommitted()) {
-      new ShardMessages(store, pending.id()).report(ShardMessages.ABORTED, failure);
-    } else if (pending != null && failure instanceof CommitUnknownException) {
-      new ShardMessages(store, pending.id()).report(ShardMessages.UNKNOWN, failure);
+      new ShardMessages(membership.patient(), pending.id()).report(ShardMessages.ABORTED, failure);
+    } else if (pending != null && !(failure instanceof StaleWriterException)) {
+      new ShardMessages(membership.patient(), pending.id()).report(ShardMessages.UNKNOWN, failure);
     }
   }
 }

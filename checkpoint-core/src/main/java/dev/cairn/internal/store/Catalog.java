@@ -150,7 +150,9 @@ public final class Catalog {
 
   /** Returns whether a paused writer's manifest has landed in an id that was swept. */
   public boolean isLate(Manifest manifest) throws IOException {
-    return Abandonment.exists(store, manifest.id()) && !hasAllFiles(manifest);
+    return Abandonment.exists(store, manifest.id())
+        && !hasAllFiles(manifest)
+        && !Notes.read(store, manifest.id()).pinned();
   }
 
   public boolean hasAllFiles(Manifest manifest) throws IOException {

@@ -13,6 +13,7 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
@@ -65,17 +66,24 @@ public final class Deleter {
     if (spare.test(Notes.read(store, id)) && catalog.isCommitted(id)) {
       return false;
     }
-    List<String> hint = forWriter ? List.of() : RemovalHint.key(id).stream().toList();
-    List<String> own = new ArrayList<>(hint);
+    Optional<String> hint = RemovalHint.key(id).filter(unused -> !forWriter);
+    hint.ifPresent(
+        key ->
+            store.tidy(key, () -> store.blobs().create(key, Json.strings(Map.of("kind", "hint")))));
+    boolean deleted = deleteUnlessPinned(id);
+    hint.ifPresent(key -> store.tidy(key, () -> store.blobs().delete(key)));
+    return deleted;
+  }
+
+  private boolean deleteUnlessPinned(String id) throws IOException {
+    List<String> own = new ArrayList<>();
     boolean pinned = false;
     boolean full = false;
     try {
-      for (String key : hint) {
-        store.blobs().create(key, Json.strings(Map.of("kind", "hint")));
-      }
+
       pinned = PinState.DELETING.place(store, id) == PinState.PINNED;
       if (!pinned) {
-        own.add(announce(id, Notes.DELETING + Names.newNonce()));
+        own.add(announce(id, Notes.ANNOUNCEMENT + Names.newNonce()));
       }
     } catch (WriteRefusedException e) {
       full = true;
@@ -87,7 +95,7 @@ public final class Deleter {
       makeRoom(id, Layout.manifest(id), () -> PinState.DELETING.place(store, id));
     }
     removeAll(id);
-    store.tidy(id, () -> store.backend().delete(hint));
+
     return true;
   }
 
@@ -101,8 +109,8 @@ public final class Deleter {
       return false;
     }
     boolean wasSave =
-        UnfinishedMarker.read(store, id).filter(mark -> !mark.isDeleting()).isPresent();
-    String name = Notes.SWEEPING + Names.newNonce();
+        UnfinishedMarker.read(store, id).filter(UnfinishedMarker::isForNewId).isPresent();
+    String name = Notes.ANNOUNCEMENT + Names.newNonce();
     Io.Action warn =
         () -> {
           announce(id, name);

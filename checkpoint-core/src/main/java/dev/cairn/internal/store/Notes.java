@@ -42,11 +42,9 @@ public record Notes(
   static final String SECOND_PIN = "pinned";
 
   static final String DAMAGED = "damaged";
-  static final String DELETING = "deleting-";
-  static final String SWEEPING = "sweeping-";
+  static final String ANNOUNCEMENT = "deleting-";
 
-  private static final Pattern ANNOUNCEMENT =
-      Pattern.compile("(" + DELETING + "|" + SWEEPING + ")[0-9a-f-]{36}");
+  private static final Pattern ANNOUNCED = Pattern.compile(ANNOUNCEMENT + "[0-9a-f-]{36}");
 
   private static final Pattern METRIC = Pattern.compile("metric-[0-9a-f]{32}");
 
@@ -63,23 +61,18 @@ public record Notes(
       }
     }
     PinState pin = names.contains(PIN) ? PinState.read(store, id) : PinState.OPEN;
-    List<String> announced = names.stream().filter(Notes::isAnnouncement).toList();
-    // A sweeper removes the mark after the files, so without the mark it has nothing left to take.
-    boolean deleting =
-        pin == PinState.DELETING
-            || announced.stream().anyMatch(name -> name.startsWith(DELETING))
-            || (!announced.isEmpty() && UnfinishedMarker.read(store, id).isPresent());
+    boolean deleting = pin == PinState.DELETING || names.stream().anyMatch(Notes::isAnnouncement);
     return new Notes(
         pin == PinState.PINNED || names.contains(SECOND_PIN),
         deleting,
-        deleting || pin == PinState.SWEPT || !announced.isEmpty(),
+        deleting || pin == PinState.SWEPT,
         names.contains(DAMAGED),
         unknown,
         metrics);
   }
 
   static boolean isAnnouncement(String name) {
-    return ANNOUNCEMENT.matcher(name).matches();
+    return ANNOUNCED.matcher(name).matches();
   }
 
   /** Returns whether a note tells of this one copy's standing in its store. */

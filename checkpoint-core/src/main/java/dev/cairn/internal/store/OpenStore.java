@@ -15,6 +15,7 @@ import java.nio.file.Path;
 import java.time.Clock;
 import java.time.Instant;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -29,7 +30,7 @@ public final class OpenStore implements Closeable {
   private final @Nullable ProgressListener listener;
   private final Clock clock;
   private final Workers workers;
-  private volatile boolean closed;
+  private final AtomicBoolean closed;
 
   public OpenStore(
       Backend backend, Supplier<Path> staging, @Nullable ProgressListener listener, Clock clock) {
@@ -38,10 +39,25 @@ public final class OpenStore implements Closeable {
     this.listener = listener;
     this.clock = clock;
     this.workers = Workers.forFiles(backend.parallelism());
+    this.closed = new AtomicBoolean();
+  }
+
+  private OpenStore(OpenStore whole, Backend view) {
+    this.backend = view;
+    this.staging = whole.staging;
+    this.listener = whole.listener;
+    this.clock = whole.clock;
+    this.workers = whole.workers;
+    this.closed = whole.closed;
+  }
+
+  /** Returns a view of this store whose requests go through a function. It needs no closing. */
+  public OpenStore through(InterceptedBackend.Interceptor interceptor) {
+    return new OpenStore(this, new InterceptedBackend(backend, interceptor));
   }
 
   public Backend backend() {
-    if (closed) {
+    if (closed.get()) {
       throw new IllegalStateException("The StorageManager for " + location() + " is closed");
     }
     return backend;
@@ -96,8 +112,7 @@ public final class OpenStore implements Closeable {
 
   @Override
   public void close() throws IOException {
-    if (!closed) {
-      closed = true;
+    if (!closed.getAndSet(true)) {
       workers.close();
       backend.close();
     }

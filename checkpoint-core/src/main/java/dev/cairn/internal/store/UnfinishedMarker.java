@@ -16,10 +16,11 @@ import java.util.Optional;
  */
 public record UnfinishedMarker(String nonce, String purpose, String root) {
   private static final String WRITE = "write";
+  private static final String WRITE_CHOSEN = "write-chosen";
   private static final String DELETE = "delete";
 
-  public static UnfinishedMarker forWriting(OpenStore root) {
-    return new UnfinishedMarker(Names.newNonce(), WRITE, root.location());
+  public static UnfinishedMarker forWriting(OpenStore root, boolean chosen) {
+    return new UnfinishedMarker(Names.newNonce(), chosen ? WRITE_CHOSEN : WRITE, root.location());
   }
 
   public static Optional<UnfinishedMarker> read(OpenStore root, String id) throws IOException {
@@ -43,6 +44,10 @@ public record UnfinishedMarker(String nonce, String purpose, String root) {
 
   public boolean isInPlace(OpenStore in, String id) throws IOException {
     return read(in, id).filter(this::equals).isPresent();
+  }
+
+  boolean isForNewId() {
+    return purpose.equals(WRITE);
   }
 
   public boolean isDeleting() {

@@ -6,6 +6,8 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.spi.Backend;
@@ -17,6 +19,7 @@ import dev.cairn.testkit.FaultyBackend.Kind;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.concurrent.Callable;
@@ -78,11 +81,27 @@ public abstract class CopyCases extends Cases {
   }
 
   @Test
+  void aCopyThatWasSweptDoesNotMakeDebrisOfALaterOne() throws IOException {
+    StorageManager elsewhere = process(FaultyBackend.over(new InMemoryBackend()));
+    String id;
+    try (Run run = run(elsewhere, RetentionPolicy.last(1))) {
+      id = save(run, 1);
+    }
+    FaultyBackend dying = view().once(on(Kind.FINISH, STATE), Fault.CRASH);
+    assertThrows(IOException.class, () -> process(dying).copy(elsewhere.checkpoint(id)));
+    assertEquals(List.of(id), storage.planCleanUp(Duration.ZERO).apply());
+    Blobs.put(backend, id + "/files/" + STATE, utf8("by another tool"));
+    assertEquals(List.of(), storage.planCleanUp(Duration.ZERO).apply());
+  }
+
+  @Test
   void aLaterFormatWithAnotherEndingIsNotDamage() throws IOException {
     store("a");
     Blobs.put(backend, "a/manifest.json", utf8("{\"cairn_format\": 2, \"sha256\": \"00\"}"));
     assertMentions(
         assertThrows(UnsupportedFormatException.class, () -> storage.checkpoint("a")), "version 2");
+    Blobs.put(backend, "a/unfinished", utf8("{}"));
+    assertEquals(List.of(), storage.planCleanUp(Duration.ZERO).apply());
   }
 
   @Test

@@ -10,6 +10,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CheckpointPinnedException;
+import dev.cairn.CommitUnknownException;
 import dev.cairn.Plan;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
@@ -22,6 +23,7 @@ import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -98,27 +100,99 @@ public abstract class RaceCases extends Cases {
 
   @Test
   void aCommitThatWinsAgainstASweepIsLikeAnyOther() throws IOException {
-    for (boolean sweeperDies : List.of(false, true)) {
-      try (StoreScope scope = storage.storePath("a")) {
-        scope.write(STATE, utf8("a"));
-        FaultyBackend sweeper =
-            view().before(operation -> operation.kind() == Kind.CREATE, scope::commit);
-        Plan plan = process(sweeper).planCleanUp(Duration.ZERO);
-        if (sweeperDies) {
-          sweeper.once(operation -> operation.kind() == Kind.DELETE, Fault.CRASH);
-          assertThrows(IOException.class, plan::apply);
-        } else {
-          assertEquals(List.of(), plan.apply());
-        }
-      }
-      assertEquals(List.of(), storage.planCleanUp(Duration.ZERO).items());
-      storage.pin("a");
-      assertTrue(storage.list().get(0).pinned());
-      assertThrows(CheckpointPinnedException.class, () -> storage.delete("a"));
-      storage.unpin("a");
-      assertTrue(storage.delete("a"));
-      assertEquals(Set.of(), inRoot());
+    try (StoreScope scope = storage.storePath("a")) {
+      scope.write(STATE, utf8("a"));
+      FaultyBackend sweeper = view().before(on(Kind.CREATE, ""), scope::commit);
+      assertEquals(List.of(), process(sweeper).planCleanUp(Duration.ZERO).apply());
     }
+    assertEquals(List.of(), storage.planCleanUp(Duration.ZERO).items());
+    storage.pin("a");
+    assertTrue(storage.list().get(0).pinned());
+    assertThrows(CheckpointPinnedException.class, () -> storage.delete("a"));
+    storage.unpin("a");
+    assertTrue(storage.delete("a"));
+    assertEquals(Set.of(), inRoot());
+  }
+
+  @Test
+  void nobodyIsAdvisedToDeleteACommitWhoseSweeperDied() throws IOException {
+    try (StoreScope scope = storage.storePath("a")) {
+      scope.write(STATE, utf8("a"));
+      FaultyBackend sweeper =
+          view().before(on(Kind.CREATE, ""), scope::commit).once(on(Kind.DELETE, ""), Fault.CRASH);
+      assertThrows(IOException.class, process(sweeper).planCleanUp(Duration.ZERO)::apply);
+    }
+    Plan.Item item = storage.planCleanUp(Duration.ZERO).items().get(0);
+    assertTrue(item.stays() && item.reason().startsWith("it is committed"), item::toString);
+  }
+
+  @Test
+  void aCommitDoesNotReturnWhileASweeperThatTookItsMarkIsAtWork() throws Exception {
+    FaultyBackend sweeper =
+        view()
+            .once(on(Kind.CREATE, ""), Fault.REFUSE)
+            .once(on(Kind.DELETE, "manifest.json"), Fault.STALL);
+    List<Future<?>> sweep = new ArrayList<>();
+    FaultyBackend writer =
+        view()
+            .before(
+                on(Kind.CREATE, "manifest.json"),
+                () -> {
+                  sweep.add(inBackground(() -> process(sweeper).delete("a")));
+                  sweeper.awaitStall();
+                });
+    try (StoreScope scope = process(writer).storePath("a")) {
+      assertThrows(CommitUnknownException.class, scope.write(STATE, utf8("a"))::commit);
+    }
+    assertThrows(CheckpointNotFoundException.class, () -> storage.pin("a"));
+    sweeper.release();
+    sweep.get(0).get();
+    assertEquals(Set.of(), inRoot());
+  }
+
+  @Test
+  void aDeleterThatMayNotWriteAmongTheClaimsStillKeepsAPinOut() throws IOException {
+    try (Run run = run(storage, last(2))) {
+      String id = save(run, 1);
+      FaultyBackend deleter =
+          view()
+              .always(
+                  operation ->
+                      operation.kind() == Kind.CREATE && operation.key().startsWith("_writers/"),
+                  Fault.REFUSE)
+              .before(
+                  on(Kind.DELETE, "manifest.json"),
+                  () -> assertThrows(CheckpointNotFoundException.class, () -> storage.pin(id)));
+      assertTrue(process(deleter).delete(id));
+    }
+  }
+
+  @Test
+  void aLateFileUnderAMadeUpIdIsDebris() throws IOException {
+    FaultyBackend paused = view();
+    paused.before(
+        on(Kind.WRITE, STATE),
+        () -> {
+          storage.planCleanUp(Duration.ZERO).apply();
+          paused.once(on(Kind.READ, "notes/pin"), Fault.CRASH);
+        });
+    StoreScope scope = process(paused).storePath().write(STATE, utf8("late"));
+    assertThrows(IOException.class, scope::commit);
+    assertEquals(List.of(scope.storageId()), storage.planCleanUp(Duration.ZERO).apply());
+    assertEquals(Set.of(), inRoot());
+  }
+
+  @Test
+  void aRunSeesAMetricThatComesBetweenItsCommitAndItsRetention() throws IOException {
+    FaultyBackend view = view();
+    try (Run run = run(process(view), awaiting("bleu", 2))) {
+      save(run, 1);
+      save(run, 2);
+      view.before(
+          on(Kind.DELETE, "unfinished"), () -> storage.addMetric(listed().get(2), "bleu", 30));
+      save(run, 3);
+    }
+    assertEquals(List.of(1L, 2L, 3L), steps());
   }
 
   @Test

@@ -61,7 +61,7 @@ public abstract class RankFaultCases extends Cases {
                     "was not committed"));
     // The chief's wait for the shard ends in a failure, as it does at the time-out.
     FaultyBackend chief = view().before(on(Kind.WRITE, "shard-0"), slow::awaitStall);
-    chief.once(
+    chief.always(
         operation -> operation.key().startsWith("job-") && operation.key().endsWith("/ranks/"),
         Fault.FAIL);
     assertThrows(IOException.class, () -> saveShard(open(chief, 0)));
@@ -164,6 +164,47 @@ public abstract class RankFaultCases extends Cases {
       assertEquals(List.of("next", "restarted"), gather(open(view(), 0), "next"));
       restarted.get();
     }
+  }
+
+  @Test
+  void theOrderOfOpeningDecidesWhichProcessOfARankIsTheNewer() throws Exception {
+    try (Run earlier = open(view(), 1);
+        Run later = open(view(), 1)) {
+      assertThrows(StaleWriterException.class, () -> gather(earlier, "earlier"));
+      assertEquals(
+          List.of("0", "1"),
+          together(2, rank -> gather(rank == 0 ? open(view(), 0) : later, "" + rank)).get(0));
+    }
+  }
+
+  @Test
+  void ranksMeetAgainAfterOneWasTooLate() throws Exception {
+    try (Run chief = open(view(), 0, Duration.ofSeconds(3));
+        Run other = open(view(), 1)) {
+      together(2, rank -> gather(rank == 0 ? chief : other, "first"));
+      assertMentions(assertThrows(IOException.class, () -> gather(chief, "alone")), "Timed out");
+      assertMentions(assertThrows(IOException.class, () -> gather(other, "late")), "rank 1");
+      assertEquals(
+          List.of("0", "1"),
+          together(2, rank -> gather(rank == 0 ? chief : other, "" + rank)).get(1));
+    }
+  }
+
+  @Test
+  void aChiefThatWaitsForAShardNoticesThatItsRankWasRestarted() throws Exception {
+    FaultyBackend dying = view().once(on(Kind.WRITE, "shard-1"), Fault.CRASH);
+    Future<?> restarted =
+        inBackground(
+            () -> {
+              assertThrows(IOException.class, () -> saveShard(open(dying, 1)));
+              gather(open(view(), 1), "restarted");
+            });
+    assertMentions(
+        assertThrows(
+            StaleWriterException.class, () -> saveShard(open(view(), 0, Duration.ofMinutes(1)))),
+        "Rank 1");
+    gather(open(view(), 0), "next");
+    restarted.get();
   }
 
   @Test
