@@ -61,4 +61,11 @@ public sealed interface Draft permits StoreScope, OpenDraft {
 
   /** Names the format of the files. */
   Draft format(String format);
+
+  /**
+   * Marks the checkpoint as one whose weights are not finite. Retention then spares the newest
+   * checkpoint without that mark, and never counts this one among the best. In a sharded save, one
+   * rank's mark is enough.
+   */
+  Draft markDiverged();
 }

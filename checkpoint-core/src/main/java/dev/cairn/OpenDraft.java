@@ -1,6 +1,7 @@
 package dev.cairn;
 
 import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.format.Labels;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
@@ -75,5 +76,10 @@ final class OpenDraft implements Draft {
   Draft describe(Consumer<StorageMetadata.Builder> change) {
     files.describe(change);
     return this;
+  }
+
+  @Override
+  public Draft markDiverged() {
+    return label(Labels.DIVERGED, "true");
   }
 }

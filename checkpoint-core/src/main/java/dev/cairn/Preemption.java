@@ -1,8 +1,10 @@
 package dev.cairn;
 
+import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.internal.task.Signals;
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.internal.task.Signals;
+import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayDeque;
 import java.util.Deque;
@@ -50,6 +52,8 @@ public final class Preemption implements AutoCloseable {
   private final AtomicReference<@Nullable String> reason = new AtomicReference<>();
   private final Deque<Runnable> uninstallers = new ArrayDeque<>();
   private final AtomicReference<Instant> deadline = new AtomicReference<>(Instant.MAX);
+  private final AtomicReference<@Nullable Instant> given = new AtomicReference<>();
+  private volatile Duration grace = Duration.ofSeconds(90);
   private volatile boolean signalled;
 
   private Preemption() {}
@@ -100,7 +104,28 @@ public final class Preemption implements AutoCloseable {
 
   /** Gives notice, from any thread, such as one that watches a cloud's termination notices. */
   public void request(String reason) {
-    this.reason.compareAndSet(null, requireNonNull(reason));
+    requireNonNull(reason);
+    given.compareAndSet(null, Instant.now());
+    this.reason.compareAndSet(null, reason);
+  }
+
+  /**
+   * Sets for how long after notice a run that {@linkplain Run#heed heeds} it goes on waiting for a
+   * failing store, or for its mirror. The default is 90 seconds. A save that is making progress is
+   * never cut short.
+   *
+   * @throws IllegalArgumentException unless the time is positive
+   */
+  public Preemption withGrace(Duration grace) {
+    if (grace.isNegative() || grace.isZero()) {
+      throw new IllegalArgumentException("The grace must be positive, but is " + grace);
+    }
+    this.grace = grace;
+    return this;
+  }
+
+  Optional<Deadlines.Notice> notice() {
+    return reason().map(unused -> new Deadlines.Notice(requireNonNull(given.get()), grace));
   }
 
   /** Returns whether notice has been given. Once true, it stays true. */

@@ -1,32 +1,22 @@
 package dev.cairn;
 
+import dev.cairn.internal.ranks.DecisionPacer;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.run.OpenRun;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.run.RunSettings;
+import dev.cairn.internal.io.SlowWait;
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.ranks.DecisionPacer;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.ranks.Retrying;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.run.BackgroundSave;
-import dev.cairn.internal.run.ResumeCandidates;
-import dev.cairn.internal.run.Resumption;
-import dev.cairn.internal.run.SeriesWriter;
-import dev.cairn.internal.run.ShardedSave;
-import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.task.Io;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.Set;
 import java.util.concurrent.CompletionStage;
-import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * One job's ordered series of checkpoints, which goes on across restarts.
@@ -49,7 +39,6 @@ import org.slf4j.LoggerFactory;
  * for another rank. Use a run from one thread at a time.
  */
 public final class Run implements Closeable {
-  private static final Logger log = LoggerFactory.getLogger(Run.class);
 
   /** Puts a checkpoint's files into a draft. If it throws, nothing is committed. */
   @FunctionalInterface
@@ -78,27 +67,21 @@ public final class Run implements Closeable {
     STOP
   }
 
-  private final OpenStore store;
   private final String name;
-  private final RankGroup group;
-  private final Membership membership;
-  private final @Nullable SeriesWriter series;
+  private final Optional<Duration> outageTolerance;
+  private final OpenRun run;
   private final DecisionPacer pacer;
-  private final BackgroundSave<SaveResult> background = new BackgroundSave<>();
-  private boolean closed;
 
-  private Run(Builder builder) throws IOException {
-    store = builder.store;
-    name = builder.name;
-
-    Ranks ranks = builder.ranks != null ? builder.ranks : Ranks.detect();
-    Claim claim = ranks.isChief() ? Claim.take(store, name) : null;
-    series = claim == null ? null : new SeriesWriter(claim, builder.policy.policy);
-    Collective own = builder.collective;
-    OpenStore patient = store.through(new Retrying(waited -> false));
-    membership = Membership.of(patient, name, ranks, claim, own, builder.rankTimeout);
-    group = membership.group();
-    pacer = new DecisionPacer(group.in("decideOnAllRanks"), own == null);
+  private Run(RunSettings settings) throws IOException {
+    name = settings.name;
+    outageTolerance = Optional.ofNullable(settings.outageTolerance);
+    run =
+        SlowWait.of(
+            "run " + name + " to open in " + settings.store.location(),
+            () -> new OpenRun(settings));
+    pacer =
+        new DecisionPacer(
+            run.membership.group().in("decideOnAllRanks"), settings.collective == null);
   }
 
   /**
@@ -123,7 +106,20 @@ public final class Run implements Closeable {
 
   /** Returns this process's place in the job. */
   public Ranks ranks() {
-    return group.ranks();
+    return run.membership.ranks();
+  }
+
+  /** Returns what {@link Builder#tolerateOutages} was given, if it was called. */
+  public Optional<Duration> outageTolerance() {
+    return outageTolerance;
+  }
+
+  /**
+   * Lets a preemption notice shorten this run's waits for a failing store and for its mirror, to
+   * the {@linkplain Preemption#withGrace grace}. The DJL adapter calls this for you.
+   */
+  public void heed(Preemption preemption) {
+    run.deadlines.heed(preemption::notice);
   }
 
   /**
@@ -138,13 +134,13 @@ public final class Run implements Closeable {
    * @throws IOException if the store or the loader fails. There is no fallback from that.
    */
   public <T> Optional<T> resume(Loader<T> loader) throws IOException {
-    if (series == null) {
+    if (!ranks().isChief()) {
       throw new IllegalStateException(
           "Only the chief may resume by itself, and this is "
               + ranks()
               + ". Call resumeOnAllRanks on every rank");
     }
-    return resume(RankGroup.alone(), loader);
+    return run.resumes.latest(Checkpoint.loading(loader), false);
   }
 
   /**
@@ -154,27 +150,13 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if the loader fails on one or a rank does not answer
    */
   public <T> Optional<T> resumeOnAllRanks(Loader<T> loader) throws IOException {
-    return resume(group.in("resumeOnAllRanks"), loader);
-  }
-
-  private <T> Optional<T> resume(RankGroup among, Loader<T> loader) throws IOException {
-    awaitSave();
-
-    Optional<Resumption.Loaded<T>> loaded =
-        new Resumption<>(
-                store,
-                among,
-                ResumeCandidates.newestFirst(store, name),
-                Checkpoint.loading(loader),
-                series)
-            .run();
-    loaded.ifPresent(found -> continueFrom(found.id()));
-    return loaded.map(Resumption.Loaded::value);
+    return run.resumes.latest(Checkpoint.loading(loader), true);
   }
 
   /**
    * Loads one named checkpoint of this root, of any run, to roll back or to branch. It is verified
-   * whole, and there is no fallback. The next save becomes the latest, whatever its step.
+   * whole, and there is no fallback. If a restart would resume another checkpoint, the chief
+   * commits a copy of this one before it returns, so that the rollback outlives a kill.
    *
    * @return the loader's result
    * @throws CheckpointNotFoundException if there is no such checkpoint
@@ -182,17 +164,7 @@ public final class Run implements Closeable {
    * @throws UnsupportedFormatException if a later version of Cairn wrote it
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
-    T value = loadWhole(storageId, loader);
-    continueFrom(storageId);
-    return value;
-  }
-
-  private <T> T loadWhole(String storageId, Loader<T> loader) throws IOException {
-    awaitSave();
-    OpenCheckpoint checkpoint = new OpenCheckpoint(store, Names.checkId(storageId));
-    T value = loader.load(new Checkpoint(checkpoint));
-    checkpoint.verifyUnread(checkpoint.files(file -> true));
-    return value;
+    return run.resumes.from(storageId, Checkpoint.loading(loader), false);
   }
 
   /**
@@ -201,21 +173,7 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if they name different checkpoints or one fails to load
    */
   public <T> T resumeFromOnAllRanks(String storageId, Loader<T> loader) throws IOException {
-    RankGroup all = group.in("resumeFromOnAllRanks");
-    List<String> ids = all.gather(storageId);
-    if (Set.copyOf(ids).size() > 1) {
-      throw new IOException("The ranks want to resume from different checkpoints: " + ids);
-    }
-    T value = all.onEvery("load " + store.describe(storageId), () -> loadWhole(storageId, loader));
-    continueFrom(storageId);
-    return value;
-  }
-
-  private void continueFrom(String id) {
-    log.debug("Run {} continues from {}", name, id);
-    if (series != null) {
-      series.continueFrom(id);
-    }
+    return run.resumes.from(storageId, Checkpoint.loading(loader), true);
   }
 
   /**
@@ -233,7 +191,22 @@ public final class Run implements Closeable {
    * @throws IllegalStateException if the run is closed
    */
   public SaveResult save(long step, Writer writer) throws IOException {
-    return chiefOnly(step, writer).call();
+    return new SaveResult(run.saves.save(step, writing(writer), false));
+  }
+
+  /**
+   * Saves as {@link #save} does, for a periodic save that cannot work from a snapshot. In a run
+   * that tolerates outages it tries only once, and gives up on a store that is silent for a minute.
+   *
+   * @return a skipped result if that failed and is tolerated, or if a background save is in the way
+   * @throws IOException as {@link #save} does, if the failure is not tolerated
+   */
+  public SaveResult trySave(long step, Writer writer) throws IOException {
+    return new SaveResult(run.saves.trySave(step, writing(writer)));
+  }
+
+  private static Io.Task<DraftFiles> writing(Writer writer) {
+    return files -> writer.write(new OpenDraft(files));
   }
 
   /**
@@ -242,7 +215,7 @@ public final class Run implements Closeable {
    * {@link #awaitSave} or by {@link #close}, whether or not anybody looks at the future.
    */
   public CompletionStage<SaveResult> saveInBackground(long step, Writer writer) throws IOException {
-    return background.start(chiefOnly(step, writer));
+    return run.saves.saveInBackground(step, writing(writer), false).thenApply(SaveResult::new);
   }
 
   /**
@@ -258,7 +231,7 @@ public final class Run implements Closeable {
    *     Nothing was committed.
    */
   public SaveResult saveOnAllRanks(long step, Writer writer) throws IOException {
-    return sharded(step, writer).call();
+    return new SaveResult(run.saves.save(step, writing(writer), true));
   }
 
   /**
@@ -267,52 +240,28 @@ public final class Run implements Closeable {
    */
   public CompletionStage<SaveResult> saveInBackgroundOnAllRanks(long step, Writer writer)
       throws IOException {
-    return background.start(sharded(step, writer));
-  }
-
-  private Io.Call<SaveResult> chiefOnly(long step, Writer writer) throws IOException {
-    beforeSave(step);
-    SeriesWriter chief = series;
-    return chief == null
-        ? () -> SaveResult.SKIPPED
-        : timed(() -> chief.save(step, files -> writer.write(new OpenDraft(files))));
-  }
-
-  private Io.Call<SaveResult> sharded(long step, Writer writer) throws IOException {
-    if (ranks().worldSize() == 1) {
-      return chiefOnly(step, writer);
-    }
-    beforeSave(step);
-    ShardedSave save = new ShardedSave(store, membership, series, step);
-    return timed(() -> save.write(files -> writer.write(new OpenDraft(files))));
-  }
-
-  private void beforeSave(long step) throws IOException {
-    if (step < 0) {
-      throw new IllegalArgumentException("The step must not be negative, but is " + step);
-    }
-    awaitSave();
-  }
-
-  private static Io.Call<SaveResult> timed(Io.Call<StorageMetadata> save) {
-    return () -> {
-      long start = System.nanoTime();
-      StorageMetadata saved = save.call();
-      return new SaveResult(saved, Duration.ofNanos(System.nanoTime() - start));
-    };
+    return run.saves.saveInBackground(step, writing(writer), true).thenApply(SaveResult::new);
   }
 
   /** Returns whether a background save is still under way. */
   public boolean isSaving() {
-    return background.isBusy();
+    return run.saves.isSaving();
   }
 
   /** Waits for the background save, if there is one, and throws its failure, once. */
   public void awaitSave() throws IOException {
-    if (closed) {
-      throw new IllegalStateException("Run " + name + " is closed");
-    }
-    background.await();
+    run.saves.await();
+  }
+
+  /**
+   * Waits until the mirror, if there is one, has what is committed. {@link #close} does so too.
+   *
+   * @throws IOException if it is still behind at the deadline. After a preemption notice that is
+   *     only a warning.
+   * @throws StaleWriterException if a newer writer has claimed the mirror
+   */
+  public void awaitMirror() throws IOException {
+    run.awaitMirror();
   }
 
   /**
@@ -321,7 +270,7 @@ public final class Run implements Closeable {
    * that was added to a checkpoint counts from the next commit on.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    return series != null && series.isNewBest(metrics);
+    return run.saves.isNewBest(metrics);
   }
 
   /**
@@ -331,7 +280,7 @@ public final class Run implements Closeable {
    * @throws StaleWriterException if the run, or a rank that is waited for, was started again
    */
   public List<byte[]> gatherOnAllRanks(byte[] value) throws IOException {
-    return group.allGather(value);
+    return run.membership.group().allGather(value);
   }
 
   /**
@@ -348,51 +297,109 @@ public final class Run implements Closeable {
     return pacer.decide(wanted, Decision.CONTINUE);
   }
 
-  /** Waits for the background save and throws its failure. The storage stays open. */
+  /**
+   * Waits for the background save and for the mirror. The stores stay open.
+   *
+   * @throws IOException if the last save that was tried failed, even in an outage that was
+   *     tolerated, or as {@link #awaitMirror} does
+   */
   @Override
   public void close() throws IOException {
-    closed = true;
-    background.await();
+    run.close();
   }
 
   /** Settings for a run. */
   public static final class Builder {
-    private final OpenStore store;
-    private final String name;
-    private RetentionPolicy policy = RetentionPolicy.keepAll();
-    private @Nullable Ranks ranks;
-    private @Nullable Collective collective;
-    private Duration rankTimeout = Duration.ofMinutes(10);
+    private final RunSettings settings;
 
     private Builder(OpenStore store, String name) {
-      this.store = store;
-      this.name = name;
+      settings = new RunSettings(store, name);
     }
 
     /** Sets what to keep of this run's checkpoints after each commit. The default is all. */
     public Builder retain(RetentionPolicy policy) {
-      this.policy = requireNonNull(policy);
+      settings.policy = policy.policy;
       return this;
     }
 
     /** Sets this process's place in the job. The default is {@link Ranks#detect()}. */
     public Builder ranks(Ranks ranks) {
-      this.ranks = requireNonNull(ranks);
+      settings.ranks = requireNonNull(ranks);
       return this;
     }
 
     /** Sets how ranks agree. The default needs nothing but the store, and is slower. */
     public Builder collective(Collective collective) {
-      this.collective = requireNonNull(collective);
+      settings.collective = requireNonNull(collective);
       return this;
     }
 
     /** Sets how long one rank waits for another through the store. The default is 10 minutes. */
     public Builder rankTimeout(Duration timeout) {
-      if (timeout.isNegative() || timeout.isZero()) {
-        throw new IllegalArgumentException("The time-out must be positive, but is " + timeout);
+      settings.rankTimeout = positive("time-out", timeout);
+      return this;
+    }
+
+    /**
+     * Lets training go on while the store fails or hangs, until the last commit is this old.
+     * Without it, the next call throws a save's failure.
+     *
+     * <p>A background save then never waits for an earlier one. It is tried again until it succeeds
+     * or a newer one takes its place, so its writer may be called several times or never. {@link
+     * #save}, {@link #saveOnAllRanks} and {@link #close} keep trying for this long. A stale writer
+     * is never tolerated. Give all ranks the same setting.
+     *
+     * @throws IllegalArgumentException unless the age is positive
+     */
+    public Builder tolerateOutages(Duration maxAge) {
+      settings.outageTolerance = positive("age", maxAge);
+      return this;
+    }
+
+    private static Duration positive(String what, Duration value) {
+      if (value.isNegative() || value.isZero()) {
+        throw new IllegalArgumentException("The " + what + " must be positive, but is " + value);
       }
-      this.rankTimeout = timeout;
+      return value;
+    }
+
+    /**
+     * Copies each commit to a second store in the background, and resumes from the newest
+     * checkpoint of either. Give it to every rank and every start, and close it after the run.
+     *
+     * @param policy what to keep of this run in the mirror
+     * @throws IllegalArgumentException if it is the run's first store
+     */
+    public Builder mirror(StorageManager mirror, RetentionPolicy policy) {
+      if (mirror.location().equals(settings.store.location())) {
+        throw new IllegalArgumentException(mirror + " cannot be its own mirror");
+      }
+      settings.mirror = mirror.openStore();
+      settings.mirrorPolicy = policy.policy;
+      return this;
+    }
+
+    /**
+     * Makes it an error to find no checkpoint, as when a volume is not mounted or the name has a
+     * typo. {@link #build} then throws {@link CheckpointNotFoundException}, and creates nothing.
+     */
+    public Builder mustResume(boolean must) {
+      settings.mustResume = must;
+      return this;
+    }
+
+    /**
+     * Has a resume pass over checkpoints that are {@linkplain Draft#markDiverged marked as
+     * diverged}, as it does over damaged ones. If no other is left, the resume throws.
+     */
+    public Builder skipDiverged(boolean skip) {
+      settings.skipDiverged = skip;
+      return this;
+    }
+
+    /** Sets who hears of saves, failures, resumes, deletions and the mirror's lag. */
+    public Builder listener(RunListener listener) {
+      settings.listener = requireNonNull(listener);
       return this;
     }
 
@@ -405,7 +412,7 @@ public final class Run implements Closeable {
      *     ambiguous
      */
     public Run build() throws IOException {
-      return new Run(this);
+      return new Run(settings);
     }
   }
 }

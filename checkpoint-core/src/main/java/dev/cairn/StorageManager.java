@@ -1,21 +1,22 @@
 package dev.cairn;
 
-import dev.cairn.internal.admin.Copier;
-import dev.cairn.internal.admin.DeterminedImport;
-import dev.cairn.internal.admin.Diagnosis;
-import dev.cairn.internal.admin.Verification;
-import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.retention.CleanUp;
-import dev.cairn.internal.retention.RetentionPlanner;
 import dev.cairn.internal.store.Annotator;
-import dev.cairn.internal.store.Deleter;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
+import dev.cairn.internal.retention.CleanUp;
+import dev.cairn.internal.admin.Copier;
+import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.admin.DeterminedImport;
+import dev.cairn.internal.admin.Diagnosis;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.retention.RetentionPlanner;
+import dev.cairn.internal.run.Rollback;
 import dev.cairn.spi.StoreUri;
+import dev.cairn.internal.store.Survey;
+import dev.cairn.internal.admin.Verification;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -134,8 +135,8 @@ public class StorageManager implements Closeable {
 
   /**
    * Returns the committed checkpoints, oldest first. Those of one run are in commit order, whatever
-   * the clocks said. One whose manifest cannot be read, or whose files are all gone, is left out
-   * with a warning.
+   * the clocks said. One that is damaged or may not be read is left out with a warning, unless the
+   * store lets none at all be read.
    */
   public final List<StorageMetadata> list() throws IOException {
     return Survey.of(store, id -> true).listing();
@@ -231,7 +232,32 @@ public class StorageManager implements Closeable {
    * @throws CommitUnknownException if the store's answer to the commit was lost
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return new Copier(source.open(), store).copy();
+    return new Copier(source.open(), store, source.open().id()).copy();
+  }
+
+  /**
+   * Makes an older checkpoint of a run its latest, by committing a copy of it. Nothing is deleted.
+   * A writer that is still running gets {@link StaleWriterException} at its next save, and the next
+   * start resumes from the copy.
+   *
+   * @return the copy, which has the original's step, labels and metrics
+   * @throws CorruptCheckpointException if the checkpoint is damaged. The writer is then left alone.
+   * @throws IllegalArgumentException if the checkpoint belongs to no run
+   */
+  public final StorageMetadata rollback(String storageId) throws IOException {
+    return Rollback.to(new OpenCheckpoint(store, Names.checkId(storageId)));
+  }
+
+  /**
+   * Starts a new run in this store from a copy of any checkpoint. With the checkpoint's own run, it
+   * is a {@link #rollback}.
+   *
+   * @return the new run's first checkpoint
+   * @throws CheckpointExistsException if that run has checkpoints already
+   * @throws CorruptCheckpointException if the checkpoint is damaged
+   */
+  public final StorageMetadata fork(String storageId, String run) throws IOException {
+    return Rollback.into(Names.checkRun(run), new OpenCheckpoint(store, Names.checkId(storageId)));
   }
 
   /**

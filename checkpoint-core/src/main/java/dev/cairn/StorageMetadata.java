@@ -1,13 +1,14 @@
 package dev.cairn;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.util.Objects.requireNonNull;
-
 import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.MetadataJson;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
 import java.time.Instant;
 import java.util.Arrays;
 import java.util.Collections;
@@ -125,6 +126,13 @@ public final class StorageMetadata {
   /** Returns whether the checkpoint was pinned when this was read. */
   public boolean pinned() {
     return pinned;
+  }
+
+  /**
+   * Returns whether the writer {@linkplain Draft#markDiverged marked} its weights as not finite.
+   */
+  public boolean diverged() {
+    return "true".equals(labels.get(Labels.DIVERGED));
   }
 
   /** Returns a builder that starts from these values. */

@@ -1,8 +1,8 @@
 package dev.cairn;
 
 import dev.cairn.internal.commit.CheckpointWriter;
-import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.commit.PendingCommit;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
@@ -84,6 +84,12 @@ public final class StoreScope implements Draft, Closeable {
   @Override
   public StoreScope format(String format) {
     files.format(format);
+    return this;
+  }
+
+  @Override
+  public StoreScope markDiverged() {
+    files.markDiverged();
     return this;
   }
 

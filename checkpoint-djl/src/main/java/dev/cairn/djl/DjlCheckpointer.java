@@ -95,10 +95,15 @@ public final class DjlCheckpointer implements Closeable {
    * a step, that goes back to the checkpoint that was last saved or loaded. With several ranks,
    * restart the job instead.
    *
+   * <p>An interrupt counts as a preemption: training stops at the next step boundary, after a save,
+   * and the thread keeps its flag. Several ranks without {@link Builder#stopOn} meet only at the end
+   * of an epoch, and stop there.
+   *
    * @param validation evaluated after each epoch, or null for no validation
    * @return whether it finished or was preempted. Either way the state is committed.
    * @throws IOException if the resume fails in one of the ways of {@link #resume}, if a save fails,
    *     or if a dataset or the listener throws it
+   * @throws DivergedException if the weights are not finite, and {@link Builder#stopOnDivergence} is set
    * @throws TranslateException if a dataset throws it
    * @throws IllegalArgumentException if there are several ranks, and {@code training} is not a
    *     {@code RandomAccessDataset}
@@ -344,6 +349,16 @@ public final class DjlCheckpointer implements Closeable {
      */
     public Builder stopOn(Preemption preemption) {
       settings.save.preemption = requireNonNull(preemption);
+      return this;
+    }
+
+    /**
+     * Stops training with a {@link DivergedException} once a committed checkpoint has weights that
+     * are not finite. By default that gives one warning. Either way the checkpoint is marked, and
+     * retention spares the newest finite one.
+     */
+    public Builder stopOnDivergence(boolean stop) {
+      settings.save.stopOnDivergence = stop;
       return this;
     }
 

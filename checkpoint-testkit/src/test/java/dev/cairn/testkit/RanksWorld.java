@@ -11,6 +11,7 @@ import dev.cairn.Ranks;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StaleWriterException;
+import dev.cairn.spi.BlobInfo;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import java.io.IOException;
 import java.time.Duration;
@@ -113,6 +114,7 @@ final class RanksWorld extends World {
           Run.Builder builder =
               Run.builder(storage, "job")
                   .ranks(Ranks.of(rank, size))
+                  .rankTimeout(Duration.ofDays(1))
                   .retain(RetentionPolicy.last(1));
           try (Run run =
               (throughStore ? builder : builder.collective(launch.collective(rank))).build()) {
@@ -153,7 +155,9 @@ final class RanksWorld extends World {
     process.onTimeOut =
         () ->
             assertThat(announced)
-                .as("no rank waits for a verdict that the chief has reached")
+                .as(
+                    "no rank waits for a verdict that the chief has reached, in %s",
+                    backend.walk("").stream().map(BlobInfo::key).toList())
                 .doesNotContain(id.get());
     Verdict verdict;
     IOException failure = null;

@@ -33,15 +33,19 @@ class ArchitectureTest {
       List.of(
           layer("dev.cairn.internal.task"),
           layer("dev.cairn.spi"),
-          values("dev.cairn", "StorageMetadata|Ranks|Collective|ProgressListener|\\w+Exception")
+          values(
+                  "dev.cairn",
+                  "StorageMetadata|Ranks|Collective|ProgressListener|RunListener|\\w+Exception")
               .with("dev.cairn.internal.format"),
           layer("dev.cairn.internal.io"),
           layer("dev.cairn.internal.store"),
+          layer("dev.cairn.internal.outage"),
           layer("dev.cairn.internal.read"),
           layer("dev.cairn.internal.commit"),
           layer("dev.cairn.internal.retention"),
           layer("dev.cairn.internal.ranks"),
           layer("dev.cairn.internal.admin"),
+          layer("dev.cairn.internal.mirror"),
           layer("dev.cairn.internal.run"),
           layer("dev.cairn"));
 

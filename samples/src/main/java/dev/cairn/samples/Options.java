@@ -1,5 +1,14 @@
 package dev.cairn.samples;
 
+import java.io.IOException;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageManager;
+import static dev.cairn.RetentionPolicy.Mode.MAX;
+import static dev.cairn.RetentionPolicy.best;
+import static dev.cairn.RetentionPolicy.last;
+import ai.djl.translate.TranslateException;
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Preemption;
@@ -21,7 +30,11 @@ import picocli.CommandLine.Spec;
 
 /** The command line that both samples share. */
 final class Options {
-  private final int defaultEpochs;
+  private static final Duration OUTAGE_TOLERANCE = Duration.ofMinutes(30);
+
+private enum Resume { AUTO, MUST }
+
+private final int defaultEpochs;
 
   @Spec(Spec.Target.MIXEE)
   private @Nullable CommandSpec command;
@@ -37,6 +50,12 @@ final class Options {
       paramLabel = "NAME",
       description = "The series of checkpoints to continue. Default: ${DEFAULT-VALUE}.")
   String run;
+
+  @Option(names = "--mirror", paramLabel = "URI", description = "A second store, which gets a copy of each checkpoint in the background.")
+  private @Nullable String mirror;
+
+  @Option(names = "--resume", paramLabel = "auto|must", description = "With 'must', finding no checkpoint is an error. Default: auto.")
+  private Resume resume = Resume.AUTO;
 
   @Option(
       names = "--epochs",
@@ -191,4 +210,32 @@ final class Options {
       return atLeast(1, text);
     }
   }
+
+  /** Opens the mirror, or returns null if there is none. */
+  @Nullable StorageManager openMirror() throws IOException {
+    return mirror == null ? null : StorageManager.open(mirror);
+  }
+
+  /** Starts a run that keeps the last few and the best, and trains on through an outage. */
+  Run.Builder run(StorageManager first, @Nullable StorageManager second) {
+    RetentionPolicy policy = last(keepLast).plus(best(1, "val_acc", MAX));
+    Run.Builder builder = Run.builder(first, run).retain(policy).tolerateOutages(OUTAGE_TOLERANCE).mustResume(resume == Resume.MUST);
+    return second == null ? builder : builder.mirror(second, policy);
+  }
+
+  /** Runs a job. After notice it must be run again whether or not its last save got through. */
+  static int requeueAfterNotice(Preemption preemption, Job job) throws IOException, TranslateException {
+    try {
+      return job.run();
+    } catch (IOException e) {
+      if (!preemption.isRequested() || e instanceof StaleWriterException) {
+        throw e;
+      }
+      System.err.println("Preempted, and the last save failed: " + LocalFiles.reason(e));
+      return Preemption.EXIT_CODE;
+    }
+  }
+
+  /** A sample's work, which gives its exit status. */
+  interface Job { int run() throws IOException, TranslateException; }
 }

@@ -53,13 +53,17 @@ public final class Train implements Callable<Integer> {
       throw new IllegalArgumentException(
           "This sample averages no gradients. For several ranks, run train-distributed");
     }
-    try (Preemption preemption = options.preemption();
-        StorageManager storage = StorageManager.open(options.storage());
+    try (Preemption preemption = options.preemption()) {
+return Options.requeueAfterNotice(preemption, () -> train(preemption));
+}
+}
+
+private int train(Preemption preemption) throws IOException, TranslateException {
+try (StorageManager storage = StorageManager.open(options.storage());
+StorageManager mirror = options.openMirror();
         // Opening the run claims it, so a store that cannot be written fails here and now.
         Run run =
-            Run.builder(storage, options.run)
-                .retain(last(options.keepLast).plus(best(1, "val_acc", MAX)))
-                .build();
+            options.run(storage, mirror).build();
         Model model = Model.newInstance("classifier", Devices.choose(options.device, 0))) {
       Engine.getInstance().setRandomSeed(SEED);
       model.setBlock(

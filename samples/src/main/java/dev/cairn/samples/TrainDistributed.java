@@ -78,8 +78,14 @@ public final class TrainDistributed implements Callable<Integer> {
 
   @Override
   public Integer call() throws IOException, TranslateException {
-    try {
-      return train(Ranks.detect());
+    try (Preemption preemption = options.preemption()) {
+return Options.requeueAfterNotice(preemption, () -> trainUnlessPeerIsLost(preemption));
+}
+}
+
+private int trainUnlessPeerIsLost(Preemption preemption) throws IOException, TranslateException {
+try {
+return train(Ranks.detect(), preemption);
     } catch (IOException | UncheckedIOException e) {
       if (!(e instanceof Rabit.PeerLostException
           || e.getCause() instanceof Rabit.PeerLostException)) {
@@ -91,9 +97,9 @@ public final class TrainDistributed implements Callable<Integer> {
     }
   }
 
-  private int train(Ranks ranks) throws IOException, TranslateException {
-    try (Preemption preemption = options.preemption();
-        StorageManager storage = StorageManager.open(options.storage());
+  private int train(Ranks ranks, Preemption preemption) throws IOException, TranslateException {
+    try (StorageManager storage = StorageManager.open(options.storage());
+StorageManager mirror = options.openMirror();
         Model model = Model.newInstance("cnn", Devices.choose(options.device, localRank()))) {
       Images images =
           data == null
@@ -108,11 +114,7 @@ public final class TrainDistributed implements Callable<Integer> {
 
       Rabit rabit = Rabit.join(ranks);
       try (Run run =
-              Run.builder(storage, options.run)
-                  .ranks(ranks)
-                  .collective(rabit)
-                  .retain(last(options.keepLast).plus(best(1, "val_acc", MAX)))
-                  .build();
+              options.run(storage, mirror).ranks(ranks).collective(rabit).build();
           Trainer trainer =
               model.newTrainer(
                   config(model, sgd).addTrainingListeners(new GradientAverager(rabit, ranks)))) {

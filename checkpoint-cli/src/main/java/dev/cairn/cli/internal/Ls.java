@@ -1,5 +1,6 @@
 package dev.cairn.cli.internal;
 
+import java.util.stream.Stream;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
@@ -55,15 +56,18 @@ final class Ls extends Subcommand {
               age(each),
               each.step().isPresent() ? Long.toString(each.step().getAsLong()) : "-",
               each.pinned() ? "pinned" : "-",
-              each.metrics().entrySet().stream()
-                  .map(metric -> metric.getKey() + "=" + brief(metric.getValue()))
-                  .collect(Collectors.joining(" "))));
+              metrics(each)));
     }
     terminal().table(rows);
     return 0;
   }
 
   /** Returns the largest unit alone. */
+  private static String metrics(StorageMetadata checkpoint) {
+    Stream<String> values = checkpoint.metrics().entrySet().stream().map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
+    return Stream.concat(checkpoint.diverged() ? Stream.of("DIVERGED") : Stream.empty(), values).collect(Collectors.joining(" "));
+  }
+
   private static String age(StorageMetadata checkpoint) {
     long seconds = Math.max(0, Duration.between(checkpoint.createdAt(), Instant.now()).toSeconds());
     return Durations.format(Duration.ofSeconds(seconds)).replaceFirst("([a-z]).*", "$1");

@@ -1,25 +1,27 @@
 package dev.cairn.internal.admin;
 
+import dev.cairn.internal.store.Annotator;
+import dev.cairn.spi.BlobInfo;
+import dev.cairn.spi.BlobWriter;
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointNotFoundException;
-import dev.cairn.CorruptCheckpointException;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.CheckpointWriter;
-import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.commit.Uploads;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.task.Io;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
-import dev.cairn.internal.format.StoredFile;
-import dev.cairn.internal.io.PooledBuffer;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.Annotator;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Notes;
+import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.store.PinState;
-import dev.cairn.spi.BlobInfo;
-import dev.cairn.spi.BlobWriter;
+import dev.cairn.internal.io.PooledBuffer;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.commit.Uploads;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
@@ -43,8 +45,10 @@ public final class Copier {
   private final OpenStore from;
   private final OpenStore store;
   private final String id;
+  private final String newId;
 
-  public Copier(OpenCheckpoint source, OpenStore target) {
+  public Copier(OpenCheckpoint source, OpenStore target, String newId) {
+    this.newId = newId;
     this.source = source;
     this.from = source.store();
     this.store = target;
@@ -52,40 +56,58 @@ public final class Copier {
   }
 
   public StorageMetadata copy() throws IOException {
-    Manifest manifest = source.manifest();
-    if (holds(manifest)) {
+    if (holds(source.manifest())) {
       copyAdditions();
     } else {
-      try (CheckpointWriter writer =
-          new CheckpointWriter(
-              store, PendingCommit.ofChosen(store, id), manifest.metadata(), false)) {
-        Function<StoredFile, Uploads.Incoming> incoming =
-            file ->
-                new Uploads.Incoming(
-                    file.name(), file.size(), () -> source.newChannel(file, 0, file.size()));
-        writer
-            .files()
-            .uploads()
-            .copyIn(
-                manifest.directories(), manifest.files().values().stream().map(incoming).toList());
-        // Before the commit, so that the copy is never without a note that protects it.
-        copyAdditions();
-        byte[] json = readManifest();
-        writer.commit(copy -> copy, copy -> json);
-      }
+      commit(PendingCommit.ofChosen(store, newId), () -> {});
     }
+    passOnNotes();
+    return new Catalog(store).entry(newId).metadata();
+  }
+
+  /** Commits the copy under a reserved id, if a last check passes. It gets no pin yet. */
+  public StorageMetadata commit(PendingCommit pending, Io.Action lastCheck) throws IOException {
+    try (CheckpointWriter writer =
+        new CheckpointWriter(store, pending, source.manifest().storedAs(newId).metadata(), false)) {
+      copyFiles(source, writer.files());
+      // Before the commit, so that the copy is never without a note that protects it.
+      copyAdditions();
+      byte[] json = readManifest();
+      return writer.commit(
+          copy -> {
+            lastCheck.run();
+            return copy;
+          },
+          copy -> json);
+    }
+  }
+
+  /** Streams a checkpoint's files, verified, into a draft. */
+  public static void copyFiles(OpenCheckpoint source, DraftFiles draft) throws IOException {
+    Function<StoredFile, Uploads.Incoming> incoming =
+        file ->
+            new Uploads.Incoming(
+                file.name(), file.size(), () -> source.newChannel(file, 0, file.size()));
+    draft
+        .uploads()
+        .copyIn(
+            source.manifest().directories(),
+            source.files(name -> true).stream().map(incoming).toList());
+  }
+
+  /** Gives a committed copy the source's pin and late metrics. */
+  public void passOnNotes() throws IOException {
     Annotator annotator = new Annotator(store);
     if (source.notes().pinned()) {
       Optional<byte[]> pin = from.blobs().readSmall(PinState.key(id));
       if (pin.isPresent() && PinState.of(pin.get()) == PinState.PINNED) {
-        store.blobs().create(PinState.key(id), pin.get());
+        store.blobs().create(PinState.key(newId), pin.get());
       }
-      annotator.pin(id);
+      annotator.pin(newId);
     }
     for (Map.Entry<String, Double> metric : source.notes().metrics().entrySet()) {
-      annotator.addMetric(id, metric.getKey(), metric.getValue());
+      annotator.addMetric(newId, metric.getKey(), metric.getValue());
     }
-    return new Catalog(store).entry(id).metadata();
   }
 
   /** A deletion takes the manifest first, so reading it last shows that nothing else was missed. */
@@ -109,10 +131,13 @@ public final class Copier {
     List<BlobInfo> additions = new ArrayList<>(from.backend().walk(Layout.directory(id)));
     additions.removeIf(blob -> !isAddition(blob.key().substring(Layout.directory(id).length())));
     Set<String> present =
-        additions.isEmpty() ? Set.of() : Set.copyOf(store.blobs().keysUnder(Layout.directory(id)));
+        additions.isEmpty()
+            ? Set.of()
+            : Set.copyOf(store.blobs().keysUnder(Layout.directory(newId)));
     for (BlobInfo blob : additions) {
-      if (!present.contains(blob.key())) {
-        copyBlob(blob);
+      String key = newId + blob.key().substring(id.length());
+      if (!present.contains(key)) {
+        copyBlob(blob, key);
       }
     }
   }
@@ -129,14 +154,14 @@ public final class Copier {
     return !known && !name.isEmpty() && !name.endsWith("/") && !("/" + name).contains("/.");
   }
 
-  private void copyBlob(BlobInfo blob) throws IOException {
+  private void copyBlob(BlobInfo blob, String key) throws IOException {
     try (InputStream in =
         Channels.newInputStream(from.backend().read(blob.key(), 0, blob.size() + 1))) {
       if (blob.size() <= Limits.SMALL_BLOB_BYTES) {
-        store.blobs().create(blob.key(), in.readAllBytes());
+        store.blobs().create(key, in.readAllBytes());
         return;
       }
-      try (BlobWriter out = store.backend().write(blob.key(), -1)) {
+      try (BlobWriter out = store.backend().write(key, -1)) {
         CRC32C crc = new CRC32C();
         byte[] piece = new byte[PooledBuffer.SIZE];
         for (int count = in.read(piece); count >= 0; count = in.read(piece)) {
@@ -145,7 +170,7 @@ public final class Copier {
         }
         out.finish((int) crc.getValue());
       }
-      store.backend().sync(Layout.directory(id));
+      store.backend().sync(Layout.directory(newId));
     } catch (NoSuchFileException | FileSystemLoopException e) {
       // Removed since the listing, or a link, which is no part of any checkpoint.
     }
@@ -154,7 +179,7 @@ public final class Copier {
   /** A copy that is here already counts only if it is whole: the source may be deleted next. */
   private boolean holds(Manifest manifest) throws IOException {
     try {
-      OpenCheckpoint present = new OpenCheckpoint(store, id);
+      OpenCheckpoint present = new OpenCheckpoint(store, newId);
       if (!present.manifest().nonce().equals(manifest.nonce())) {
         return false;
       }

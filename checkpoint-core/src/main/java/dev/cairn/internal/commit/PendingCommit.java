@@ -1,17 +1,17 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.CheckpointExistsException;
-import dev.cairn.CommitUnknownException;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
+import dev.cairn.CheckpointExistsException;
+import dev.cairn.CommitUnknownException;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.List;
@@ -40,13 +40,19 @@ public final class PendingCommit {
 
   /** Reserves an id that was made up just now, and so can hold nothing yet. */
   public static PendingCommit ofFresh(OpenStore store, String id) throws IOException {
-    return reserve(store, id, false);
+    return ofFresh(store, id, store);
   }
 
-  private static PendingCommit reserve(OpenStore store, String id, boolean chosen)
+  /** Reserves a made-up id, with the mark going through another view of the store. */
+  public static PendingCommit ofFresh(OpenStore store, String id, OpenStore view)
+      throws IOException {
+    return reserve(store, id, false, view);
+  }
+
+  private static PendingCommit reserve(OpenStore store, String id, boolean chosen, OpenStore view)
       throws IOException {
     PendingCommit pending = new PendingCommit(store, id, chosen);
-    if (!pending.mark.place(store, id)) {
+    if (!pending.mark.place(view, id)) {
       throw taken(store, id, List.of(Layout.MARK));
     }
     return pending;
@@ -59,7 +65,7 @@ public final class PendingCommit {
     if (!before.isEmpty()) {
       throw taken(store, id, before);
     }
-    PendingCommit pending = reserve(store, id, true);
+    PendingCommit pending = reserve(store, id, true, store);
     // After: a rival may have come, committed and removed its own mark in between.
     List<String> after = store.backend().children(Layout.directory(id));
     if (after.contains(Layout.MANIFEST)) {

@@ -14,10 +14,21 @@ public record RunId(String run, long start, long sequence, String id) implements
           .thenComparing(RunId::id);
 
   public static RunId next(String run, long start, long sequence, long step) {
-    String suffix = UUID.randomUUID().toString().substring(0, 4);
+
     String id =
-        String.format(Locale.ROOT, "%s-e%06d-%06d-step%d-%s", run, start, sequence, step, suffix);
+        String.format(
+            Locale.ROOT, "%s-e%06d-%06d-step%d-%s", run, start, sequence, step, newSuffix());
     return new RunId(run, start, sequence, id);
+  }
+
+  private static String newSuffix() {
+    return UUID.randomUUID().toString().substring(0, 4);
+  }
+
+  /** Returns another id with the same place in the series. */
+  public static String withNewSuffix(String id) {
+    String other = id.substring(0, id.length() - 4) + newSuffix();
+    return other.equals(id) ? withNewSuffix(id) : other;
   }
 
   /**

@@ -1,10 +1,10 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.Collective;
-import dev.cairn.Ranks;
 import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Collective;
 import dev.cairn.internal.task.Io;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Ranks;
 import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -20,6 +20,7 @@ public record Membership(
   /** Joins through the caller's own collective if there is one, and otherwise through the store. */
   public static Membership of(
       OpenStore patient,
+      OpenStore forCollective,
       String run,
       Ranks ranks,
       @Nullable Claim claim,
@@ -29,7 +30,7 @@ public record Membership(
       // The caller's own collective may rely on the bytes that it is given, so they carry no tag.
       return new Membership(new RankGroup(ranks, own, ""), patient, timeout, missing -> {});
     }
-    StorageCollective collective = new StorageCollective(patient, run, ranks, claim, timeout);
+    StorageCollective collective = new StorageCollective(forCollective, run, ranks, claim, timeout);
     return new Membership(
         new RankGroup(ranks, collective, "gatherOnAllRanks"),
         patient,

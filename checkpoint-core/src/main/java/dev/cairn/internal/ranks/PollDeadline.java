@@ -1,18 +1,22 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Durations;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.Collectors;
 
 /** Paces a loop that polls the store for another rank, and ends it at a time-out. */
 public final class PollDeadline {
   private static final long MAX_PAUSE_MILLIS = 250;
 
-  private final long start = System.nanoTime();
+  private static final long MOST_NANOS_FOR_A_LOOK = TimeUnit.SECONDS.toNanos(5);
+
+  private long start = System.nanoTime();
+  private long lastPause = start;
   private final Duration timeout;
 
   public PollDeadline(Duration timeout) {
@@ -21,16 +25,19 @@ public final class PollDeadline {
 
   /** Returns whether a sixtieth of the time is up, which is 10 s of the default time-out. */
   public boolean isGettingLong() {
-    return Duration.ofNanos(System.nanoTime() - start).compareTo(timeout.dividedBy(60)) >= 0;
+    return Duration.ofNanos(lastPause - start).compareTo(timeout.dividedBy(60)) >= 0;
   }
 
   /** Pauses for a fraction of the time waited so far, or returns false if time is up. */
   public boolean pause() throws InterruptedIOException {
+    // A look that took this long has waited for the store, which is not the other rank's fault.
+    start += Math.max(0, System.nanoTime() - lastPause - MOST_NANOS_FOR_A_LOOK);
     Duration waited = Duration.ofNanos(System.nanoTime() - start);
     if (waited.compareTo(timeout) >= 0) {
       return false;
     }
     Workers.pause(Math.min(MAX_PAUSE_MILLIS, 1 + waited.toMillis() / 8));
+    lastPause = System.nanoTime();
     return true;
   }
 

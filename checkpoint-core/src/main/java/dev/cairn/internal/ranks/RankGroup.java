@@ -1,15 +1,16 @@
 package dev.cairn.internal.ranks;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import dev.cairn.Collective;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.Ranks;
+import dev.cairn.internal.io.SlowWait;
 import dev.cairn.StaleWriterException;
 import dev.cairn.UnsupportedFormatException;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -38,7 +39,7 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
     }
     byte[] tag = (call.isEmpty() ? "" : call + "\n").getBytes(UTF_8);
     byte[] sent = ByteBuffer.allocate(tag.length + value.length).put(tag).put(value).array();
-    List<byte[]> all = collective.allGather(sent);
+    List<byte[]> all = SlowWait.of("the other ranks", () -> collective.allGather(sent));
     if (all.size() != ranks.worldSize() || !Arrays.equals(all.get(ranks.rank()), sent)) {
       throw new IOException(
           "The collective gave %s values to %s, or not that rank's own value in its place"

@@ -1,13 +1,13 @@
 package dev.cairn.internal.read;
 
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.format.Manifest;
-import dev.cairn.internal.format.StoredFile;
-import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.StoredFile;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
@@ -25,11 +25,23 @@ public final class OpenCheckpoint {
   private final BlockReader reader;
 
   public OpenCheckpoint(OpenStore store, String id) throws IOException {
-    Catalog catalog = new Catalog(store);
+    this(store, new Catalog(store).manifest(id));
+  }
+
+  private OpenCheckpoint(OpenStore store, Manifest manifest) throws IOException {
+    this(store, manifest, new Catalog(store).withNotes(manifest.metadata()));
+  }
+
+  private OpenCheckpoint(OpenStore store, Manifest manifest, CatalogEntry entry) {
     this.store = store;
-    this.manifest = catalog.manifest(id);
-    this.entry = catalog.withNotes(manifest.metadata());
+    this.manifest = manifest;
+    this.entry = entry;
     this.reader = new BlockReader(store, manifest);
+  }
+
+  /** Returns this checkpoint, to be read through another view of its store. */
+  public OpenCheckpoint in(OpenStore view) {
+    return new OpenCheckpoint(view, manifest, entry);
   }
 
   public OpenStore store() {

@@ -8,17 +8,17 @@ import java.util.Map;
 /** An order of checkpoints by one metric. */
 public record Ranking(String metric, boolean lowerIsBetter) {
 
-  /** Leaves out those without a number, and keeps the given order among equals. */
+  /** Leaves out the diverged and those without a number, and keeps the given order among equals. */
   public List<StorageMetadata> bestFirst(List<StorageMetadata> oldestFirst) {
     return oldestFirst.stream()
-        .filter(checkpoint -> !Double.isNaN(cost(checkpoint.metrics())))
+        .filter(checkpoint -> !checkpoint.diverged() && !Double.isNaN(cost(checkpoint.metrics())))
         .sorted(Comparator.comparingDouble(checkpoint -> cost(checkpoint.metrics())))
         .toList();
   }
 
-  public boolean beatsAll(Map<String, Double> metrics, List<StorageMetadata> others) {
+  public boolean beatsAll(Map<String, Double> metrics, List<Map<String, Double>> others) {
     double cost = cost(metrics);
-    return !Double.isNaN(cost) && others.stream().noneMatch(other -> cost(other.metrics()) <= cost);
+    return !Double.isNaN(cost) && others.stream().noneMatch(other -> cost(other) <= cost);
   }
 
   private double cost(Map<String, Double> metrics) {

@@ -1,13 +1,13 @@
 package dev.cairn.internal.retention;
 
-import dev.cairn.CheckpointNotFoundException;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.internal.store.Deleter;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -84,6 +84,11 @@ public final class RetentionPlanner {
         (run, id) ->
             kept.putIfAbsent(
                 id, run.map(name -> "the newest in run " + name).orElse("the newest")));
+    Map<Optional<String>, String> finite = new HashMap<>();
+    all.stream()
+        .filter(checkpoint -> !checkpoint.diverged())
+        .forEach(checkpoint -> finite.put(checkpoint.run(), checkpoint.storageId()));
+    finite.values().forEach(id -> kept.putIfAbsent(id, "the newest whose weights are finite"));
     return kept;
   }
 

@@ -1,20 +1,21 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.retention.Ranking;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Debris;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.Notes;
+import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.retention.Ranking;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.store.UnfinishedMarker;
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayDeque;
 import java.util.Collection;
@@ -26,6 +27,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.function.BiConsumer;
+import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -43,6 +46,8 @@ public final class ResumeCandidates {
   private final Io.Call<Iterable<String>> listing;
   private final Map<String, String> damaged = new LinkedHashMap<>();
   private final Set<String> gone = new HashSet<>();
+  private Predicate<StorageMetadata> unwanted = checkpoint -> false;
+  private BiConsumer<String, String> onDamage = ResumeCandidates::warn;
   private int retries;
 
   public ResumeCandidates(OpenStore store, String run, Io.Call<Iterable<String>> listing) {
@@ -73,7 +78,7 @@ public final class ResumeCandidates {
         store,
         run,
         () -> {
-          Survey survey = Survey.ofRun(store, run);
+          Survey survey = Survey.ofRun(store, run).complete();
           List<StorageMetadata> ranked = ranking.bestFirst(survey.metadata());
           // One that cannot be read may have the metric, so it turns "none" into an error.
           return Stream.concat(
@@ -107,12 +112,21 @@ public final class ResumeCandidates {
    * @throws CorruptCheckpointException if it has some, and all are damaged
    */
   Optional<OpenCheckpoint> next() throws IOException {
+    Optional<OpenCheckpoint> found = peek();
+    if (found.isEmpty()) {
+      refuseIfDamaged(run, store.location(), damage());
+    }
+    return found;
+  }
+
+  /** Returns the next checkpoint to try, or none if all that are left are damaged. */
+  Optional<OpenCheckpoint> peek() throws IOException {
     while (true) {
       Iterable<String> listed = listing.call();
       Deque<String> absent = new ArrayDeque<>();
       Optional<OpenCheckpoint> found = first(listed, absent);
       if ((found.isPresent() && areBeingWritten(absent)) || isSettled(listed, absent)) {
-        return found.isPresent() ? found : none();
+        return found;
       }
       countRetry();
     }
@@ -126,7 +140,11 @@ public final class ResumeCandidates {
         if (gone.contains(id) && !new Catalog(store).isCommitted(id)) {
           absent.push(id);
         } else if (!damaged.containsKey(id)) {
-          return Optional.of(new OpenCheckpoint(store, id));
+          OpenCheckpoint checkpoint = new OpenCheckpoint(store, id);
+          if (!unwanted.test(checkpoint.metadata())) {
+            return Optional.of(checkpoint);
+          }
+          damaged(id, checkpoint + " has weights that are not finite");
         }
       } catch (CorruptCheckpointException e) {
         damaged(id, LocalFiles.reason(e));
@@ -171,19 +189,40 @@ public final class ResumeCandidates {
     return appeared.isEmpty();
   }
 
-  private Optional<OpenCheckpoint> none() throws CorruptCheckpointException {
-    if (!damaged.isEmpty()) {
+  static void refuseIfDamaged(String run, String location, List<String> damage)
+      throws CorruptCheckpointException {
+    if (!damage.isEmpty()) {
       throw new CorruptCheckpointException(
           ("Run %s in %s has no checkpoint that is whole, and will not start again from nothing."
                   + " Repair them, or remove them to start over:\n%s")
-              .formatted(run, store.location(), String.join("\n", damaged.values())));
+              .formatted(run, location, String.join("\n", damage)));
     }
-    return Optional.empty();
+  }
+
+  /** Also tells a listener what is passed over, and passes over diverged checkpoints on request. */
+  ResumeCandidates forWriter(Events events, boolean skipDiverged) {
+    unwanted = checkpoint -> skipDiverged && checkpoint.diverged();
+    onDamage =
+        onDamage.andThen((id, reason) -> events.tell(listener -> listener.fellBack(id, reason)));
+    return this;
+  }
+
+  ResumeCandidates quietly() {
+    onDamage = (id, reason) -> {};
+    return this;
+  }
+
+  List<String> damage() {
+    return List.copyOf(damaged.values());
   }
 
   void damaged(String id, String reason) {
-    log.warn("{}. Trying an older checkpoint.", reason);
+    onDamage.accept(id, reason);
     damaged.put(id, reason);
+  }
+
+  private static void warn(String id, String reason) {
+    log.warn("{}. Trying an older checkpoint.", reason);
   }
 
   /** Notes an id that could be opened, and then proved to be no checkpoint. */

@@ -1,18 +1,19 @@
 package dev.cairn.internal.run;
 
-import static java.util.Objects.requireNonNull;
-
-import dev.cairn.Ranks;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.StoredFile;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.Ranks;
+import dev.cairn.internal.retention.RunRetention;
+import dev.cairn.internal.format.StoredFile;
+import static java.util.Objects.requireNonNull;
+
 import java.io.IOException;
 import java.util.BitSet;
 import java.util.List;
@@ -23,45 +24,55 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** Brings every rank of a group to the same checkpoint: the newest that loads on all of them. */
-public final class Resumption<T> {
+final class Resumption<T> {
   private static final Logger log = LoggerFactory.getLogger(Resumption.class);
 
   /** What was loaded, and from where. */
-  public record Loaded<T>(String id, T value) {}
+  record Loaded<T>(OpenCheckpoint checkpoint, T value) {}
 
   private record Worst(LoadAttempt.Outcome outcome, int rank, String reason) {}
 
-  private final OpenStore store;
+  private static final String IN_MIRROR = "/";
+
+  private final RunStores stores;
   private final RankGroup group;
   private final Io.Mapping<OpenCheckpoint, T> loader;
-  private final ResumeCandidates candidates;
+  private final ResumeSources sources;
   private final @Nullable RunRetention retention;
   private @Nullable OpenCheckpoint checkpoint;
+  private int source;
 
   /**
    * Prepares to load.
    *
    * @param writer the chief's side of the run, which records damage; null on other ranks
    */
-  public Resumption(
-      OpenStore store,
+  Resumption(
+      RunStores stores,
       RankGroup group,
-      ResumeCandidates candidates,
+      ResumeSources sources,
       Io.Mapping<OpenCheckpoint, T> loader,
       @Nullable SeriesWriter writer) {
-    this.store = store;
+    this.stores = stores;
     this.group = group;
-    this.candidates = candidates;
+    this.sources = sources;
     this.loader = loader;
     this.retention = writer == null ? null : writer.retention();
   }
 
-  public Optional<Loaded<T>> run() throws IOException {
+  private OpenStore store() {
+    return stores.stores().get(source);
+  }
+
+  Optional<Loaded<T>> run() throws IOException {
     while (true) {
-      String id = group.fromChief(this::propose);
-      if (id.isEmpty()) {
+      checkpoint = null;
+      String proposal = group.fromChief(this::propose);
+      if (proposal.isEmpty()) {
         return Optional.empty();
       }
+      source = proposal.startsWith(IN_MIRROR) ? 1 : 0;
+      String id = proposal.replace(IN_MIRROR, "");
       LoadAttempt<T> mine = attempt(id);
       Worst verdict = agree(mine, id);
       if (verdict.outcome() == LoadAttempt.Outcome.LOADED) {
@@ -78,7 +89,7 @@ public final class Resumption<T> {
       switch (verdict.outcome()) {
         case LOADED -> {
           accept(open(id));
-          return Optional.of(new Loaded<>(id, mine.valueOrThrow()));
+          return Optional.of(new Loaded<>(open(id), mine.valueOrThrow()));
         }
         case DAMAGED -> reject(id, verdict.reason());
         default -> vanished(id, verdict);
@@ -92,13 +103,16 @@ public final class Resumption<T> {
   }
 
   private String propose() throws IOException {
-    checkpoint = candidates.next().orElse(null);
-    return checkpoint == null ? "" : checkpoint.id();
+    Optional<ResumeSources.Choice> choice = sources.next();
+    checkpoint = choice.map(ResumeSources.Choice::checkpoint).orElse(null);
+    return choice
+        .map(next -> (next.store() == 0 ? "" : IN_MIRROR) + next.checkpoint().id())
+        .orElse("");
   }
 
   private OpenCheckpoint open(String id) throws IOException {
     if (checkpoint == null || !checkpoint.id().equals(id)) {
-      checkpoint = new OpenCheckpoint(store, id);
+      checkpoint = new OpenCheckpoint(store(), id);
     }
     return checkpoint;
   }
@@ -115,10 +129,15 @@ public final class Resumption<T> {
       }
     }
     if (mine.outcome() == LoadAttempt.Outcome.FAILED) {
-      mine.valueOrThrow();
+      LoaderFailure.rethrow(requireNonNull(mine.failure()), store(), id);
     } else if (worst.outcome() == LoadAttempt.Outcome.FAILED) {
       throw new IOException(
-          "Rank " + worst.rank() + " could not load " + store.describe(id) + ": " + worst.reason());
+          "Rank "
+              + worst.rank()
+              + " could not load "
+              + store().describe(id)
+              + ": "
+              + worst.reason());
     }
     return worst;
   }
@@ -141,24 +160,27 @@ public final class Resumption<T> {
   }
 
   private void accept(OpenCheckpoint loaded) throws IOException {
-    candidates.loaded(loaded);
+    sources.of(source).loaded(loaded);
     String id = loaded.id();
-    if (retention != null) {
+    if (retention != null && source == 0) {
       retention.setDamaged(id, false);
     }
     if (retention != null && loaded.notes().damaged()) {
-      store.tidy(Layout.notes(id), () -> new Annotator(store).clearDamage(id));
+      store().tidy(Layout.notes(id), () -> new Annotator(store()).clearDamage(id));
     }
   }
 
   private void reject(String id, String reason) {
-    candidates.damaged(id, reason);
+    sources.of(source).damaged(id, reason);
     if (retention != null) {
-      retention.setDamaged(id, true);
+      if (source == 0) {
+        retention.setDamaged(id, true);
+      }
       try {
-        new Annotator(store).noteDamage(id, reason);
+        new Annotator(store()).noteDamage(id, reason);
       } catch (IOException e) {
-        log.warn("Cannot record that {} is damaged: {}", store.describe(id), LocalFiles.reason(e));
+        log.warn(
+            "Cannot record that {} is damaged: {}", store().describe(id), LocalFiles.reason(e));
       }
     }
   }
@@ -167,13 +189,13 @@ public final class Resumption<T> {
   private void vanished(String id, Worst verdict) throws IOException {
     group.fromChief(
         () -> {
-          if (new Catalog(store).isCommitted(id)) {
+          if (new Catalog(store()).isCommitted(id)) {
             throw new IOException(
                 "%s exists, but loading it on rank %s gave: %s. Do all ranks use the same store?"
-                    .formatted(store.describe(id), verdict.rank(), verdict.reason()));
+                    .formatted(store().describe(id), verdict.rank(), verdict.reason()));
           }
           return "";
         });
-    candidates.vanished(id);
+    sources.of(source).vanished(id);
   }
 }

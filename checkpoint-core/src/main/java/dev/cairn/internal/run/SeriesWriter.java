@@ -1,61 +1,119 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.internal.commit.CheckpointWriter;
+import dev.cairn.internal.store.Claim;
 import dev.cairn.CommitUnknownException;
+import dev.cairn.internal.admin.Copier;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.format.Manifest;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.retention.RunRetention;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
-import dev.cairn.internal.commit.CheckpointWriter;
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.format.Manifest;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.retention.Policy;
-import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.task.Io;
 import java.io.IOException;
-import java.util.Map;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** The chief's side of a run: it names, commits and rotates the checkpoints, one at a time. */
-public final class SeriesWriter {
+final class SeriesWriter {
   private final Claim claim;
   private final OpenStore store;
   private final RunRetention retention;
+  private final boolean repeats;
+  private final Consumer<StorageMetadata> onCommit;
   private long sequence;
   private @Nullable String continues;
 
-  public SeriesWriter(Claim claim, Policy policy) {
+  /**
+   * Writes under a claim.
+   *
+   * @param repeats whether a save is repeated if its commit is unknown, so that its files need not
+   *     stay
+   * @param onCommit hears of a commit before anything is deleted
+   */
+  SeriesWriter(
+      Claim claim,
+      Policy policy,
+      Events events,
+      boolean repeats,
+      Consumer<StorageMetadata> onCommit) {
+    this.repeats = repeats;
+    this.onCommit = onCommit;
     this.claim = claim;
     this.store = claim.store();
-    this.retention = new RunRetention(claim, policy);
+    this.retention = new RunRetention(claim, policy, events);
     this.sequence = claim.lastSequence();
-  }
-
-  public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    return retention.isNewBest(metrics);
   }
 
   RunRetention retention() {
     return retention;
   }
 
-  public synchronized void continueFrom(String id) {
+  synchronized void continueFrom(String id) {
     continues = id;
   }
 
-  public StorageMetadata save(long step, Io.Task<DraftFiles> writer) throws IOException {
+  StorageMetadata save(long step, Io.Task<DraftFiles> writer) throws IOException {
     PendingCommit pending = reserve(step);
     return finish(pending, step, false, writer, manifest -> manifest);
   }
 
-  synchronized PendingCommit reserve(long step) throws IOException {
+  /** Commits a copy of a checkpoint as the newest of the series, and deletes nothing. */
+  StorageMetadata commitCopyOf(OpenCheckpoint source) throws IOException {
+    StorageMetadata original = source.metadata();
+    long step = original.step().orElse(0);
+    continueFrom(source.id());
+    Io.Task<DraftFiles> copy =
+        files -> {
+          files.describe(
+              description -> {
+                original.labels().forEach(description::label);
+                original.metrics().forEach(description::metric);
+                original.framework().ifPresent(description::framework);
+                original.format().ifPresent(description::format);
+                description.label(Labels.COPY_OF, source.id());
+              });
+          Copier.copyFiles(source, files);
+        };
+    return commit(reserve(step), step, false, copy, manifest -> manifest);
+  }
+
+  synchronized String nextId(long step) {
+    return RunId.next(claim.run(), claim.start(), ++sequence, step).id();
+  }
+
+  PendingCommit reserve(long step) throws IOException {
     claim.check();
-    return PendingCommit.ofFresh(
-        store, RunId.next(claim.run(), claim.start(), ++sequence, step).id());
+    return PendingCommit.ofFresh(store, nextId(step));
+  }
+
+  /** Reserves an id that other ranks know already, through a view that does not give up easily. */
+  PendingCommit reserve(String id, OpenStore patient) throws IOException {
+    claim.in(patient).check();
+    return PendingCommit.ofFresh(store, id, patient);
   }
 
   /** Writes the chief's files, lets {@code complete} add those of other ranks, and commits. */
   StorageMetadata finish(
+      PendingCommit pending,
+      long step,
+      boolean shared,
+      Io.Task<DraftFiles> writer,
+      Io.Mapping<Manifest, Manifest> complete)
+      throws IOException {
+    StorageMetadata saved = commit(pending, step, shared, writer, complete);
+    retention.afterCommit(saved);
+    return saved;
+  }
+
+  private StorageMetadata commit(
       PendingCommit pending,
       long step,
       boolean shared,
@@ -75,13 +133,15 @@ public final class SeriesWriter {
               });
     } catch (CommitUnknownException e) {
       // Its manifest may still land, so its files must stay.
-      retention.neverSweep(pending.id());
+      if (!repeats) {
+        retention.neverSweep(pending.id());
+      }
       throw e;
     } catch (IOException e) {
       throw explain(e);
     }
     continueFrom(saved.storageId());
-    retention.afterCommit(saved);
+    onCommit.accept(saved);
     return saved;
   }
 

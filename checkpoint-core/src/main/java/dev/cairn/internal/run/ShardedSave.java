@@ -1,15 +1,15 @@
 package dev.cairn.internal.run;
 
-import static java.util.Objects.requireNonNull;
-
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.task.Io;
+import static java.util.Objects.requireNonNull;
+
 import java.io.IOException;
 import java.util.List;
 import java.util.Set;
@@ -20,49 +20,64 @@ import org.jspecify.annotations.Nullable;
  * collective. Delivery goes through the store, so it can run off the training thread, and the chief
  * can name the rank that is missing.
  */
-public final class ShardedSave {
+final class ShardedSave {
+  private static final String BUSY = " busy";
+
   private final OpenStore store;
   private final Membership membership;
   private final @Nullable SeriesWriter chief;
-
   private final long step;
-  private final String id;
+  private String id = "";
   private @Nullable PendingCommit pending;
 
-  /** Agrees on the id with the other ranks. */
-  public ShardedSave(
-      OpenStore store, Membership membership, @Nullable SeriesWriter chief, long step)
-      throws IOException {
+  ShardedSave(OpenStore store, Membership membership, @Nullable SeriesWriter chief, long step) {
     this.store = store;
     this.membership = membership;
     this.chief = chief;
-
     this.step = step;
+  }
+
+  String id() {
+    return id;
+  }
+
+  /**
+   * Agrees on the id with the other ranks, or returns false if one of them is busy.
+   *
+   * @param reserveNow whether the caller's thread may wait for the store
+   */
+  boolean agree(boolean busy, boolean reserveNow) throws IOException {
     RankGroup group = membership.group().in("saveOnAllRanks");
-    List<String> steps = group.gather(Long.toString(step));
+    List<String> said = group.gather(step + (busy ? BUSY : ""));
+    List<String> steps = said.stream().map(each -> each.replace(BUSY, "")).toList();
     if (Set.copyOf(steps).size() > 1) {
       throw new IOException("The ranks want to save different steps into one checkpoint: " + steps);
+    } else if (!said.equals(steps)) {
+      return false;
     }
     try {
       id =
           group.fromChief(
               () -> {
-                pending = requireNonNull(chief).reserve(step);
-                return pending.id();
+                pending = reserveNow ? requireNonNull(chief).reserve(step) : null;
+                return pending != null ? pending.id() : requireNonNull(chief).nextId(step);
               });
     } catch (IOException | RuntimeException e) {
       // The other ranks may have heard the id all the same.
       tellOthers(e);
       throw e;
     }
+    return true;
   }
 
-  public StorageMetadata write(Io.Task<DraftFiles> writer) throws IOException {
+  StorageMetadata write(Io.Task<DraftFiles> writer) throws IOException {
     if (chief == null) {
       return new ShardDelivery(store, id, membership).deliver(writer);
+    } else if (pending == null) {
+      pending = chief.reserve(id, membership.patient());
     }
     // A slow rank may write on after a failure. The mark keeps what it leaves recognisable.
-    requireNonNull(pending).keepMarkOnDiscard();
+    pending.keepMarkOnDiscard();
     try {
       return chief.finish(
           pending,

@@ -1,9 +1,9 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.StaleWriterException;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StaleWriterException;
 import java.io.IOException;
 import java.util.List;
 
@@ -18,18 +18,26 @@ public record Claim(OpenStore store, String run, long start, long lastSequence) 
       long lastSequence = series.stream().mapToLong(RunId::sequence).max().orElse(0);
       return new Claim(store, run, tickets(store, run).take(lastStart(series)), lastSequence);
     } catch (IOException e) {
-      throw new IOException(
-          "Cannot open run %s for writing in %s: %s"
-              .formatted(run, store.location(), LocalFiles.reason(e)),
-          e);
+      throw cannotOpen(store, run, e);
     }
+  }
+
+  public static IOException cannotOpen(OpenStore store, String run, IOException cause) {
+    return new IOException(
+        "Cannot open run %s for writing in %s: %s"
+            .formatted(run, store.location(), LocalFiles.reason(cause)),
+        cause);
+  }
+
+  public Claim in(OpenStore view) {
+    return new Claim(view, run, start, lastSequence);
   }
 
   public static Tickets tickets(OpenStore store, String run) {
     return new Tickets(store, Layout.claims(run));
   }
 
-  private static long lastStart(List<RunId> series) {
+  public static long lastStart(List<RunId> series) {
     return series.stream().mapToLong(RunId::start).max().orElse(0);
   }
 
@@ -38,7 +46,7 @@ public record Claim(OpenStore store, String run, long start, long lastSequence) 
   }
 
   /**
-   * Throws if a later start shows in the claims, or among these ids.
+   * Throws if a later start shows in the claims or among these ids, or if this claim is gone.
    *
    * @return the ids that have a {@link RemovalHint}, which the same listing shows
    */
@@ -50,6 +58,12 @@ public record Claim(OpenStore store, String run, long start, long lastSequence) 
           ("Run %s in %s was started again, as start %s, while this process was start %s. This"
                   + " process must stop. Two jobs that share a root need different run names")
               .formatted(run, store.location(), seen, start));
+    }
+    if (!names.contains(Long.toString(start))) {
+      throw new StaleWriterException(
+          ("The claim of run %s has vanished from %s. The volume was unmounted, or the store was"
+                  + " emptied or replaced, so this process saves nothing more there. Put the store back, and start the job again")
+              .formatted(run, store.location()));
     }
     return RemovalHint.among(names);
   }

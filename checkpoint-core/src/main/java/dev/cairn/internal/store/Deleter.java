@@ -10,11 +10,11 @@ import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.ArrayList;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
 
@@ -179,7 +179,7 @@ public final class Deleter {
   /** Removes everything under an id. If something cannot be removed, the traces stay. */
   public void removeAll(String id) throws IOException {
     store.blobs().delete(Layout.manifest(id));
-    Set<String> traces = new HashSet<>(Set.of(PinState.key(id)));
+    Set<String> traces = new TreeSet<>(Set.of(PinState.key(id)));
     List<String> left = contents(id, traces);
     // A second round takes what a racing writer or annotator added during the first.
     for (int round = 0; round < 2 && !left.isEmpty(); round++) {

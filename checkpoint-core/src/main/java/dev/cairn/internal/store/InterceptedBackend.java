@@ -1,11 +1,11 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.internal.io.PooledBuffer;
-import dev.cairn.internal.task.Io;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.internal.task.Io;
 import dev.cairn.spi.PendingUpload;
+import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
@@ -27,6 +27,11 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
   /** Carries out requests. */
   public interface Interceptor {
     <T> T call(String key, Io.Call<T> request) throws IOException;
+
+    /** Carries out a removal, which is seldom worth waiting for. */
+    default <T> T remove(String key, Io.Call<T> request) throws IOException {
+      return call(key, request);
+    }
   }
 
   private void run(String key, Io.Action request) throws IOException {
@@ -99,7 +104,12 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
   @Override
   public void delete(Collection<String> keys) throws IOException {
     List<String> copy = List.copyOf(keys);
-    run(copy.isEmpty() ? "" : copy.get(0), () -> backend.delete(copy));
+    interceptor.remove(
+        copy.isEmpty() ? "" : copy.get(0),
+        () -> {
+          backend.delete(copy);
+          return true;
+        });
   }
 
   @Override

@@ -2,11 +2,13 @@ package dev.cairn.internal.store;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.task.Io;
 import java.io.IOException;
+import java.nio.file.FileSystemException;
 import java.util.List;
 import java.util.Queue;
 import java.util.SortedMap;
@@ -38,6 +40,7 @@ public record Survey(
     Queue<CatalogEntry> entries = new ConcurrentLinkedQueue<>();
     Queue<String> others = new ConcurrentLinkedQueue<>();
     SortedMap<String, IOException> unreadable = new ConcurrentSkipListMap<>();
+    Queue<IOException> refusals = new ConcurrentLinkedQueue<>();
     Io.Task<String> inspect =
         id -> {
           try {
@@ -46,10 +49,27 @@ public record Survey(
             others.add(id);
           } catch (CorruptCheckpointException | UnsupportedFormatException e) {
             unreadable.put(id, e);
+          } catch (FileSystemException e) {
+            unreadable.put(id, e);
+            refusals.add(e);
           }
         };
     store.workers().forEach(ids, inspect);
+    if (entries.isEmpty() && !refusals.isEmpty()) {
+      // Then it is the store that cannot be read, and an empty list would pass for an empty store.
+      throw refusals.remove();
+    }
     return new Survey(CatalogEntry.oldestFirst(entries), unreadable, List.copyOf(others));
+  }
+
+  /** Throws if a checkpoint could not be read for another reason than damage or its format. */
+  public Survey complete() throws IOException {
+    for (IOException problem : unreadable.values()) {
+      if (problem instanceof FileSystemException) {
+        throw problem;
+      }
+    }
+    return this;
   }
 
   public List<StorageMetadata> metadata() {
@@ -58,7 +78,7 @@ public record Survey(
 
   /** Returns the readable checkpoints, and warns of the others. */
   public List<StorageMetadata> listing() {
-    unreadable.values().forEach(e -> log.warn("Not listed: {}", e.getMessage()));
+    unreadable.values().forEach(e -> log.warn("Not listed: {}", LocalFiles.reason(e)));
     return metadata();
   }
 }

@@ -9,6 +9,12 @@ import java.util.regex.Pattern;
 
 /** Numbered blobs under a prefix, each made by one process. The highest is the newest's. */
 public record Tickets(OpenStore store, String prefix) {
+  /**
+   * Numbers from here on are times in milliseconds, which a run has had since it was first
+   * mirrored.
+   */
+  private static final long TIMES = 1_000_000_000_000L;
+
   private static final Pattern NUMBER = Pattern.compile("[0-9]{1,18}");
 
   public long highest() throws IOException {
@@ -23,11 +29,21 @@ public record Tickets(OpenStore store, String prefix) {
         .orElse(0);
   }
 
+  public byte[] newTicket() {
+    return Json.strings(Map.of("nonce", Names.newNonce(), "claimed_at", store.now().toString()));
+  }
+
+  /**
+   * Returns the next number. A time orders it even against those in a store that cannot be seen.
+   */
+  public long after(long seen, boolean timed) {
+    return timed || seen >= TIMES ? Math.max(seen + 1, store.now().toEpochMilli()) : seen + 1;
+  }
+
   /** Takes the first free number above all tickets and above {@code floor}. */
   public long take(long floor) throws IOException {
-    byte[] ticket =
-        Json.strings(Map.of("nonce", Names.newNonce(), "claimed_at", store.now().toString()));
-    long number = Math.max(floor, highest()) + 1;
+    byte[] ticket = newTicket();
+    long number = after(Math.max(floor, highest()), false);
     while (!store.blobs().create(prefix + number, ticket)) {
       number++;
     }

@@ -12,6 +12,7 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -49,11 +50,7 @@ public final class Workers implements AutoCloseable {
             30,
             TimeUnit.SECONDS,
             new LinkedBlockingQueue<>(),
-            work -> {
-              Thread thread = new Thread(work, "cairn-io");
-              thread.setDaemon(true);
-              return thread;
-            });
+            daemons("cairn-io"));
     pool.allowCoreThreadTimeOut(true);
   }
 
@@ -61,6 +58,14 @@ public final class Workers implements AutoCloseable {
   public static Workers forFiles(int width) {
     int threads = Math.max(width, Math.min(width * SMALL_FILES_PER_WORKER, MOST_SMALL_FILES));
     return width <= 1 ? new Workers(1, 1) : new Workers(width, threads);
+  }
+
+  public static ThreadFactory daemons(String name) {
+    return work -> {
+      Thread thread = new Thread(work, name);
+      thread.setDaemon(true);
+      return thread;
+    };
   }
 
   public int width() {

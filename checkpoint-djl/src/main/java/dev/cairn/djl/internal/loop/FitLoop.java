@@ -145,7 +145,7 @@ record FitLoop(
           TrainingListener.BatchData data = batchData(batch, labels, predictions);
           trainer.notifyListeners(each -> each.onValidationBatch(trainer, data));
         }
-        if (coordinator.isStopRequested()) {
+        if (coordinator.mustHurry()) {
           break;
         }
       }

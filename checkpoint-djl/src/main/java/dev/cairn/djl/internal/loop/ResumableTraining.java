@@ -7,6 +7,7 @@ import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
 import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
+import dev.cairn.djl.DivergedException;
 import dev.cairn.djl.EpochListener;
 import dev.cairn.djl.SaveMode;
 import dev.cairn.djl.internal.save.SaveSchedule;
@@ -40,6 +41,8 @@ public final class ResumableTraining implements Closeable {
   private final SaveCoordinator coordinator;
   private final FitLoop loop;
   private final boolean prefetch;
+  private final boolean stopOnDivergence;
+  private boolean warnedOfDivergence;
   private @Nullable EpochBatches batches;
   private @Nullable StorageMetadata latest;
 
@@ -59,6 +62,7 @@ public final class ResumableTraining implements Closeable {
     this.run = run;
     this.trainer = trainer;
     prefetch = settings.prefetch;
+    stopOnDivergence = settings.save.stopOnDivergence;
     long seed = settings.seedOrDefault(trainer.getManager().getEngine());
     state = new TrainingState(trainer, optimizer, settings.tracked, run.ranks(), seed);
     schedule = new SaveSchedule(settings.save);
@@ -73,9 +77,20 @@ public final class ResumableTraining implements Closeable {
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
     checkOpen();
+    coordinator.takeInterrupts();
+    try {
+      return resumeAndFit(epochs, training, validation, listener);
+    } finally {
+      coordinator.returnInterrupts();
+    }
+  }
+
+  private boolean resumeAndFit(
+      int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
+      throws IOException, TranslateException {
     if (!resumed) {
       // A save that is still in flight may commit the rollback.
-      saver.await();
+      saver.drain();
       if (unsavedRollback != null) {
         resumeFrom(unsavedRollback);
       } else {
@@ -109,7 +124,7 @@ public final class ResumableTraining implements Closeable {
 
   private Optional<Timing> restore(TrainingState.Loading loading) throws IOException {
     checkOpen();
-    saver.await();
+    saver.drain();
     resumed = false;
     closeBatches();
     long start = System.nanoTime();
@@ -168,7 +183,7 @@ public final class ResumableTraining implements Closeable {
   /** Has the chief save everything by itself, and returns whether this rank is the chief. */
   public boolean saveAlone() throws IOException {
     checkReady();
-    saver.save(/* sharded= */ false, WaitFor.COMMIT);
+    saver.save(/* sharded= */ false, WaitFor.COMMIT, /* best= */ false);
     schedule.restart();
     return run.ranks().isChief();
   }
@@ -178,7 +193,7 @@ public final class ResumableTraining implements Closeable {
     coordinator.saveAndWait();
   }
 
-  private void saved(Timing save, Consumer<Timing> listener) {
+  private void saved(Timing save, Consumer<Timing> listener) throws DivergedException {
     unsavedRollback = null;
     latest = save.checkpoint();
     schedule.learnFrom(save);
@@ -186,6 +201,17 @@ public final class ResumableTraining implements Closeable {
       log.info("Saved {}", save);
     }
     listener.accept(save);
+    if (save.checkpoint().diverged()) {
+      String message =
+          "The weights of run %s are not finite in %s".formatted(run.name(), save.checkpoint());
+      if (stopOnDivergence) {
+        throw new DivergedException(
+            message + ", so training stops. The newest finite checkpoint is kept");
+      } else if (!warnedOfDivergence && run.ranks().isChief()) {
+        warnedOfDivergence = true;
+        log.warn("{}. Training goes on, and the newest finite checkpoint is kept", message);
+      }
+    }
   }
 
   public TrainingState state() {

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.Preemption;
 import dev.cairn.Run;
+import dev.cairn.djl.DivergedException;
 import dev.cairn.djl.internal.save.SaveSchedule;
 import dev.cairn.djl.internal.save.SaveSettings;
 import dev.cairn.djl.internal.save.Saver;
@@ -30,7 +31,10 @@ final class SaveCoordinator {
   private final boolean sharded;
   private final boolean skipWhenBusy;
   private boolean postponed;
+  private final boolean tolerant;
   private boolean stopped;
+  private boolean interruptible;
+  private boolean interrupted;
 
   SaveCoordinator(Run run, Saver saver, SaveSchedule schedule, SaveSettings settings) {
     this.run = run;
@@ -39,6 +43,34 @@ final class SaveCoordinator {
     this.preemption = settings.preemption;
     this.sharded = settings.sharded;
     this.skipWhenBusy = settings.skipWhenBusy;
+    this.tolerant = run.outageTolerance().isPresent();
+    if (preemption != null) {
+      run.heed(preemption);
+    }
+  }
+
+  /**
+   * From now on an interrupt is a request to stop. Its flag is put aside, or it would fail the
+   * save.
+   */
+  void takeInterrupts() {
+    interruptible = true;
+    interrupted = Thread.interrupted();
+  }
+
+  /** Gives the thread its interrupt back, and lets training be started again. */
+  void returnInterrupts() {
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+    stopped &= preemption != null && !interrupted;
+    interruptible = false;
+    interrupted = false;
+  }
+
+  /** Returns whether the ranks compare their votes between steps, which costs one rank nothing. */
+  private boolean votesAtSteps() {
+    return preemption != null || run.ranks().worldSize() == 1;
   }
 
   /** Returns false if training must stop, in which case its state is committed. */
@@ -49,27 +81,37 @@ final class SaveCoordinator {
     Run.Decision decision = Run.Decision.CONTINUE;
     if (sharded && dueByCount) {
       decision = agreeNow(vote(wanted));
-    } else if (preemption != null || (sharded && schedule.isTimed())) {
+    } else if (votesAtSteps() || (sharded && (schedule.isTimed() || tolerant))) {
       decision = run.decideOnAllRanks(vote(sharded && wanted));
     }
     // A save by the chief alone needs nobody's consent.
-    boolean alone = !sharded && wanted && decision == Run.Decision.CONTINUE && !isStopRequested();
-    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor);
+    boolean alone =
+        !sharded
+            && wanted
+            && decision == Run.Decision.CONTINUE
+            && !(votesAtSteps() && isStopRequested());
+    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor, false);
   }
 
   /** Leaves a save that is due to the end of the epoch, which is near, and which has metrics. */
   boolean afterLastStep(long step) throws IOException {
     postponed = schedule.isDueAtStep(step);
-    return preemption == null || carryOut(run.decideOnAllRanks(vote(false)), WaitFor.COMMIT);
+    return !votesAtSteps() || carryOut(run.decideOnAllRanks(vote(false)), WaitFor.COMMIT, false);
   }
 
   /** Ranks may validate on different data, so each breaks off by itself, and they meet here. */
   boolean afterValidation() throws IOException {
-    return preemption == null || carryOut(agreeNow(vote(false)), WaitFor.COMMIT);
+    return !votesAtSteps() || carryOut(agreeNow(vote(false)), WaitFor.COMMIT, false);
   }
 
-  boolean isStopRequested() {
-    return stopped || (preemption != null && preemption.isRequested());
+  /** Returns whether a validation should be broken off. */
+  boolean mustHurry() {
+    return votesAtSteps() && isStopRequested();
+  }
+
+  private boolean isStopRequested() {
+    interrupted |= interruptible && Thread.interrupted();
+    return stopped || interrupted || (preemption != null && preemption.isRequested());
   }
 
   /**
@@ -79,20 +121,23 @@ final class SaveCoordinator {
     if (!isStopRequested()) {
       saver.poll();
     }
+    saver.advance();
   }
 
   boolean afterEpoch(int epoch, Map<String, Double> metrics, WaitFor waitFor) throws IOException {
     poll();
-    boolean wanted = isWanted(postponed || schedule.isDueAtEpoch(epoch)) || run.isNewBest(metrics);
+    boolean best = run.isNewBest(metrics);
+    Run.Decision vote = vote(isWanted(postponed || schedule.isDueAtEpoch(epoch)) || best);
     postponed = false;
-    return carryOut(sharded || preemption != null ? agreeNow(vote(wanted)) : vote(wanted), waitFor);
+    return carryOut(
+        sharded || preemption != null || interruptible ? agreeNow(vote) : vote, waitFor, best);
   }
 
   private boolean isWanted(boolean dueByCount) {
     boolean busy = saver.isBusy();
     return run.ranks().isChief()
         && !(busy && skipWhenBusy)
-        && (dueByCount || schedule.isDueByTime(busy));
+        && (dueByCount || saver.isOverdue() || schedule.isDueByTime(busy));
   }
 
   private Run.Decision vote(boolean save) {
@@ -114,17 +159,55 @@ final class SaveCoordinator {
     return agreeNow(says ? Run.Decision.STOP : Run.Decision.CONTINUE) == Run.Decision.STOP;
   }
 
-  private boolean carryOut(Run.Decision decision, WaitFor waitFor) throws IOException {
+  private boolean carryOut(Run.Decision decision, WaitFor waitFor, boolean best)
+      throws IOException {
     if (decision == Run.Decision.STOP) {
-      stopped = true;
-      Optional<String> reason = Optional.ofNullable(preemption).flatMap(Preemption::reason);
-      log.info("Saving and stopping, because of {}", reason.orElse("a request to another rank"));
-      saveAndWait();
+      stop();
     } else if (decision == Run.Decision.SAVE) {
-      saver.save(sharded, waitFor);
+      try {
+        saver.save(sharded, waitFor, best);
+      } catch (IOException e) {
+        return stopDespite(e);
+      }
       schedule.restart();
     }
     return decision != Run.Decision.STOP;
+  }
+
+  /**
+   * A request to stop may have come while training waited for a save, and still deserves its own.
+   */
+  private boolean stopDespite(IOException failure) throws IOException {
+    if (!isStopRequested()) {
+      throw failure;
+    }
+    boolean alone = run.ranks().worldSize() == 1;
+    try {
+      if (alone) {
+        stop();
+      } else {
+        // The other ranks do not know of the failure, so the chief saves without them.
+        saver.save(/* sharded= */ false, WaitFor.COMMIT, /* best= */ false);
+      }
+    } catch (IOException | RuntimeException alsoFailed) {
+      failure.addSuppressed(alsoFailed);
+      throw failure;
+    }
+    if (!alone || (!interrupted && !tolerant) || failure instanceof DivergedException) {
+log.warn("Stopping with a last save, although the one before it failed");
+      throw failure;
+    }
+    return false;
+  }
+
+  private void stop() throws IOException {
+    stopped = true;
+    Optional<String> reason = Optional.ofNullable(preemption).flatMap(Preemption::reason);
+    log.info(
+        "Saving and stopping, because of {}",
+        reason.orElse(interrupted ? "an interrupt" : "a request to another rank"));
+    saver.dropWaiting();
+    saveAndWait();
   }
 
   /**
@@ -133,11 +216,14 @@ final class SaveCoordinator {
    */
   void saveAndWait() throws IOException {
     try {
-      saver.await();
+      saver.drain();
     } catch (IOException | RuntimeException earlier) {
       try {
         commitTogether();
         log.warn("The last save was committed, although the one before it failed");
+        if (tolerant && earlier instanceof IOException && !(earlier instanceof DivergedException)) {
+          return;
+        }
       } catch (IOException | RuntimeException alsoFailed) {
         if (!alsoFailed.equals(earlier)) {
           earlier.addSuppressed(alsoFailed);
@@ -152,7 +238,11 @@ final class SaveCoordinator {
   private void commitTogether() throws IOException {
     postponed = false;
     try {
-      saver.save(sharded, WaitFor.COMMIT);
+      commit();
+      if (stopped && preemption != null && preemption.isRequested()) {
+        // The caller may exit without closing the run.
+        run.awaitMirror();
+      }
     } catch (IOException | RuntimeException e) {
       try {
         onAnyRank(true);
@@ -165,6 +255,19 @@ final class SaveCoordinator {
     if (onAnyRank(false)) {
       throw new IOException(
           "Another rank could not save run " + run.name() + ". Its log has the cause");
+    }
+  }
+
+  private void commit() throws IOException {
+    try {
+      saver.save(sharded, WaitFor.COMMIT, false);
+    } catch (IOException e) {
+      // An interrupt closes the file that is being written, and is no reason to lose this save.
+      if (!interruptible || sharded || !Thread.interrupted()) {
+        throw e;
+      }
+      interrupted = true;
+      saver.save(sharded, WaitFor.COMMIT, false);
     }
   }
 }

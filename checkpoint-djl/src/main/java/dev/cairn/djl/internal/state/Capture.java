@@ -10,4 +10,8 @@ public record Capture(List<Shard<LiveTensor>> shards, Map<String, byte[]> smallF
   public long tensorBytes() {
     return shards.stream().mapToLong(Shard::dataBytes).sum();
   }
+
+  public static boolean holdsWeights(Shard<?> shard) {
+    return shard.name().startsWith(ModelState.FAMILY);
+  }
 }

@@ -1,22 +1,21 @@
-package dev.cairn.internal.run;
+package dev.cairn.internal.retention;
 
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.retention.Policy;
-import dev.cairn.internal.retention.RetentionPlanner;
-import dev.cairn.internal.retention.Verdict;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.io.Events;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -28,19 +27,22 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** Applies a run's policy and sweeps its debris after each commit. */
-final class RunRetention {
+public final class RunRetention {
   private static final Logger log = LoggerFactory.getLogger(RunRetention.class);
 
   private final OpenStore store;
   private final Claim claim;
   private final Policy policy;
+  private final Events events;
   private final KnownSeries series;
+  private volatile String held = "";
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
   private volatile @Nullable List<CatalogEntry> inherited;
   private boolean warnedOfMetric;
 
-  RunRetention(Claim claim, Policy policy) {
+  public RunRetention(Claim claim, Policy policy, Events events) {
+    this.events = events;
     this.store = claim.store();
     this.claim = claim;
     this.policy = policy;
@@ -48,20 +50,42 @@ final class RunRetention {
   }
 
   /** Records what a resume found. A damaged checkpoint is left alone even if no note can say so. */
-  void setDamaged(String id, boolean damaged) {
+  public void setDamaged(String id, boolean damaged) {
     series.leaveAlone(id, damaged);
     inherited = null;
   }
 
+  /** Has the next listing read a checkpoint anew, whose notes the caller has changed. */
+  public void forget(String id) {
+    series.forget(List.of(id));
+  }
+
+  /** Spares one checkpoint, or none if the id is empty, while it is being copied to the mirror. */
+  public void hold(String id) {
+    held = id;
+  }
+
+  /**
+   * Reads the series now, so that nothing need be read for {@link #isNewBest}. No save may be
+   * running.
+   */
+  public List<CatalogEntry> survey() throws IOException {
+    List<RunId> listed = new Catalog(store).series(claim.run());
+    claim.check(listed);
+    series.update(listed);
+    surveyed = true;
+    return series.oldestFirst();
+  }
+
   /** Keeps the files of a save whose manifest may yet land. If it does, retention takes over. */
-  void neverSweep(String id) {
+  public void neverSweep(String id) {
     undecided.add(id);
   }
 
   /**
    * The order is what makes this safe beside a newer writer: commit, list, check claims, delete.
    */
-  void afterCommit(StorageMetadata committed) throws StaleWriterException {
+  public void afterCommit(StorageMetadata committed) throws StaleWriterException {
     series.remember(new CatalogEntry(committed, Notes.NONE));
     try {
       List<RunId> listed = new Catalog(store).series(claim.run());
@@ -110,10 +134,13 @@ final class RunRetention {
     List<CatalogEntry> entries = series.oldestFirst();
     warnOfMissingMetric(entries);
     List<Verdict> plan = planner.plan(entries);
+    plan.removeIf(verdict -> verdict.name().equals(held));
     // Whatever happens to them, the next listing finds out.
     series.forget(Verdict.going(plan));
-    Verdict.carryOut(store.workers(), plan)
-        .forEach(id -> log.debug("Deleted {}", store.describe(id)));
+    for (String id : Verdict.carryOut(store.workers(), plan)) {
+      log.debug("Deleted {}", store.describe(id));
+      events.tell(listener -> listener.deleted(id, store.location()));
+    }
   }
 
   private void warnOfMissingMetric(List<CatalogEntry> entries) {
@@ -141,17 +168,18 @@ final class RunRetention {
         });
   }
 
-  /** Returns whether these metrics would beat every checkpoint by a measure that the policy has. */
-  boolean isNewBest(Map<String, Double> metrics) throws IOException {
+  /** Returns whether these metrics would beat every checkpoint, and some that are yet to come. */
+  public boolean isNewBest(Map<String, Double> metrics, List<Map<String, Double>> coming)
+      throws IOException {
     if (policy.rankings().isEmpty()) {
       return false;
     }
-    List<StorageMetadata> rivals =
-        (surveyed ? series.oldestFirst() : inherited())
-            .stream()
-                .filter(entry -> !entry.notes().damaged() && !entry.notes().deleting())
-                .map(CatalogEntry::metadata)
-                .toList();
+    List<Map<String, Double>> rivals = new ArrayList<>(coming);
+    for (CatalogEntry entry : surveyed ? series.oldestFirst() : inherited()) {
+      if (!entry.notes().damaged() && !entry.notes().deleting() && !entry.metadata().diverged()) {
+        rivals.add(entry.metadata().metrics());
+      }
+    }
     return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, rivals));
   }
 

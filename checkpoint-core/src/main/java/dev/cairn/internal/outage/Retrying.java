@@ -1,4 +1,4 @@
-package dev.cairn.internal.ranks;
+package dev.cairn.internal.outage;
 
 import dev.cairn.internal.store.InterceptedBackend;
 import dev.cairn.internal.task.Io;
@@ -16,6 +16,8 @@ import java.util.function.Predicate;
  * @param goOn says, from the time since the first try, whether to go on after a few failures
  */
 public record Retrying(Predicate<Duration> goOn) implements InterceptedBackend.Interceptor {
+  public static final Retrying BRIEFLY = new Retrying(waited -> false);
+
   private static final int LEAST_TRIES = 4;
 
   @Override
@@ -33,5 +35,10 @@ public record Retrying(Predicate<Duration> goOn) implements InterceptedBackend.I
       }
       Workers.pause(Math.min(1_000, 1L << Math.min(tries - 1, 10)));
     }
+  }
+
+  @Override
+  public <T> T remove(String key, Io.Call<T> request) throws IOException {
+    return BRIEFLY.call(key, request);
   }
 }

@@ -1,9 +1,9 @@
-package dev.cairn.internal.run;
+package dev.cairn.internal.retention;
 
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * so each manifest is read once in the life of the process. Notes can change, and are read again on
  * request.
  */
-final class KnownSeries {
+public final class KnownSeries {
   private static final int BATCH = 32;
 
   private final OpenStore store;
@@ -36,7 +36,7 @@ final class KnownSeries {
   /**
    * Knows nothing yet. The list of files is nearly all of an entry, so it is kept only on request.
    */
-  KnownSeries(OpenStore store, boolean withFiles) {
+  public KnownSeries(OpenStore store, boolean withFiles) {
     this.store = store;
     this.withFiles = withFiles;
   }
@@ -51,7 +51,7 @@ final class KnownSeries {
   }
 
   /** Follows a listing. All that was known before it counts as outdated. */
-  void update(List<RunId> series) throws IOException {
+  public void update(List<RunId> series) throws IOException {
     Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
     known.keySet().retainAll(listed);
     fresh.clear();
@@ -61,7 +61,7 @@ final class KnownSeries {
   }
 
   /** Looks at those of these ids that are outdated. */
-  void refresh(List<String> ids) throws IOException {
+  public void refresh(List<String> ids) throws IOException {
     List<String> outdated =
         ids.stream().filter(id -> !leftAlone.contains(id) && fresh.add(id)).toList();
     Function<String, @Nullable StorageMetadata> earlier =
@@ -84,11 +84,11 @@ final class KnownSeries {
     known.put(entry.id(), new CatalogEntry(metadata, entry.notes()));
   }
 
-  void forget(Collection<String> ids) {
+  public void forget(Collection<String> ids) {
     ids.forEach(known::remove);
   }
 
-  List<CatalogEntry> oldestFirst() {
+  public List<CatalogEntry> oldestFirst() {
     return CatalogEntry.oldestFirst(known.values());
   }
 

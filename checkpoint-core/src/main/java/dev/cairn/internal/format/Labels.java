@@ -1,0 +1,14 @@
+package dev.cairn.internal.format;
+
+/**
+ * The labels that Cairn itself sets. As labels they need no new field, so every release keeps them.
+ */
+public final class Labels {
+  /** {@code true} if the weights are not finite. */
+  public static final String DIVERGED = "cairn.diverged";
+
+  /** The id of the checkpoint that a rollback or a fork has copied. */
+  public static final String COPY_OF = "cairn.copy_of";
+
+  private Labels() {}
+}

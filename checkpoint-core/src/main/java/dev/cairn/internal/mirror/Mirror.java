@@ -1,0 +1,226 @@
+package dev.cairn.internal.mirror;
+
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.spi.Durations;
+import dev.cairn.internal.io.Events;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.outage.Watchdog;
+import dev.cairn.internal.task.Workers;
+import java.io.IOException;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableMap;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Keeps a second store up to date from a thread of its own, and knows how far behind that is. */
+public final class Mirror {
+  private static final Logger log = LoggerFactory.getLogger(Mirror.class);
+  private static final long MOST_PAUSE_MILLIS = 2_000;
+  private static final long POLL_MILLIS = 50;
+  private static final long NANOS_BETWEEN_WARNINGS = TimeUnit.SECONDS.toNanos(30);
+
+  private final OpenStore store;
+  private final Deadlines deadlines;
+  private final Events events;
+  private final Watchdog watchdog;
+  private final MirrorPass pass;
+
+  /** The times of the commits that are newer than all in the mirror. */
+  private final NavigableMap<RunId, Instant> behind = new ConcurrentSkipListMap<>();
+
+  private volatile @Nullable StaleWriterException stale;
+  private volatile @Nullable Exception failure;
+  private volatile boolean closed;
+  private boolean running;
+  private boolean changed;
+  private long lastWarning;
+
+  /**
+   * Starts no thread yet.
+   *
+   * @param hold is given the id that the first store's retention must spare, or an empty one
+   */
+  public Mirror(
+      MirrorClaim claims,
+      OpenStore store,
+      Policy policy,
+      Deadlines deadlines,
+      Events events,
+      Consumer<String> hold) {
+    this.store = store;
+    this.deadlines = deadlines;
+    this.events = events;
+    this.watchdog =
+        new Watchdog(store.location(), silence -> closed || deadlines.isSilent(silence));
+    this.pass = new MirrorPass(claims, store.through(watchdog), policy, events, hold);
+  }
+
+  /** Copies what earlier starts have left uncopied. */
+  public void resumed(@Nullable StorageMetadata base) {
+    pass.base = base;
+    wake();
+  }
+
+  public void committed(StorageMetadata checkpoint) {
+    pass.untried.add(checkpoint.storageId());
+    behind.put(RunId.parse(checkpoint.storageId()).orElseThrow(), checkpoint.createdAt());
+    reportLag();
+    wake();
+  }
+
+  private Duration lag() {
+    Map.Entry<RunId, Instant> oldest = behind.firstEntry();
+    return oldest == null ? Duration.ZERO : Duration.between(oldest.getValue(), store.now());
+  }
+
+  private void reportLag() {
+    events.tell(listener -> listener.mirrorLag(lag()));
+  }
+
+  /** Throws if a newer writer has claimed the mirror. */
+  public void checkCurrent() throws StaleWriterException {
+    StaleWriterException found = stale;
+    if (found != null) {
+      throw new StaleWriterException(LocalFiles.reason(found));
+    }
+  }
+
+  private synchronized void wake() {
+    changed = true;
+    if (!running && !closed && stale == null) {
+      running = true;
+      Workers.daemons("cairn-mirror").newThread(this::work).start();
+    }
+  }
+
+  private synchronized boolean takeChange() {
+    running = changed && !closed && stale == null;
+    changed = false;
+    notifyAll();
+    return running;
+  }
+
+  private void work() {
+    for (int failures = 0; takeChange(); ) {
+      try {
+        copySome();
+        failure = null;
+        failures = 0;
+      } catch (Throwable e) {
+        failed(e instanceof Exception known ? known : new IOException(e));
+        LockSupport.parkNanos(
+            1_000_000 * Math.min(MOST_PAUSE_MILLIS, 10L << Math.min(failures++, 10)));
+        wake();
+      }
+      reportLag();
+    }
+  }
+
+  /** Takes an older one too, so that a stream of new checkpoints cannot starve the best. */
+  private void copySome() throws IOException {
+    Map.Entry<RunId, Instant> seen = behind.lastEntry();
+    List<CatalogEntry> due = pass.due();
+    if (!due.isEmpty()) {
+      pass.copy(due.get(0));
+      wake();
+    }
+    if (seen != null) {
+      behind.headMap(seen.getKey(), true).clear();
+    }
+    if (due.size() > 1 && !deadlines.hasNotice()) {
+      pass.copy(due.get(1));
+    }
+  }
+
+  private void failed(Exception e) {
+    if (closed) {
+      return;
+    }
+    failure = e;
+    try {
+      if (e instanceof StaleWriterException refusal && pass.isSuperseded()) {
+        stale = refusal;
+      }
+    } catch (IOException | RuntimeException unknown) {
+      log.debug("Cannot read the mirror's claims", unknown);
+    }
+    events.tell(listener -> listener.mirrorFailed(e));
+    if (lastWarning == 0 || System.nanoTime() - lastWarning >= NANOS_BETWEEN_WARNINGS) {
+      lastWarning = System.nanoTime();
+      log.warn(
+          "The mirror {} is {} behind: {}",
+          store.location(),
+          Durations.format(lag()),
+          LocalFiles.reason(e));
+    }
+  }
+
+  /**
+   * Waits until the mirror is up to date, or the deadline has come.
+   *
+   * @throws IOException if it is behind then. After notice that is only a warning.
+   */
+  public void await() throws IOException {
+    if (SlowWait.of(
+        "the mirror " + store.location(), () -> deadlines.awaiting(this::isIdleInTime))) {
+      checkCurrent();
+      return;
+    }
+    Exception cause = failure;
+    String message =
+        "The mirror %s lacks checkpoints that the first store has: %s"
+            .formatted(
+                store.location(),
+                cause == null ? "there was no more time to wait for it" : LocalFiles.reason(cause));
+    if (!deadlines.hasNotice()) {
+      throw new IOException(message + ". Start the job again on this store to copy them", cause);
+    }
+    log.warn(message);
+  }
+
+  private synchronized boolean isIdleInTime() throws IOException {
+    Workers.despiteInterrupt(
+        () -> {
+          // Waiting will not bring back a claim that has vanished.
+          while (running
+              && !deadlines.isGraceOver()
+              && !(failure instanceof StaleWriterException && stale == null)
+              && !(deadlines.isOver()
+                  && (failure != null || deadlines.isSilent(watchdog.silence())))) {
+            try {
+              wait(POLL_MILLIS);
+            } catch (InterruptedException e) {
+              Thread.currentThread().interrupt();
+              return;
+            }
+          }
+        });
+    return !running;
+  }
+
+  /** Waits as {@link #await} does, and then stops copying. */
+  public void close() throws IOException {
+    try {
+      if (!closed) {
+        await();
+      }
+    } finally {
+      closed = true;
+    }
+  }
+}

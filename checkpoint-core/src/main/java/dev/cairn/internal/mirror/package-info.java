@@ -1,0 +1,5 @@
+/** The copy of a run's checkpoints in a second store, as docs/mirror.md specifies it. */
+@NullMarked
+package dev.cairn.internal.mirror;
+
+import org.jspecify.annotations.NullMarked;

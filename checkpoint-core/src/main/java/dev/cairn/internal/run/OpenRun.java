@@ -1,0 +1,131 @@
+package dev.cairn.internal.run;
+
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.mirror.Mirror;
+import dev.cairn.internal.mirror.MirrorClaim;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Ranks;
+import dev.cairn.internal.outage.SaveTries;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
+import java.io.Closeable;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One process's hold on a run: its claims, its place among the ranks, and the parts that use them.
+ */
+public final class OpenRun implements Closeable {
+  /** How long a run that tolerates no outage of its first store waits for its mirror. */
+  private static final Duration MIRROR_PATIENCE = Duration.ofMinutes(10);
+
+  public final Membership membership;
+  public final Deadlines deadlines;
+  public final RunSaves saves;
+  public final RunResumes resumes;
+  final RunStores stores;
+  final Events events;
+  final @Nullable SeriesWriter series;
+  private final SaveTries tries;
+  private final @Nullable MirrorClaim claims;
+  private @Nullable Mirror mirror;
+  private boolean closed;
+
+  public OpenRun(RunSettings settings) throws IOException {
+    OpenStore store = settings.store;
+    OpenStore second = settings.mirror;
+    Ranks ranks = settings.ranks != null ? settings.ranks : Ranks.detect();
+    stores = new RunStores(settings.name, second == null ? List.of(store) : List.of(store, second));
+    if (settings.mustResume) {
+      stores.requireCheckpoint();
+    }
+    events = new Events(settings.listener);
+    deadlines =
+        new Deadlines(
+            store::now, Objects.requireNonNullElse(settings.outageTolerance, MIRROR_PATIENCE));
+    tries = new SaveTries(store.location(), deadlines, events, settings.outageTolerance != null);
+
+    claims =
+        ranks.isChief() && second != null ? MirrorClaim.take(store, second, settings.name) : null;
+    Claim claim =
+        claims != null ? claims.first() : ranks.isChief() ? Claim.take(store, settings.name) : null;
+    series =
+        claim == null
+            ? null
+            : new SeriesWriter(
+                claim.in(tries.forSaves(store)),
+                settings.policy,
+                events,
+                tries.tolerant(),
+                this::committed);
+    if (series != null && tries.tolerant() && !settings.policy.rankings().isEmpty()) {
+      series.retention().survey();
+    }
+    if (series != null && claims != null && second != null) {
+      mirror =
+          new Mirror(
+              claims, second, settings.mirrorPolicy, deadlines, events, series.retention()::hold);
+    }
+    membership =
+        Membership.of(
+            tries.forMessages(store),
+            tries.forCollective(store),
+            settings.name,
+            ranks,
+            claim,
+            settings.collective,
+            settings.rankTimeout);
+    saves = new RunSaves(this, tries);
+    resumes = new RunResumes(this, settings);
+  }
+
+  private void committed(StorageMetadata checkpoint) {
+    tries.committed();
+    if (mirror != null) {
+      mirror.committed(checkpoint);
+    }
+  }
+
+  void startMirror(@Nullable StorageMetadata resumed) {
+    if (mirror != null) {
+      mirror.resumed(resumed);
+    }
+  }
+
+  boolean isMirrorAway() {
+    return claims != null && !claims.isPlaced();
+  }
+
+  void checkMirror() throws StaleWriterException {
+    if (mirror != null) {
+      mirror.checkCurrent();
+    }
+  }
+
+  public void awaitMirror() throws IOException {
+    if (mirror != null) {
+      mirror.await();
+    }
+  }
+
+  void checkOpen() {
+    if (closed) {
+      throw new IllegalStateException("Run " + stores.run() + " is closed");
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    closed = true;
+    Mirror last = mirror;
+    try (Closeable unused = last == null ? null : last::close) {
+      saves.close();
+    }
+  }
+}

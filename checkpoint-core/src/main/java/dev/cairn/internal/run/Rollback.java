@@ -1,0 +1,48 @@
+package dev.cairn.internal.run;
+
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.CheckpointExistsException;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StorageMetadata;
+import java.io.IOException;
+import java.util.Optional;
+
+/** Makes a copy of a checkpoint the latest of a run, from outside that run. */
+public final class Rollback {
+  private Rollback() {}
+
+  public static StorageMetadata to(OpenCheckpoint source) throws IOException {
+    String run =
+        source
+            .metadata()
+            .run()
+            .orElseThrow(
+                () ->
+                    new IllegalArgumentException(
+                        source + " belongs to no run. Name a run to start from it"));
+    return into(run, source);
+  }
+
+  public static StorageMetadata into(String run, OpenCheckpoint source) throws IOException {
+    OpenStore store = source.store();
+    if (!source.metadata().run().equals(Optional.of(run))) {
+      for (RunId id : new Catalog(store).series(run)) {
+        if (new Catalog(store).isCommitted(id.id())) {
+          throw new CheckpointExistsException(
+              "Run %s in %s has checkpoints already. Choose a new name"
+                  .formatted(run, store.location()));
+        }
+      }
+    }
+    // First, because the claim stops the writer, and cannot be taken back.
+    source.verify(name -> true);
+    return new SeriesWriter(
+            Claim.take(store, run), Policy.KEEP_ALL, Events.NONE, false, saved -> {})
+        .commitCopyOf(source);
+  }
+}

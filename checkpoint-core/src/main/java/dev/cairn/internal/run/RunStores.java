@@ -1,0 +1,79 @@
+package dev.cairn.internal.run;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.RunId;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/**
+ * The stores in which a run's checkpoints may be: its first store, and then its mirror if it has
+ * one.
+ */
+record RunStores(String run, List<OpenStore> stores) {
+  private static final int MOST_RUNS_NAMED = 20;
+
+  OpenStore first() {
+    return stores.get(0);
+  }
+
+  /** Opens a checkpoint by its id, from the first store that has it. */
+  OpenCheckpoint open(String id) throws IOException {
+    try {
+      return new OpenCheckpoint(first(), id);
+    } catch (CheckpointNotFoundException e) {
+      if (stores.size() == 1) {
+        throw e;
+      }
+      return new OpenCheckpoint(stores.get(1), id);
+    }
+  }
+
+  /** Throws unless there is something to resume, whole or not. It writes nothing. */
+  void requireCheckpoint() throws IOException {
+    for (OpenStore store : stores) {
+      ResumeCandidates candidates = ResumeCandidates.newestFirst(store, run).quietly();
+      if (candidates.peek().isPresent() || !candidates.damage().isEmpty()) {
+        return;
+      }
+    }
+    throw nothingToResume();
+  }
+
+  CheckpointNotFoundException nothingToResume() throws IOException {
+    return new CheckpointNotFoundException(
+        describeNothing() + ". It must resume, so it does not start from scratch");
+  }
+
+  /**
+   * Says where nothing was found, and what is there instead, which shows a typo or a missing
+   * volume.
+   */
+  String describeNothing() throws IOException {
+    List<String> places = new ArrayList<>();
+    for (OpenStore store : stores) {
+      List<String> names = store.backend().names("");
+      List<String> runs =
+          names.stream()
+              .flatMap(name -> RunId.parse(name).stream())
+              .map(RunId::run)
+              .filter(other -> !other.equals(run))
+              .distinct()
+              .sorted()
+              .toList();
+      String named =
+          runs.stream().limit(MOST_RUNS_NAMED).map(Names::quote).collect(Collectors.joining(", "));
+      places.add(
+          store.location()
+              + ", which has "
+              + (runs.isEmpty()
+                  ? "no other run"
+                  : "the runs " + named + (runs.size() > MOST_RUNS_NAMED ? " and more" : "")));
+    }
+    return "Run " + run + " has no checkpoint in " + String.join(", or in its mirror ", places);
+  }
+}
