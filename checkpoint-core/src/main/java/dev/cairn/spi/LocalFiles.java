@@ -10,11 +10,16 @@ import java.nio.file.FileSystemLoopException;
 import java.nio.file.FileSystems;
 import java.nio.file.Files;
 import java.nio.file.InvalidPathException;
+import java.nio.file.LinkOption;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.NotDirectoryException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.PosixFileAttributes;
+import java.nio.file.attribute.PosixFilePermission;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.Objects;
+import java.util.Set;
 import java.util.StringJoiner;
 import java.util.UUID;
 import java.util.regex.Pattern;
@@ -60,6 +65,24 @@ public final class LocalFiles {
       }
     }
     return path;
+  }
+
+  /**
+   * Gives a directory's owner the right to list, enter and change it, so that it can be emptied. A
+   * link or a file is left as it is, and so is a directory that this user may not change.
+   */
+  public static void grantOwnerAccess(Path directory) {
+    try {
+      PosixFileAttributes found =
+          Files.readAttributes(directory, PosixFileAttributes.class, LinkOption.NOFOLLOW_LINKS);
+      Set<PosixFilePermission> wanted = PosixFilePermissions.fromString("rwx------");
+      if (found.isDirectory() && !found.permissions().containsAll(wanted)) {
+        wanted.addAll(found.permissions());
+        Files.setPosixFilePermissions(directory, wanted);
+      }
+    } catch (IOException | UnsupportedOperationException e) {
+      // If the access is needed, the operation that needs it reports that.
+    }
   }
 
   /** Returns a path below a directory as a stored name, with {@code /} between its segments. */

@@ -94,9 +94,10 @@ public record LocalTree(List<String> directories, List<LocalTree.Source> files) 
     return files.stream().mapToLong(Source::size).sum();
   }
 
-  /** Removes a file or a directory with all in it, without following links. */
+  /** Removes a file or a directory with all in it, whatever its permissions, following no link. */
   public static void delete(Path top) throws IOException {
     if (Files.isDirectory(top, NOFOLLOW_LINKS)) {
+      LocalFiles.grantOwnerAccess(top);
       try (DirectoryStream<Path> entries = Files.newDirectoryStream(top)) {
         for (Path entry : entries) {
           delete(entry);

@@ -23,6 +23,9 @@ record Deletion(RootDirectory root, Listing listing, DirectorySync directories) 
       int cut = key.lastIndexOf('/', key.length() - 2) + 1;
       // Only the directory is checked for links: a link itself is simply removed.
       Path directory = root.resolve(key.substring(0, cut));
+      if (!byDirectory.containsKey(directory) && !root.regainAccess(directory)) {
+        throw new FileSystemLoopException(directory.toString());
+      }
       byDirectory.computeIfAbsent(directory, any -> new ArrayList<>()).add(key.substring(cut));
     }
     IOException failure = null;

@@ -7,6 +7,7 @@ import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.file.AccessDeniedException;
 import java.nio.file.FileSystemLoopException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
@@ -15,6 +16,7 @@ import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.stream.Stream;
 
@@ -48,7 +50,7 @@ record Listing(RootDirectory root) {
   }
 
   List<Path> entries(Path directory) throws IOException {
-    return ifPresent(directory, () -> read(directory), true).orElse(List.of());
+    return ifPresent(directory, directory, () -> read(directory), true).orElse(List.of());
   }
 
   private static List<Path> read(Path directory) throws IOException {
@@ -61,15 +63,21 @@ record Listing(RootDirectory root) {
 
   private Optional<BasicFileAttributes> attributes(Path path) throws IOException {
     return ifPresent(
-        path, () -> Files.readAttributes(path, BasicFileAttributes.class, NOFOLLOW_LINKS), true);
+        path,
+        Objects.requireNonNullElse(path.getParent(), path),
+        () -> Files.readAttributes(path, BasicFileAttributes.class, NOFOLLOW_LINKS),
+        true);
   }
 
   /**
    * Looks at a path that may be gone. On NFS, what another machine has removed fails once with a
    * stale handle, and a second look finds it absent or replaced. The root gets no second look: to
    * take its trouble for an empty store would start a job afresh.
+   *
+   * @param directory the directory whose permissions the look needs
    */
-  private <T> Optional<T> ifPresent(Path path, Look<T> look, boolean first) throws IOException {
+  private <T> Optional<T> ifPresent(Path path, Path directory, Look<T> look, boolean first)
+      throws IOException {
     try {
       return Optional.of(look.take());
     } catch (NoSuchFileException e) {
@@ -79,7 +87,10 @@ record Listing(RootDirectory root) {
       if (path.equals(root.path()) || !(first || noDirectory)) {
         throw e;
       }
-      return noDirectory ? Optional.empty() : ifPresent(path, look, false);
+      if (e instanceof AccessDeniedException && !root.regainAccess(directory)) {
+        throw e;
+      }
+      return noDirectory ? Optional.empty() : ifPresent(path, directory, look, false);
     }
   }
 

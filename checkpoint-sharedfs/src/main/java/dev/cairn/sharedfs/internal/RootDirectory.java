@@ -11,6 +11,7 @@ import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -19,6 +20,9 @@ import org.jspecify.annotations.Nullable;
  */
 final class RootDirectory {
   private static final int CREATE_ATTEMPTS = 10;
+
+  /** The directories, two levels down, that {@code localPath} lends to callers to write in. */
+  private static final Set<String> LENT = Set.of("files", "ranks");
 
   private final Path root;
 
@@ -71,6 +75,25 @@ final class RootDirectory {
 
   Path resolve(String key) throws IOException {
     return LocalFiles.resolve(root, key);
+  }
+
+  /**
+   * Takes back the permissions that a caller removed from the directories on the way to a path. Any
+   * directory that was not lent keeps its own, since somebody may have set them to protect it.
+   *
+   * @return false if the path leads through a link, which a locked directory may have hidden
+   */
+  boolean regainAccess(Path path) {
+    Path below = root.relativize(path);
+    if (below.getNameCount() < 2 || !LENT.contains(below.getName(1).toString())) {
+      return true;
+    }
+    Path current = root.resolve(below.getName(0));
+    for (int depth = 1; depth < below.getNameCount() && !Files.isSymbolicLink(current); depth++) {
+      current = current.resolve(below.getName(depth));
+      LocalFiles.grantOwnerAccess(current);
+    }
+    return !Files.isSymbolicLink(current);
   }
 
   /** Creates a file that must not exist yet, with the directories above it. */
