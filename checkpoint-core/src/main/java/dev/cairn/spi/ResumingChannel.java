@@ -13,16 +13,16 @@ final class ResumingChannel implements ReadableByteChannel {
       ThreadLocal.withInitial(() -> new byte[64 << 10]);
 
   private final Transfers.Download download;
-  private final int attempts;
+  private final Retries retries;
   private @Nullable InputStream in;
   private long position;
   private long remaining;
   private boolean open = true;
 
-  ResumingChannel(Transfers.Download download, long offset, long length, int attempts)
+  ResumingChannel(Transfers.Download download, long offset, long length, Retries retries)
       throws IOException {
     this.download = download;
-    this.attempts = attempts;
+    this.retries = retries;
     this.position = offset;
     this.remaining = length;
     this.in = download.open(offset, length);
@@ -33,11 +33,13 @@ final class ResumingChannel implements ReadableByteChannel {
     if (!open) {
       throw new ClosedChannelException();
     }
-    for (int attempt = 1; in != null && remaining > 0; attempt++) {
+    Retries.Series series = retries.new Series();
+    while (in != null && remaining > 0) {
+      long start = retries.now();
       try {
         return transfer(in, target);
       } catch (IOException e) {
-        if (attempt >= attempts || !download.isTransient(e)) {
+        if (!download.isTransient(e)) {
           throw e;
         }
         try {
@@ -45,7 +47,9 @@ final class ResumingChannel implements ReadableByteChannel {
         } catch (IOException broken) {
           e.addSuppressed(broken);
         }
-        Transfers.backOff(attempt);
+        if (!series.again(start, false)) {
+          throw e;
+        }
         in = download.open(position, remaining);
       }
     }

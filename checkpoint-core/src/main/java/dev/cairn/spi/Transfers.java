@@ -70,7 +70,7 @@ public final class Transfers implements Closeable {
   }
 
   private final int partSize;
-  private final int attempts;
+  private final Retries retries;
   private final int budgetMib;
   private final Semaphore inFlightMib;
   private final BlockingQueue<ByteBuffer> idle;
@@ -84,8 +84,16 @@ public final class Transfers implements Closeable {
    * @param attempts how often a download may fail without progress
    */
   public Transfers(int partSize, int concurrency, int attempts) {
+    this(partSize, concurrency, Retries.counting(attempts));
+  }
+
+  /**
+   * Starts transfers whose broken downloads go on for as long as a backend's retries allow. Closing
+   * them ends those retries.
+   */
+  public Transfers(int partSize, int concurrency, Retries retries) {
     this.partSize = partSize;
-    this.attempts = attempts;
+    this.retries = retries;
     long budget =
         Math.min((long) concurrency * mib(partSize), Runtime.getRuntime().maxMemory() / 4 / MIB);
     budgetMib = (int) Math.max(1, budget);
@@ -116,7 +124,7 @@ public final class Transfers implements Closeable {
 
   /** Opens a range, as {@link Backend#read} must. */
   public ReadableByteChannel read(Download download, long offset, long length) throws IOException {
-    return new ResumingChannel(download, offset, length, attempts);
+    return new ResumingChannel(download, offset, length, retries);
   }
 
   /**
@@ -184,6 +192,7 @@ public final class Transfers implements Closeable {
 
   @Override
   public void close() {
+    retries.close();
     workers.close();
     idle.clear();
   }
