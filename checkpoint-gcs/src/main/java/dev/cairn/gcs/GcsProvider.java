@@ -2,7 +2,6 @@ package dev.cairn.gcs;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BackendProvider;
-import dev.cairn.spi.Durations;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
@@ -32,15 +31,14 @@ public final class GcsProvider implements BackendProvider {
   public Backend open(StoreUri uri) throws IOException {
     GcsStorageManager.Builder builder = new GcsStorageManager.Builder(uri);
     uri.applySettings(
-        Map.of(
-            "endpoint", value -> builder.endpoint(Settings.endpoint(value)),
-            "timeout", value -> builder.timeout(Durations.parse(value)),
-            "attempts", value -> builder.attempts(Settings.number(value)),
-            "concurrency", value -> builder.concurrency(Settings.number(value)),
-            "part_size", value -> builder.partSize(Settings.size(value)),
-            "composite", value -> builder.composite(Settings.flag(value)),
-            "storage_class", builder::storageClass,
-            "kms_key", builder::kmsKey));
+        builder.settings.limits.settingsWith(
+            Map.of(
+                "endpoint", value -> builder.endpoint(Settings.endpoint(value)),
+                "concurrency", value -> builder.concurrency(Settings.number(value)),
+                "part_size", value -> builder.partSize(Settings.size(value)),
+                "composite", value -> builder.composite(Settings.flag(value)),
+                "storage_class", builder::storageClass,
+                "kms_key", builder::kmsKey)));
     return builder.buildBackend();
   }
 }

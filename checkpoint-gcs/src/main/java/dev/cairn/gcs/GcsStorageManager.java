@@ -45,7 +45,7 @@ public final class GcsStorageManager extends StorageManager {
   /** Settings for a store on GCS. A value out of range is an {@link IllegalArgumentException}. */
   public static final class Builder {
     private final StoreUri uri;
-    private final GcsSettings settings = new GcsSettings();
+    final GcsSettings settings = new GcsSettings();
     private StorageOptions options = StorageOptions.defaults();
 
     Builder(StoreUri uri) {
@@ -76,18 +76,30 @@ public final class GcsStorageManager extends StorageManager {
      * @throws IllegalArgumentException unless it is from a millisecond to a day
      */
     public Builder timeout(Duration timeout) {
-      int millis = Settings.within("The time-out in ms", timeout.toMillis(), 1, 86_400_000);
-      settings.timeout = Duration.ofMillis(millis);
+      settings.limits.timeout(timeout);
       return this;
     }
 
     /**
-     * Sets how often a request is tried in all. The default is 8.
+     * Sets for how long a failing store is tried again. The default is a minute. After that,
+     * requests fail within seconds until one succeeds. So do those to a store that has never
+     * answered. Zero allows one try.
+     *
+     * @throws IllegalArgumentException unless it is from zero to a day
+     */
+    public Builder retryFor(Duration time) {
+      settings.limits.retryFor(time);
+      return this;
+    }
+
+    /**
+     * Sets how often a request is tried in all, however long that takes. If {@link #retryFor} is
+     * set too, the first limit that is reached ends the tries. By default there is no count.
      *
      * @throws IllegalArgumentException unless it is from 1 to 100
      */
     public Builder attempts(int attempts) {
-      settings.attempts = Settings.within("The number of attempts", attempts, 1, 100);
+      settings.limits.attempts(attempts);
       return this;
     }
 

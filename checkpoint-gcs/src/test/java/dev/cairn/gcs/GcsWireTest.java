@@ -105,6 +105,24 @@ class GcsWireTest extends WireCases {
   }
 
   @Test
+  void aResumableUploadKeepsToTheSameLimits() throws IOException {
+    Backend counted = answered("&composite=false&attempts=3");
+    Backend timed = answered("&composite=false&retry_for=500ms");
+    wire.inject(Integer.MAX_VALUE, request -> request.is("PUT", ""), error(503, "Busy"));
+    // One more request opens the session.
+    assertThat(triesOf(() -> put(counted, "blob", LARGE), "blob", "503")).isEqualTo(1 + 3);
+    assertThatThrownBy(() -> put(timed, "blob", LARGE)).hasMessageContainingAll("blob", "503");
+    wire.heal();
+
+    wire.freeze(request -> request.is("PUT", ""));
+    Backend frozen = answered("&composite=false&retry_for=1s&timeout=2s&part_size=16MiB");
+    assertThatThrownBy(() -> put(frozen, "blob", LARGE))
+        .hasMessageContainingAll("blob", "timed out, with no answer");
+    wire.heal();
+    assertNothingIsLeft();
+  }
+
+  @Test
   void oneKeyThatCannotBeDeletedIsReported() throws IOException {
     StorageManager storage = open("");
     try (StoreScope scope = storage.storePath("a")) {

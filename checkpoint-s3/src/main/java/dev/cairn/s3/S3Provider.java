@@ -4,7 +4,6 @@ import static java.util.Map.entry;
 
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BackendProvider;
-import dev.cairn.spi.Durations;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
@@ -39,18 +38,17 @@ public final class S3Provider implements BackendProvider {
     S3StorageManager.Builder builder = new S3StorageManager.Builder(uri);
     Map<String, String> keys = new HashMap<>();
     uri.applySettings(
-        Map.ofEntries(
-            entry("endpoint", value -> builder.endpoint(Settings.endpoint(value))),
-            entry("region", builder::region),
-            entry("timeout", value -> builder.timeout(Durations.parse(value))),
-            entry("attempts", value -> builder.attempts(Settings.number(value))),
-            entry("concurrency", value -> builder.concurrency(Settings.number(value))),
-            entry("part_size", value -> builder.partSize(Settings.size(value))),
-            entry("storage_class", builder::storageClass),
-            entry("kms_key", builder::kmsKey),
-            entry("legacy_checksums", value -> builder.legacyChecksums(Settings.flag(value))),
-            entry("access_key", value -> keys.put("access", value)),
-            entry("secret_key", value -> keys.put("secret", value))));
+        builder.settings.limits.settingsWith(
+            Map.ofEntries(
+                entry("endpoint", value -> builder.endpoint(Settings.endpoint(value))),
+                entry("region", builder::region),
+                entry("concurrency", value -> builder.concurrency(Settings.number(value))),
+                entry("part_size", value -> builder.partSize(Settings.size(value))),
+                entry("storage_class", builder::storageClass),
+                entry("kms_key", builder::kmsKey),
+                entry("legacy_checksums", value -> builder.legacyChecksums(Settings.flag(value))),
+                entry("access_key", value -> keys.put("access", value)),
+                entry("secret_key", value -> keys.put("secret", value)))));
     if (keys.size() == 1) {
       throw new IllegalArgumentException("access_key and secret_key for " + uri + " go together");
     } else if (!keys.isEmpty()) {

@@ -20,6 +20,7 @@ import java.util.Locale;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.RejectedExecutionException;
@@ -78,6 +79,8 @@ public final class Wire implements AutoCloseable {
   private final List<Rule> rules = new CopyOnWriteArrayList<>();
   private final Queue<String> heads = new ConcurrentLinkedQueue<>();
   private final Duration delay;
+  private volatile Predicate<Request> frozen = request -> false;
+  private volatile CountDownLatch thaw = new CountDownLatch(0);
 
   /** Starts a proxy that holds each request back for some time. */
   public Wire(URI upstream, Duration delay) throws IOException {
@@ -107,8 +110,19 @@ public final class Wire implements AutoCloseable {
     return rules.stream().filter(rule -> rule.matches().get() == 0).map(Rule::fault).toList();
   }
 
-  /** Removes all rules. */
+  /**
+   * Acts as a stopped process does, for requests whose head matches: it takes the connection, and
+   * neither reads the body nor answers.
+   */
+  public void freeze(Predicate<Request> when) {
+    thaw = new CountDownLatch(1);
+    frozen = when;
+  }
+
+  /** Removes all rules, and drops the connections that are frozen. */
   public void heal() {
+    frozen = request -> false;
+    thaw.countDown();
     rules.clear();
   }
 
@@ -135,6 +149,11 @@ public final class Wire implements AutoCloseable {
       OutputStream out = client.getOutputStream();
       String head = readUntil(in, "\r\n\r\n");
       String folded = head.toLowerCase(Locale.ROOT).replace("%2f", "/");
+      if (frozen.test(new Request(folded, ByteBuffer.allocate(0)))) {
+        heads.add(folded);
+        thaw.await();
+        return;
+      }
       if (folded.contains("\nexpect: 100")) {
         out.write("HTTP/1.1 100 Continue\r\n\r\n".getBytes(ISO_8859_1));
       }

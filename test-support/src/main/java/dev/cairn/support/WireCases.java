@@ -14,9 +14,12 @@ import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
+import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.StoreUri;
+import dev.cairn.spi.Transfers;
 import dev.cairn.support.Wire.Break;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -201,6 +204,120 @@ public abstract class WireCases {
     assertNothingIsLeft();
   }
 
+  /** Opens a backend to which the store has answered. */
+  protected Backend answered(String settings) throws IOException {
+    Backend backend = backend(settings);
+    opened.add(StorageManager.of(backend));
+    backend.children("");
+    return backend;
+  }
+
+  /** Writes one blob. */
+  protected static void put(Backend backend, String key, byte[] content) throws IOException {
+    try (BlobWriter writer = backend.write(key, content.length)) {
+      writer.write(ByteBuffer.wrap(content));
+      writer.finish(Transfers.crc32c(ByteBuffer.wrap(content)));
+    }
+  }
+
+  /** Returns how many requests an action makes before it fails with this explanation. */
+  protected int triesOf(Executable action, String... explanation) {
+    int before = wire.requests().size();
+    assertExplains(action, explanation);
+    return wire.requests().size() - before;
+  }
+
+  private static List<Executable> everyKindOfRequest(Backend backend) {
+    return List.of(
+        () -> backend.children(""),
+        () -> put(backend, "blob", SMALL),
+        () -> backend.createIfAbsent("mark", SMALL),
+        () -> backend.read("blob", 0, 1).read(ByteBuffer.allocate(1)),
+        () -> backend.delete(List.of("blob")));
+  }
+
+  @Test
+  void byDefaultNoCountEndsTheRetries() throws IOException {
+    wire.inject(9, request -> isUploadOf(request, "files/file"), error(503, "SlowDown"));
+    roundTrip(open(""), SMALL);
+    assertTrue(wire.isSpent());
+  }
+
+  @Test
+  void attemptsCountEveryRequestOnTheWire() throws IOException {
+    Backend backend = answered("&attempts=3");
+    wire.inject(Integer.MAX_VALUE, request -> true, error(503, "SlowDown"));
+    for (Executable request : everyKindOfRequest(backend)) {
+      assertEquals(3, triesOf(request, "503"));
+    }
+  }
+
+  @Test
+  void theTimeBelongsToTheOutageAndASuccessStartsItAfresh() throws IOException {
+    Backend backend = answered("&retry_for=3s");
+    wire.inject(Integer.MAX_VALUE, request -> true, error(503, "SlowDown"));
+    assertExplains(() -> backend.walk(""), "503");
+    for (Executable request : everyKindOfRequest(backend)) {
+      assertEquals(2, triesOf(request, "503"));
+    }
+    wire.heal();
+    backend.walk("");
+    wire.inject(2, request -> true, error(503, "SlowDown"));
+    assertEquals(List.of(), backend.walk(""));
+  }
+
+  @Test
+  void aStoreThatHasNeverAnsweredDoesNotGetTheTime() throws IOException {
+    StorageManager storage = open("&retry_for=1d");
+    wire.close();
+    assertExplains(Run.builder(storage, "job")::build, "no answer from " + wire.endpoint());
+  }
+
+  @Test
+  void aFrozenStoreThatIsOverdueGetsOneShortTry() throws IOException {
+    Backend backend = answered("&retry_for=100ms&timeout=1d");
+    wire.inject(Integer.MAX_VALUE, request -> true, error(503, "SlowDown"));
+    assertExplains(() -> backend.walk(""), "503");
+    wire.freeze(request -> true);
+    assertEquals(1, triesOf(() -> backend.read("blob", 0, 1), "blob", "timed out"));
+    wire.heal();
+    put(backend, "blob", SMALL);
+  }
+
+  @Test
+  void aBodyThatTheServerNeverTakesTimesOut() throws IOException {
+    Backend backend = answered("&retry_for=1s&timeout=2s&part_size=32MiB");
+    wire.freeze(request -> true);
+    assertEquals(
+        2, triesOf(() -> put(backend, "blob", LARGE), "blob", "timed out, with no answer"));
+  }
+
+  @Test
+  void oneKeyThatAlwaysFailsEndsWhileOthersWork() throws IOException {
+    Backend backend = answered("&retry_for=1s");
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> isUploadOf(request, "cursed") && listsNothing(backend),
+        error(503, "SlowDown"));
+    assertExplains(() -> put(backend, "cursed", SMALL), "cursed", "503");
+  }
+
+  private static boolean listsNothing(Backend backend) {
+    try {
+      return backend.children("").isEmpty();
+    } catch (IOException e) {
+      return false;
+    }
+  }
+
+  @Test
+  void aDownloadThatMakesNoProgressEndsWithTheTime() throws IOException {
+    String id = roundTrip(open(""), SMALL);
+    Checkpoint checkpoint = open("&timeout=1s&retry_for=1s").checkpoint(id);
+    wire.inject(Integer.MAX_VALUE, WireCases::isDownload, Break.STALL_REPLY);
+    assertEquals(2, triesOf(checkpoint::verify, id + "/files/file", "timed out"));
+  }
+
   @Test
   void theServerRefusesBytesThatChangedOnTheWay() throws IOException {
     for (byte[] content : List.of(SMALL, LARGE)) {
@@ -261,7 +378,8 @@ public abstract class WireCases {
 
   @Test
   void anUnknownOrBadSettingIsNamed() {
-    for (String setting : List.of("partsize=1", "part_size=big", "concurrency=0")) {
+    for (String setting :
+        List.of("partsize=1", "part_size=big", "concurrency=0", "retry_for=soon", "retry_for=2d")) {
       String message =
           String.valueOf(
               assertThrows(IllegalArgumentException.class, () -> open("&" + setting)).getMessage());

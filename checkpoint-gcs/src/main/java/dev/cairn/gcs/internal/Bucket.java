@@ -5,6 +5,7 @@ import com.google.cloud.storage.BlobId;
 import com.google.cloud.storage.Storage;
 import com.google.cloud.storage.StorageClass;
 import com.google.cloud.storage.StorageException;
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import java.io.IOException;
@@ -12,11 +13,17 @@ import java.nio.ByteBuffer;
 import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** A client, a place, and the way that objects are written there. */
 record Bucket(
-    Storage client, StoreUri uri, @Nullable String storageClass, @Nullable String kmsKey) {
+    Storage client,
+    boolean usersClient,
+    Retries retries,
+    StoreUri uri,
+    @Nullable String storageClass,
+    @Nullable String kmsKey) {
   static final int PRECONDITION_FAILED = 412;
 
   String objectName(String key) {
@@ -33,7 +40,7 @@ record Bucket(
         .setStorageClass(inClass == null ? null : StorageClass.valueOf(inClass));
   }
 
-  /** The precondition is also what lets the SDK retry. */
+  /** The precondition is also what makes a retry safe. */
   List<Storage.BlobTargetOption> onlyIfAbsent() {
     List<Storage.BlobTargetOption> options =
         new ArrayList<>(List.of(Storage.BlobTargetOption.doesNotExist()));
@@ -44,30 +51,65 @@ record Bucket(
   }
 
   /** Creates an object in one request, which the server checks. Returns false if it exists. */
-  boolean create(String key, @Nullable String inClass, ByteBuffer content, int crc32c)
+  boolean create(
+      String key, @Nullable String inClass, ByteBuffer content, int crc32c, Runnable onTry)
       throws IOException {
     List<Storage.BlobTargetOption> options = onlyIfAbsent();
-
     options.add(Storage.BlobTargetOption.disableGzipContent());
+    int length = content.limit();
+    Blob stored;
     try {
-      // The SDK sends a CRC32C of its own, whatever it is given, so ours is compared afterwards.
-      Blob stored =
-          client.create(
-              describe(key, inClass).build(),
-              content.array(),
-              content.arrayOffset(),
-              content.limit(),
-              options.toArray(Storage.BlobTargetOption[]::new));
-      if (!Transfers.base64(crc32c).equals(stored.getCrc32c())) {
-        throw changedOnTheWay(key);
-      }
-      return true;
-    } catch (StorageException e) {
-      if (e.getCode() == PRECONDITION_FAILED && !Failures.isPolicy(e)) {
+      stored =
+          call(
+              "write",
+              key,
+              () -> {
+                onTry.run();
+                return client.create(
+                    describe(key, inClass).build(),
+                    content.array(),
+                    content.arrayOffset(),
+                    length,
+                    options.toArray(Storage.BlobTargetOption[]::new));
+              });
+    } catch (IOException e) {
+      if (e.getCause() instanceof StorageException reply
+          && reply.getCode() == PRECONDITION_FAILED
+          && !Failures.isPolicy(reply)) {
         return false;
       }
-      throw explain("write", key, e);
+      throw e;
     }
+    // The SDK sends a CRC32C of its own, whatever it is given, so ours is compared afterwards.
+    if (!Transfers.base64(crc32c).equals(stored.getCrc32c())) {
+      throw changedOnTheWay(key);
+    }
+    return true;
+  }
+
+  /** Makes a request, with retries unless the user's client has its own. */
+  <T extends @Nullable Object> T call(String action, String key, Supplier<T> request)
+      throws IOException {
+    Retries.Request<T> once =
+        sending -> {
+          Clients.SENDING.set(sending);
+          try {
+            return request.get();
+          } catch (StorageException e) {
+            throw explain(action, key, e);
+          } finally {
+            Clients.SENDING.remove();
+          }
+        };
+    return retries.call(
+        action + " " + uri + "/" + key,
+        usersClient ? e -> Retries.Failure.FINAL : Failures::judge,
+        once);
+  }
+
+  /** Retries a request that a client without retries makes. */
+  <T> T retry(String action, String key, Retries.Request<T> request) throws IOException {
+    return retries.call(action + " " + uri + "/" + key, Failures::judge, request);
   }
 
   /** Settles a failed precondition, which a retry gets from its own first attempt too. */
@@ -83,12 +125,7 @@ record Bucket(
   }
 
   boolean holds(String key, long size, int crc32c) throws IOException {
-    Blob stored;
-    try {
-      stored = client.get(id(key));
-    } catch (StorageException e) {
-      throw explain("read", key, e);
-    }
+    Blob stored = call("read", key, () -> client.get(id(key)));
     if (stored == null) {
       throw new IOException(uri + "/" + key + " was deleted while it was being written");
     }

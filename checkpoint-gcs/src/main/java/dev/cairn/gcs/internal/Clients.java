@@ -1,5 +1,7 @@
 package dev.cairn.gcs.internal;
 
+import com.google.api.client.http.HttpContent;
+import com.google.api.client.http.HttpExecuteInterceptor;
 import com.google.api.client.http.HttpRequestInitializer;
 import com.google.api.gax.retrying.BasicResultRetryAlgorithm;
 import com.google.api.gax.retrying.ResultRetryAlgorithm;
@@ -12,7 +14,9 @@ import com.google.cloud.storage.Storage;
 import com.google.cloud.storage.StorageRetryStrategy;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
+import java.io.FilterOutputStream;
 import java.io.IOException;
+import java.io.OutputStream;
 import java.net.URI;
 import java.time.Duration;
 import java.util.Optional;
@@ -20,10 +24,12 @@ import org.jspecify.annotations.Nullable;
 
 /** Builds HTTP clients, which hold nothing that needs closing. */
 final class Clients {
+  /** Hears of each piece of a body that this thread's request sends. */
+  static final ThreadLocal<Runnable> SENDING = new ThreadLocal<>();
+
   private Clients() {}
 
-  static Storage open(StoreUri uri, @Nullable URI endpoint, Duration timeout, int attempts)
-      throws IOException {
+  static Storage open(StoreUri uri, @Nullable URI endpoint, Duration timeout) throws IOException {
     Optional<URI> emulator =
         Settings.environment("STORAGE_EMULATOR_HOST")
             .map(host -> Settings.endpoint(host.contains("://") ? host : "http://" + host.strip()));
@@ -34,11 +40,14 @@ final class Clients {
             // server.
             .setProjectId("unused")
             .setTransportOptions(new TimedTransport((int) timeout.toMillis()))
+            // Cairn decides on every retry and makes the pause, so the SDK's limits must not bind.
+            .setStorageRetryStrategy(new OnlySessionRetries())
             .setRetrySettings(
                 ServiceOptions.getDefaultRetrySettings().toBuilder()
-                    .setMaxAttempts(attempts)
-                    .setInitialRetryDelayDuration(Duration.ofMillis(200))
-                    .setTotalTimeoutDuration(timeout.multipliedBy(10L * attempts))
+                    .setMaxAttempts(Integer.MAX_VALUE)
+                    .setInitialRetryDelayDuration(Duration.ofMillis(1))
+                    .setMaxRetryDelayDuration(Duration.ofMillis(1))
+                    .setTotalTimeoutDuration(Duration.ofDays(365))
                     .build());
     if (server != null) {
       options.setHost(server.toString());
@@ -59,17 +68,22 @@ final class Clients {
   }
 
   /**
-   * Returns the same client without retries, for the two calls that Cairn retries itself. The SDK's
-   * reader would reopen a stalled download for ever, and it does not retry a delete at all.
+   * Returns a user's client without retries, for the two calls that Cairn always retries itself.
+   * The SDK's reader would reopen a stalled download for ever, and it does not retry a delete at
+   * all.
    */
   static Storage withoutRetries(Storage client) {
     if (client.getOptions() instanceof HttpStorageOptions http) {
-      return http.toBuilder().setStorageRetryStrategy(new NoRetries()).build().getService();
+      return http.toBuilder()
+          .setStorageRetryStrategy(new OnlySessionRetries())
+          .build()
+          .getService();
     }
     return client;
   }
 
-  private static final class NoRetries implements StorageRetryStrategy {
+  /** Retries nothing but a {@link SessionCall}, and that only when Cairn says so. */
+  private static final class OnlySessionRetries implements StorageRetryStrategy {
     private static final long serialVersionUID = 1L;
 
     @Override
@@ -77,9 +91,17 @@ final class Clients {
       return new BasicResultRetryAlgorithm<Object>() {
         @Override
         public boolean shouldRetry(@Nullable Throwable failure, @Nullable Object response) {
-          return false;
+          return failure != null && isSafeToRepeat(failure) && SessionCall.shouldRetry(failure);
         }
       };
+    }
+
+    // A failure comes with no response, which the SDK's annotations do not allow for.
+    @SuppressWarnings("NullAway")
+    private static boolean isSafeToRepeat(Throwable failure) {
+      return StorageRetryStrategy.getDefaultStorageRetryStrategy()
+          .getIdempotentHandler()
+          .shouldRetry(failure, null);
     }
 
     @Override
@@ -105,7 +127,52 @@ final class Clients {
       return request -> {
         usual.initialize(request);
         request.setWriteTimeout(10 * getReadTimeout());
+        HttpExecuteInterceptor before = request.getInterceptor();
+        request.setInterceptor(
+            ready -> {
+              if (before != null) {
+                before.intercept(ready);
+              }
+              Runnable sending = SENDING.get();
+              if (sending != null && ready.getContent() != null) {
+                ready.setContent(new WatchedContent(ready.getContent(), sending));
+              }
+            });
       };
+    }
+  }
+
+  /** A body that reports each piece that the connection takes. */
+  private record WatchedContent(HttpContent content, Runnable sending) implements HttpContent {
+    private static final int PIECE = 64 << 10;
+
+    @Override
+    public long getLength() throws IOException {
+      return content.getLength();
+    }
+
+    @Override
+    public String getType() {
+      return content.getType();
+    }
+
+    @Override
+    public boolean retrySupported() {
+      return content.retrySupported();
+    }
+
+    @Override
+    public void writeTo(OutputStream connection) throws IOException {
+      content.writeTo(
+          new FilterOutputStream(connection) {
+            @Override
+            public void write(byte[] bytes, int offset, int length) throws IOException {
+              for (int done = 0; done < length; done += PIECE) {
+                sending.run();
+                connection.write(bytes, offset + done, Math.min(PIECE, length - done));
+              }
+            }
+          });
     }
   }
 }

@@ -1,7 +1,6 @@
 package dev.cairn.gcs.internal;
 
 import com.google.cloud.storage.Storage;
-import com.google.cloud.storage.StorageException;
 import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -45,7 +44,7 @@ final class CompositeUpload implements Transfers.Upload {
   }
 
   private void put(String name, ByteBuffer content, int crc32c) throws IOException {
-    if (!bucket.create(name, bucket.storageClass(), content, crc32c)) {
+    if (!bucket.create(name, bucket.storageClass(), content, crc32c, () -> {})) {
       bucket.requireOwn(name, content.limit(), crc32c);
     }
   }
@@ -89,16 +88,17 @@ final class CompositeUpload implements Transfers.Upload {
             .setTargetOptions(bucket.onlyIfAbsent())
             .build();
     try {
-      String stored = bucket.client().compose(request).getCrc32c();
+      String stored =
+          bucket.call("compose", target, () -> bucket.client().compose(request)).getCrc32c();
       if (crc32c != null && !crc32c.equals(stored)) {
         throw bucket.changedOnTheWay(target);
       }
       return true;
-    } catch (StorageException e) {
-      if (e.getCode() == Bucket.PRECONDITION_FAILED) {
+    } catch (IOException e) {
+      if (Failures.status(e) == Bucket.PRECONDITION_FAILED) {
         return false;
       }
-      throw bucket.explain("compose", target, e);
+      throw e;
     }
   }
 

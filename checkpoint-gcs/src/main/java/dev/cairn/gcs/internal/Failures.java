@@ -2,6 +2,7 @@ package dev.cairn.gcs.internal;
 
 import com.google.api.client.http.HttpResponseException;
 import com.google.cloud.storage.StorageException;
+import dev.cairn.spi.Retries;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.nio.file.FileSystemException;
@@ -28,6 +29,17 @@ final class Failures {
     int status = status(failure);
     return !(failure instanceof FileSystemException)
         && (status == 0 || status == 408 || status == 429 || status >= 500);
+  }
+
+  static Retries.Failure judge(IOException failure) {
+    int status = status(failure);
+    if (!isTransient(failure)) {
+      return Retries.Failure.FINAL;
+    }
+    // A gateway answers 502 or 504 for a wrong address too.
+    return status == 0 || status == 502 || status == 504
+        ? Retries.Failure.UNANSWERED
+        : Retries.Failure.BUSY;
   }
 
   /** An organisation's policy is reported as a failed precondition too. */

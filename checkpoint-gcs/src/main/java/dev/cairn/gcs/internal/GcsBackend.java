@@ -1,5 +1,6 @@
 package dev.cairn.gcs.internal;
 
+import com.google.api.gax.paging.Page;
 import com.google.cloud.ReadChannel;
 import com.google.cloud.storage.Blob;
 import com.google.cloud.storage.Storage;
@@ -15,13 +16,16 @@ import dev.cairn.spi.Transfers;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.PushbackInputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.NoSuchFileException;
 import java.time.Instant;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
 
 /** Blobs as Cloud Storage objects. */
@@ -30,19 +34,17 @@ final class GcsBackend implements Backend {
   private final Storage once;
   private final boolean composite;
   private final int concurrency;
-  private final int attempts;
   private final Transfers transfers;
   private volatile boolean bucketExists;
 
   GcsBackend(Bucket bucket, GcsSettings settings) {
     this.bucket = bucket;
-    this.once = Clients.withoutRetries(bucket.client());
+    this.once = bucket.usersClient() ? Clients.withoutRetries(bucket.client()) : bucket.client();
     // The SDK drops the key from a compose request, and the result would not be encrypted with it.
     // A composed object also takes its parts' class, and cold classes bill every part for a month.
     this.composite = settings.composite && bucket.kmsKey() == null && bucket.storageClass() == null;
     this.concurrency = settings.concurrency;
-    this.attempts = settings.attempts;
-    this.transfers = new Transfers(settings.partSize, concurrency, attempts);
+    this.transfers = new Transfers(settings.partSize, concurrency, bucket.retries());
   }
 
   @Override
@@ -61,15 +63,16 @@ final class GcsBackend implements Backend {
   @Override
   public boolean createIfAbsent(String key, byte[] content) throws IOException {
     ByteBuffer bytes = ByteBuffer.wrap(content);
+    AtomicInteger tries = new AtomicInteger();
     try {
-      return bucket.create(key, null, bytes, Transfers.crc32c(bytes));
+      return bucket.create(key, null, bytes, Transfers.crc32c(bytes), tries::incrementAndGet);
     } catch (IOException e) {
-      // After a retry, the SDK lists the failures before the last, any of which may still land.
+      // Any try before the last may still land. A user's client lists its own in the exception.
       boolean retried =
           e.getCause() != null
               && Stream.of(e.getCause().getSuppressed())
                   .anyMatch(history -> history.getSuppressed().length > 0);
-      throw Failures.isTransient(e) || retried
+      throw Failures.isTransient(e) || retried || tries.get() > 1
           ? e
           : new WriteRefusedException(LocalFiles.reason(e), e);
     }
@@ -81,11 +84,11 @@ final class GcsBackend implements Backend {
         new Transfers.Download() {
           @Override
           public InputStream open(long from, long count) throws IOException {
-            ReadChannel channel =
-                once.reader(bucket.id(key), BlobSourceOption.shouldReturnRawInputStream(true));
-            channel.setChunkSize(0);
-            channel.seek(from);
-            return new ObjectStream(key, channel.limit(from + count));
+            try {
+              return bucket.retry("read", key, sending -> request(key, from, count));
+            } catch (IOException e) {
+              throw explainMissing(key, e);
+            }
           }
 
           @Override
@@ -96,7 +99,36 @@ final class GcsBackend implements Backend {
     return transfers.read(download, offset, length);
   }
 
-  /** The SDK makes its request at the first read. */
+  /** The SDK makes its request at the first read, so this reads one byte ahead. */
+  private InputStream request(String key, long from, long count) throws IOException {
+    ReadChannel channel =
+        once.reader(bucket.id(key), BlobSourceOption.shouldReturnRawInputStream(true));
+    channel.setChunkSize(0);
+    channel.seek(from);
+    PushbackInputStream in =
+        new PushbackInputStream(new ObjectStream(key, channel.limit(from + count)));
+    try {
+      int first = in.read();
+      if (first < 0) {
+        in.close();
+        return InputStream.nullInputStream();
+      }
+      in.unread(first);
+      return in;
+    } catch (IOException e) {
+      channel.close();
+      throw e;
+    }
+  }
+
+  private IOException explainMissing(String key, IOException failure) throws IOException {
+    if (Failures.status(failure) != 404) {
+      return failure;
+    }
+    requireBucket();
+    return new NoSuchFileException(location() + "/" + key);
+  }
+
   private final class ObjectStream extends InputStream {
     private final String key;
     private final ReadChannel channel;
@@ -122,10 +154,6 @@ final class GcsBackend implements Backend {
         } while (count == 0 && length > 0);
         return count;
       } catch (IOException | StorageException e) {
-        if (Failures.status(e) == 404) {
-          requireBucket();
-          throw new NoSuchFileException(location() + "/" + key);
-        }
         throw bucket.explain("read", key, e);
       }
     }
@@ -177,13 +205,17 @@ final class GcsBackend implements Backend {
     BlobListOption[] options =
         Stream.concat(Stream.of(BlobListOption.prefix(bucket.objectName(prefix))), Stream.of(more))
             .toArray(BlobListOption[]::new);
-    try {
-      List<Blob> blobs = bucket.client().list(bucket.uri().bucket(), options).streamAll().toList();
-      bucketExists = true;
-      return blobs;
-    } catch (StorageException e) {
-      throw bucket.explain("list", prefix, e);
+    // Each page is a request of its own, so that a failure does not start the listing again.
+    List<Blob> blobs = new ArrayList<>();
+    Page<Blob> page =
+        bucket.call("list", prefix, () -> bucket.client().list(bucket.uri().bucket(), options));
+    bucketExists = true;
+    page.getValues().forEach(blobs::add);
+    while (page.hasNextPage()) {
+      page = bucket.call("list", prefix, page::getNextPage);
+      page.getValues().forEach(blobs::add);
     }
+    return blobs;
   }
 
   /** One request for each key, because the SDK's batch turns every error into "not found". */
@@ -193,17 +225,16 @@ final class GcsBackend implements Backend {
   }
 
   private void delete(String key) throws IOException {
-    for (int attempt = 1; ; attempt++) {
-      try {
-        once.delete(bucket.id(key));
-        return;
-      } catch (StorageException e) {
-        if (attempt >= attempts || !Failures.isTransient(e)) {
-          throw bucket.explain("delete", key, e);
-        }
-        Transfers.backOff(attempt);
-      }
-    }
+    bucket.retry(
+        "delete",
+        key,
+        sending -> {
+          try {
+            return once.delete(bucket.id(key));
+          } catch (StorageException e) {
+            throw bucket.explain("delete", key, e);
+          }
+        });
   }
 
   @Override

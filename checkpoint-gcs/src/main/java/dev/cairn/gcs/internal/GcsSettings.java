@@ -2,33 +2,31 @@ package dev.cairn.gcs.internal;
 
 import com.google.cloud.storage.Storage;
 import dev.cairn.spi.Backend;
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;
-import java.time.Duration;
-import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /** Every setting of a store on GCS, with its default, and the backend that they describe. */
 public final class GcsSettings {
   public @Nullable Storage client;
   public @Nullable URI endpoint;
-  public @Nullable Duration timeout;
   public @Nullable String storageClass;
   public @Nullable String kmsKey;
   public boolean composite = true;
-  public int attempts = 8;
+  public final Retries.Limits limits = new Retries.Limits();
   public int concurrency = 16;
   public int partSize = 8 << 20;
 
   /** Opens a backend, which later changes to these settings do not reach. */
   public Backend open(StoreUri uri) throws IOException {
-    if (client != null && (endpoint != null || timeout != null)) {
-      throw new IllegalArgumentException(
-          "With your own client, set the endpoint and time-out on that client");
+    if (client != null && endpoint != null) {
+      throw new IllegalArgumentException("With your own client, set the endpoint on that client");
     }
-    Duration silence = Objects.requireNonNullElse(timeout, Duration.ofMinutes(1));
-    Storage storage = client != null ? client : Clients.open(uri, endpoint, silence, attempts);
-    return new GcsBackend(new Bucket(storage, uri, storageClass, kmsKey), this);
+    Retries retries = limits.start(client != null);
+    Storage storage = client != null ? client : Clients.open(uri, endpoint, limits.timeout());
+    return new GcsBackend(
+        new Bucket(storage, client != null, retries, uri, storageClass, kmsKey), this);
   }
 }

@@ -1,5 +1,6 @@
 package dev.cairn.s3.internal;
 
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import java.io.ByteArrayInputStream;
@@ -8,6 +9,7 @@ import java.nio.ByteBuffer;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.util.Base64;
+import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.exception.SdkException;
@@ -19,6 +21,8 @@ import software.amazon.awssdk.services.s3.model.ServerSideEncryption;
 /** A client, a place, and the way that objects are written there. */
 record Bucket(
     S3Client client,
+    boolean usersClient,
+    Retries retries,
     StoreUri uri,
     @Nullable String storageClass,
     @Nullable String kmsKey,
@@ -66,15 +70,44 @@ record Bucket(
   }
 
   /** Returns a body that each retry reads afresh, without the copy that {@code fromBytes} makes. */
-  static RequestBody body(ByteBuffer content) {
+  static RequestBody body(ByteBuffer content, Runnable sending) {
     return RequestBody.fromContentProvider(
-        () -> new ByteArrayInputStream(content.array(), content.arrayOffset(), content.limit()),
+        () ->
+            new ByteArrayInputStream(content.array(), content.arrayOffset(), content.limit()) {
+              @Override
+              public synchronized int read(byte[] bytes, int offset, int length) {
+                sending.run();
+                return super.read(bytes, offset, length);
+              }
+            },
         content.limit(),
         "application/octet-stream");
   }
 
-  /** Makes a request, and explains its failure. */
+  /** Makes a request that has no large body. */
   <T> T call(String action, String key, Function<S3Client, T> request) throws IOException {
+    return send(action, key, (s3, sending) -> request.apply(s3));
+  }
+
+  /** Makes a request, with retries unless the user's client has its own. */
+  <T> T send(String action, String key, BiFunction<S3Client, Runnable, T> request)
+      throws IOException {
+    return retries.call(
+        describe(action, key),
+        this::judge,
+        sending -> once(action, key, s3 -> request.apply(s3, sending)));
+  }
+
+  String describe(String action, String key) {
+    return action + " " + uri + "/" + key;
+  }
+
+  Retries.Failure judge(IOException failure) {
+    return usersClient ? Retries.Failure.FINAL : Failures.judge(failure.getCause());
+  }
+
+  /** Makes one try, and explains its failure. */
+  <T> T once(String action, String key, Function<S3Client, T> request) throws IOException {
     try {
       return request.apply(client);
     } catch (SdkException e) {

@@ -1,5 +1,6 @@
 package dev.cairn.s3.internal;
 
+import dev.cairn.spi.Retries;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.net.URI;
@@ -25,6 +26,16 @@ final class Failures {
   private static final Set<String> BAD_CREDENTIALS =
       Set.of("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken");
 
+  /** S3 sends these with a 400, or inside a 200. */
+  private static final Set<String> PASSING =
+      Set.of(
+          "RequestTimeout",
+          "RequestTimeoutException",
+          "PriorRequestNotComplete",
+          "InternalError",
+          "ServiceUnavailable",
+          "SlowDown");
+
   private Failures() {}
 
   static int status(@Nullable Throwable e) {
@@ -35,6 +46,28 @@ final class Failures {
     return e instanceof S3Exception reply && reply.awsErrorDetails() != null
         ? Objects.requireNonNullElse(reply.awsErrorDetails().errorCode(), "")
         : "";
+  }
+
+  static Retries.Failure judge(@Nullable Throwable e) {
+    if (!(e instanceof S3Exception reply)) {
+      return e instanceof SdkException local && !lacksCredentials(local)
+          ? Retries.Failure.UNANSWERED
+          : Retries.Failure.FINAL;
+    }
+    int status = reply.statusCode();
+    if (status == 502 || status == 504) {
+      // A gateway answers so for a wrong address too.
+      return Retries.Failure.UNANSWERED;
+    }
+    // The SDK corrects its clock from the reply that complains of it.
+    boolean passing =
+        status == 408
+            || status == 500
+            || status == 503
+            || PASSING.contains(code(e))
+            || reply.isThrottlingException()
+            || reply.isClockSkewException();
+    return passing ? Retries.Failure.BUSY : Retries.Failure.FINAL;
   }
 
   /** A refusal proves that nothing was written only if no earlier attempt could still land. */

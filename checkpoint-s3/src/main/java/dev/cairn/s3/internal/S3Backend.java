@@ -5,6 +5,7 @@ import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.PendingUpload;
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.Transfers;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
@@ -15,6 +16,7 @@ import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -27,6 +29,8 @@ import software.amazon.awssdk.services.s3.model.DeleteObjectsRequest;
 import software.amazon.awssdk.services.s3.model.DeleteObjectsResponse;
 import software.amazon.awssdk.services.s3.model.EncodingType;
 import software.amazon.awssdk.services.s3.model.GetObjectResponse;
+import software.amazon.awssdk.services.s3.model.ListMultipartUploadsRequest;
+import software.amazon.awssdk.services.s3.model.ListMultipartUploadsResponse;
 import software.amazon.awssdk.services.s3.model.ListObjectsV2Request;
 import software.amazon.awssdk.services.s3.model.ListObjectsV2Response;
 import software.amazon.awssdk.services.s3.model.ObjectIdentifier;
@@ -34,22 +38,18 @@ import software.amazon.awssdk.services.s3.model.PutObjectRequest;
 import software.amazon.awssdk.services.s3.model.S3Error;
 import software.amazon.awssdk.services.s3.model.S3Object;
 
-/** Blobs as S3 objects. The SDK retries requests; only a broken download is retried here. */
+/** Blobs as S3 objects. */
 final class S3Backend implements Backend {
   private static final int KEYS_PER_DELETE = 1_000;
 
   private final Bucket bucket;
-  private final boolean ownsClient;
   private final int concurrency;
-  private final int attempts;
   private final Transfers transfers;
 
   S3Backend(Bucket bucket, S3Settings settings) {
     this.bucket = bucket;
-    this.ownsClient = settings.client == null;
     this.concurrency = settings.concurrency;
-    this.attempts = settings.attempts;
-    this.transfers = new Transfers(settings.partSize, concurrency, attempts);
+    this.transfers = new Transfers(settings.partSize, concurrency, bucket.retries());
   }
 
   @Override
@@ -71,23 +71,30 @@ final class S3Backend implements Backend {
       // MinIO drops the connection of a lost race, which would fail the next request on it.
       request.overrideConfiguration(override -> override.putHeader("Connection", "close"));
     }
-    for (int attempt = 1; ; attempt++) {
-      try {
-        bucket.client().putObject(request.build(), Bucket.body(bytes));
-        return true;
-      } catch (SdkException e) {
-        if (Failures.status(e) == 412) {
-          return false;
-        } else if (Failures.status(e) == 409 && attempt < attempts) {
-          // Another conditional write is under way, and it may yet fail.
-          Transfers.backOff(attempt);
-          continue;
-        }
-        IOException failure = Failures.explain(bucket, "write", key, e);
-        throw attempt == 1 && Failures.isCertain(e)
-            ? new WriteRefusedException(LocalFiles.reason(failure), e)
-            : failure;
+    PutObjectRequest put = request.build();
+    AtomicInteger tries = new AtomicInteger();
+    try {
+      bucket
+          .retries()
+          .call(
+              bucket.describe("write", key),
+              // With a 409, another conditional write is under way, and it may yet fail.
+              e -> Failures.status(e.getCause()) == 409 ? Retries.Failure.BUSY : bucket.judge(e),
+              sending -> {
+                tries.incrementAndGet();
+                return bucket.once(
+                    "write", key, s3 -> s3.putObject(put, Bucket.body(bytes, sending)));
+              });
+      return true;
+    } catch (IOException e) {
+      if (Failures.status(e.getCause()) == 412) {
+        return false;
       }
+      throw tries.get() == 1
+              && e.getCause() instanceof SdkException cause
+              && Failures.isCertain(cause)
+          ? new WriteRefusedException(LocalFiles.reason(e), cause)
+          : e;
     }
   }
 
@@ -101,12 +108,16 @@ final class S3Backend implements Backend {
     String object = bucket.objectKey(key);
     ResponseInputStream<GetObjectResponse> body;
     try {
-      body = bucket.client().getObject(get -> get.bucket(bucket.name()).key(object).range(range));
-    } catch (SdkException e) {
-      if (Failures.status(e) == 416) {
+      body =
+          bucket.call(
+              "read",
+              key,
+              s3 -> s3.getObject(get -> get.bucket(bucket.name()).key(object).range(range)));
+    } catch (IOException e) {
+      if (Failures.status(e.getCause()) == 416) {
         return null;
       }
-      throw Failures.explain(bucket, "read", key, e);
+      throw e;
     }
     String place = location() + "/" + key;
     GetObjectResponse reply = body.response();
@@ -154,10 +165,16 @@ final class S3Backend implements Backend {
             .encodingType(EncodingType.URL)
             .build();
     try {
-      return bucket.call(
-          "list",
-          prefix,
-          s3 -> s3.listObjectsV2Paginator(request).stream().flatMap(entries).toList());
+      // Each page is a request of its own, so that a failure does not start the listing again.
+      List<T> found = new ArrayList<>();
+      String token = null;
+      do {
+        ListObjectsV2Request next = request.toBuilder().continuationToken(token).build();
+        ListObjectsV2Response page = bucket.call("list", prefix, s3 -> s3.listObjectsV2(next));
+        entries.apply(page).forEach(found::add);
+        token = page.nextContinuationToken();
+      } while (token != null && !token.isEmpty());
+      return found;
     } catch (NoSuchFileException e) {
       String reason = "the endpoint took the request for a read. Check the endpoint";
       throw new IOException("Cannot list " + location() + ": " + reason, e);
@@ -210,14 +227,19 @@ final class S3Backend implements Backend {
   public List<PendingUpload> pendingUploads() throws IOException {
     String root = bucket.objectKey("");
     // MinIO takes a prefix here for an exact key, so the whole bucket's uploads are filtered.
-    return bucket.call(
-        "list the uploads in",
-        "",
-        s3 ->
-            s3.listMultipartUploadsPaginator(list -> list.bucket(bucket.name())).uploads().stream()
-                .filter(upload -> upload.key().startsWith(root))
-                .<PendingUpload>map(upload -> new S3Upload.Pending(bucket, upload))
-                .toList());
+    ListMultipartUploadsRequest.Builder request =
+        ListMultipartUploadsRequest.builder().bucket(bucket.name());
+    List<PendingUpload> found = new ArrayList<>();
+    ListMultipartUploadsResponse page;
+    do {
+      ListMultipartUploadsRequest next = request.build();
+      page = bucket.call("list the uploads in", "", s3 -> s3.listMultipartUploads(next));
+      page.uploads().stream()
+          .filter(upload -> upload.key().startsWith(root))
+          .forEach(upload -> found.add(new S3Upload.Pending(bucket, upload)));
+      request.keyMarker(page.nextKeyMarker()).uploadIdMarker(page.nextUploadIdMarker());
+    } while (Boolean.TRUE.equals(page.isTruncated()));
+    return found;
   }
 
   @Override
@@ -228,7 +250,7 @@ final class S3Backend implements Backend {
   @Override
   public void close() {
     transfers.close();
-    if (ownsClient) {
+    if (!bucket.usersClient()) {
       bucket.client().close();
     }
   }

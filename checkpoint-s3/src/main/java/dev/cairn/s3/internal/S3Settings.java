@@ -1,6 +1,7 @@
 package dev.cairn.s3.internal;
 
 import dev.cairn.spi.Backend;
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
@@ -8,7 +9,6 @@ import java.net.URI;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
-import java.util.Objects;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.auth.credentials.AwsCredentialsProvider;
@@ -22,7 +22,6 @@ import software.amazon.awssdk.regions.providers.AwsProfileRegionProvider;
 import software.amazon.awssdk.regions.providers.AwsRegionProviderChain;
 import software.amazon.awssdk.regions.providers.DefaultAwsRegionProviderChain;
 import software.amazon.awssdk.regions.providers.SystemSettingsRegionProvider;
-import software.amazon.awssdk.retries.api.RetryStrategy;
 import software.amazon.awssdk.services.s3.S3Client;
 import software.amazon.awssdk.services.s3.S3ClientBuilder;
 
@@ -32,37 +31,31 @@ public final class S3Settings {
   public @Nullable URI endpoint;
   public @Nullable Region region;
   public @Nullable AwsCredentialsProvider credentials;
-  public @Nullable Duration timeout;
   public @Nullable String storageClass;
   public @Nullable String kmsKey;
   public boolean legacyChecksums;
-  public int attempts = 8;
+  public final Retries.Limits limits = new Retries.Limits();
   public int concurrency = 16;
   public int partSize = 8 << 20;
 
   /** Opens a backend, which later changes to these settings do not reach. */
   public Backend open(StoreUri uri) throws IOException {
-    if (client != null
-        && (endpoint != null || region != null || credentials != null || timeout != null)) {
+    if (client != null && (endpoint != null || region != null || credentials != null)) {
       throw new IllegalArgumentException(
-          "With your own client, set the endpoint, region, credentials and time-out on that client");
+          "With your own client, set the endpoint, region and credentials on that client");
     }
+    Retries retries = limits.start(client != null);
     S3Client s3 = client != null ? client : newClient(uri);
-    return new S3Backend(new Bucket(s3, uri, storageClass, kmsKey, legacyChecksums), this);
+    return new S3Backend(
+        new Bucket(s3, client != null, retries, uri, storageClass, kmsKey, legacyChecksums), this);
   }
 
   private S3Client newClient(StoreUri uri) throws IOException {
-    Duration silence = Objects.requireNonNullElse(timeout, Duration.ofMinutes(1));
+    Duration silence = limits.timeout();
     Optional<String> variable =
         Settings.environment("AWS_ENDPOINT_URL_S3")
             .or(() -> Settings.environment("AWS_ENDPOINT_URL"));
     Optional<URI> server = Optional.ofNullable(endpoint).or(() -> variable.map(Settings::endpoint));
-    // The breaker would let a burst of throttling fail a save without a retry.
-    RetryStrategy retries =
-        AwsRetryStrategy.standardRetryStrategy().toBuilder()
-            .maxAttempts(attempts)
-            .circuitBreakerEnabled(false)
-            .build();
     S3ClientBuilder builder =
         S3Client.builder()
             .region(region != null ? region : findRegion(server.isPresent(), uri))
@@ -83,7 +76,9 @@ public final class S3Settings {
             // A socket's time-out does not cover a write that the server never takes.
             .overrideConfiguration(
                 calls ->
-                    calls.apiCallAttemptTimeout(silence.multipliedBy(10)).retryStrategy(retries));
+                    calls
+                        .apiCallAttemptTimeout(silence.multipliedBy(10))
+                        .retryStrategy(AwsRetryStrategy.doNotRetry()));
     server.ifPresent(address -> builder.endpointOverride(address).forcePathStyle(true));
     if (credentials != null) {
       builder.credentialsProvider(credentials);

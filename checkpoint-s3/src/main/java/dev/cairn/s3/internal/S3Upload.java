@@ -8,7 +8,6 @@ import java.time.Instant;
 import java.util.SortedMap;
 import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.function.Consumer;
-import software.amazon.awssdk.core.exception.SdkException;
 import software.amazon.awssdk.services.s3.model.AbortMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.ChecksumAlgorithm;
 import software.amazon.awssdk.services.s3.model.CompleteMultipartUploadRequest;
@@ -53,7 +52,8 @@ final class S3Upload implements Transfers.Upload {
   public void putWhole(ByteBuffer content, int crc32c) throws IOException {
     PutObjectRequest request =
         bucket.put(key, content, crc32c).storageClass(bucket.storageClass()).build();
-    bucket.call("write", key, s3 -> s3.putObject(request, Bucket.body(content)));
+    bucket.send(
+        "write", key, (s3, sending) -> s3.putObject(request, Bucket.body(content, sending)));
   }
 
   @Override
@@ -83,7 +83,12 @@ final class S3Upload implements Transfers.Upload {
             .contentMD5(bucket.md5Header(content))
             .build();
     String tag =
-        bucket.call("write", key, s3 -> s3.uploadPart(request, Bucket.body(content))).eTag();
+        bucket
+            .send(
+                "write",
+                key,
+                (s3, sending) -> s3.uploadPart(request, Bucket.body(content, sending)))
+            .eTag();
     CompletedPart.Builder part = CompletedPart.builder().partNumber(number).eTag(tag);
     parts.put(number, part.checksumCRC32C(request.checksumCRC32C()).build());
   }
@@ -111,8 +116,8 @@ final class S3Upload implements Transfers.Upload {
     HeadObjectRequest request =
         HeadObjectRequest.builder().bucket(bucket.name()).key(bucket.objectKey(key)).build();
     try {
-      return bucket.client().headObject(request).contentLength() == size;
-    } catch (SdkException e) {
+      return bucket.call("read", key, s3 -> s3.headObject(request)).contentLength() == size;
+    } catch (IOException e) {
       return false;
     }
   }
