@@ -96,14 +96,15 @@ public final class DjlCheckpointer implements Closeable {
    * restart the job instead.
    *
    * <p>An interrupt counts as a preemption: training stops at the next step boundary, after a save,
-   * and the thread keeps its flag. Several ranks without {@link Builder#stopOn} meet only at the end
-   * of an epoch, and stop there.
+   * and the thread keeps its flag. Several ranks without {@link Builder#stopOn} meet only at the
+   * end of an epoch, and stop there.
    *
    * @param validation evaluated after each epoch, or null for no validation
    * @return whether it finished or was preempted. Either way the state is committed.
    * @throws IOException if the resume fails in one of the ways of {@link #resume}, if a save fails,
    *     or if a dataset or the listener throws it
-   * @throws DivergedException if the weights are not finite, and {@link Builder#stopOnDivergence} is set
+   * @throws DivergedException if the weights are not finite, and {@link Builder#stopOnDivergence}
+   *     is set
    * @throws TranslateException if a dataset throws it
    * @throws IllegalArgumentException if there are several ranks, and {@code training} is not a
    *     {@code RandomAccessDataset}

@@ -1,21 +1,21 @@
 package dev.cairn.samples;
 
-import java.io.IOException;
+import static dev.cairn.RetentionPolicy.Mode.MAX;
+import static dev.cairn.RetentionPolicy.best;
+import static dev.cairn.RetentionPolicy.last;
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.translate.TranslateException;
+import dev.cairn.Preemption;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
-import static dev.cairn.RetentionPolicy.Mode.MAX;
-import static dev.cairn.RetentionPolicy.best;
-import static dev.cairn.RetentionPolicy.last;
-import ai.djl.translate.TranslateException;
-import static java.util.Objects.requireNonNull;
-
-import dev.cairn.Preemption;
 import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.spi.Durations;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.Settings;
+import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -32,9 +32,12 @@ import picocli.CommandLine.Spec;
 final class Options {
   private static final Duration OUTAGE_TOLERANCE = Duration.ofMinutes(30);
 
-private enum Resume { AUTO, MUST }
+  private enum Resume {
+    AUTO,
+    MUST
+  }
 
-private final int defaultEpochs;
+  private final int defaultEpochs;
 
   @Spec(Spec.Target.MIXEE)
   private @Nullable CommandSpec command;
@@ -51,10 +54,16 @@ private final int defaultEpochs;
       description = "The series of checkpoints to continue. Default: ${DEFAULT-VALUE}.")
   String run;
 
-  @Option(names = "--mirror", paramLabel = "URI", description = "A second store, which gets a copy of each checkpoint in the background.")
+  @Option(
+      names = "--mirror",
+      paramLabel = "URI",
+      description = "A second store, which gets a copy of each checkpoint in the background.")
   private @Nullable String mirror;
 
-  @Option(names = "--resume", paramLabel = "auto|must", description = "With 'must', finding no checkpoint is an error. Default: auto.")
+  @Option(
+      names = "--resume",
+      paramLabel = "auto|must",
+      description = "With 'must', finding no checkpoint is an error. Default: auto.")
   private Resume resume = Resume.AUTO;
 
   @Option(
@@ -219,12 +228,17 @@ private final int defaultEpochs;
   /** Starts a run that keeps the last few and the best, and trains on through an outage. */
   Run.Builder run(StorageManager first, @Nullable StorageManager second) {
     RetentionPolicy policy = last(keepLast).plus(best(1, "val_acc", MAX));
-    Run.Builder builder = Run.builder(first, run).retain(policy).tolerateOutages(OUTAGE_TOLERANCE).mustResume(resume == Resume.MUST);
+    Run.Builder builder =
+        Run.builder(first, run)
+            .retain(policy)
+            .tolerateOutages(OUTAGE_TOLERANCE)
+            .mustResume(resume == Resume.MUST);
     return second == null ? builder : builder.mirror(second, policy);
   }
 
   /** Runs a job. After notice it must be run again whether or not its last save got through. */
-  static int requeueAfterNotice(Preemption preemption, Job job) throws IOException, TranslateException {
+  static int requeueAfterNotice(Preemption preemption, Job job)
+      throws IOException, TranslateException {
     try {
       return job.run();
     } catch (IOException e) {
@@ -237,5 +251,7 @@ private final int defaultEpochs;
   }
 
   /** A sample's work, which gives its exit status. */
-  interface Job { int run() throws IOException, TranslateException; }
+  interface Job {
+    int run() throws IOException, TranslateException;
+  }
 }

@@ -1,9 +1,5 @@
 package dev.cairn.samples;
 
-import static dev.cairn.RetentionPolicy.Mode.MAX;
-import static dev.cairn.RetentionPolicy.best;
-import static dev.cairn.RetentionPolicy.last;
-
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
@@ -54,16 +50,15 @@ public final class Train implements Callable<Integer> {
           "This sample averages no gradients. For several ranks, run train-distributed");
     }
     try (Preemption preemption = options.preemption()) {
-return Options.requeueAfterNotice(preemption, () -> train(preemption));
-}
-}
+      return Options.requeueAfterNotice(preemption, () -> train(preemption));
+    }
+  }
 
-private int train(Preemption preemption) throws IOException, TranslateException {
-try (StorageManager storage = StorageManager.open(options.storage());
-StorageManager mirror = options.openMirror();
+  private int train(Preemption preemption) throws IOException, TranslateException {
+    try (StorageManager storage = StorageManager.open(options.storage());
+        StorageManager mirror = options.openMirror();
         // Opening the run claims it, so a store that cannot be written fails here and now.
-        Run run =
-            options.run(storage, mirror).build();
+        Run run = options.run(storage, mirror).build();
         Model model = Model.newInstance("classifier", Devices.choose(options.device, 0))) {
       Engine.getInstance().setRandomSeed(SEED);
       model.setBlock(

@@ -1,9 +1,5 @@
 package dev.cairn.samples;
 
-import static dev.cairn.RetentionPolicy.Mode.MAX;
-import static dev.cairn.RetentionPolicy.best;
-import static dev.cairn.RetentionPolicy.last;
-
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.engine.Engine;
@@ -79,13 +75,13 @@ public final class TrainDistributed implements Callable<Integer> {
   @Override
   public Integer call() throws IOException, TranslateException {
     try (Preemption preemption = options.preemption()) {
-return Options.requeueAfterNotice(preemption, () -> trainUnlessPeerIsLost(preemption));
-}
-}
+      return Options.requeueAfterNotice(preemption, () -> trainUnlessPeerIsLost(preemption));
+    }
+  }
 
-private int trainUnlessPeerIsLost(Preemption preemption) throws IOException, TranslateException {
-try {
-return train(Ranks.detect(), preemption);
+  private int trainUnlessPeerIsLost(Preemption preemption) throws IOException, TranslateException {
+    try {
+      return train(Ranks.detect(), preemption);
     } catch (IOException | UncheckedIOException e) {
       if (!(e instanceof Rabit.PeerLostException
           || e.getCause() instanceof Rabit.PeerLostException)) {
@@ -99,7 +95,7 @@ return train(Ranks.detect(), preemption);
 
   private int train(Ranks ranks, Preemption preemption) throws IOException, TranslateException {
     try (StorageManager storage = StorageManager.open(options.storage());
-StorageManager mirror = options.openMirror();
+        StorageManager mirror = options.openMirror();
         Model model = Model.newInstance("cnn", Devices.choose(options.device, localRank()))) {
       Images images =
           data == null
@@ -113,8 +109,7 @@ StorageManager mirror = options.openMirror();
           Optimizer.sgd().setLearningRateTracker(Tracker.fixed(0.01f)).optMomentum(0.5f).build();
 
       Rabit rabit = Rabit.join(ranks);
-      try (Run run =
-              options.run(storage, mirror).ranks(ranks).collective(rabit).build();
+      try (Run run = options.run(storage, mirror).ranks(ranks).collective(rabit).build();
           Trainer trainer =
               model.newTrainer(
                   config(model, sgd).addTrainingListeners(new GradientAverager(rabit, ranks)))) {

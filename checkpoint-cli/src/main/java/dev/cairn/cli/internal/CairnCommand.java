@@ -34,7 +34,7 @@ import picocli.CommandLine.Option;
       Verify.class,
       Cp.class,
       Rollback.class,
-Rm.class,
+      Rm.class,
       Pin.class,
       Unpin.class,
       Gc.class,

@@ -1,6 +1,5 @@
 package dev.cairn.cli.internal;
 
-import java.util.stream.Stream;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
@@ -13,6 +12,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -64,8 +64,11 @@ final class Ls extends Subcommand {
 
   /** Returns the largest unit alone. */
   private static String metrics(StorageMetadata checkpoint) {
-    Stream<String> values = checkpoint.metrics().entrySet().stream().map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
-    return Stream.concat(checkpoint.diverged() ? Stream.of("DIVERGED") : Stream.empty(), values).collect(Collectors.joining(" "));
+    Stream<String> values =
+        checkpoint.metrics().entrySet().stream()
+            .map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
+    return Stream.concat(checkpoint.diverged() ? Stream.of("DIVERGED") : Stream.empty(), values)
+        .collect(Collectors.joining(" "));
   }
 
   private static String age(StorageMetadata checkpoint) {

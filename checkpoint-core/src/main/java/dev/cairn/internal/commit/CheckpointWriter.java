@@ -1,12 +1,12 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.StorageMetadata;
+import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.FileSystemException;

@@ -1,14 +1,14 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.spi.BlobWriter;
 import dev.cairn.internal.format.BlockChecksums;
-import dev.cairn.internal.task.Io;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.ByteBuffer;

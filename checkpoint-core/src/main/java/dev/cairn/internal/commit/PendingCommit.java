@@ -1,17 +1,17 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.internal.store.Abandonment;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointExistsException;
 import dev.cairn.CommitUnknownException;
-import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.store.Abandonment;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.List;

@@ -1,13 +1,13 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.io.LocalTree;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.format.StoredFile;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.Files;

@@ -1,18 +1,18 @@
 package dev.cairn.internal.mirror;
 
-import dev.cairn.internal.store.CatalogEntry;
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.spi.Durations;
-import dev.cairn.internal.io.Events;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.retention.Policy;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.io.SlowWait;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.internal.outage.Deadlines;
 import dev.cairn.internal.outage.Watchdog;
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.Instant;

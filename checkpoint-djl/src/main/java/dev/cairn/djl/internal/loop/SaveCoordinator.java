@@ -194,7 +194,7 @@ final class SaveCoordinator {
       throw failure;
     }
     if (!alone || (!interrupted && !tolerant) || failure instanceof DivergedException) {
-log.warn("Stopping with a last save, although the one before it failed");
+      log.warn("Stopping with a last save, although the one before it failed");
       throw failure;
     }
     return false;
