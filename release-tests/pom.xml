@@ -113,6 +113,13 @@
       <scope>test</scope>
     </dependency>
     <dependency>
+      <!-- For an example in the docs, which DocsTest compiles. -->
+      <groupId>io.micrometer</groupId>
+      <artifactId>micrometer-core</artifactId>
+      <version>1.18.0</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
       <groupId>com.code-intelligence</groupId>
       <artifactId>jazzer</artifactId>
       <version>0.30.0</version>

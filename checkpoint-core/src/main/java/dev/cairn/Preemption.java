@@ -1,9 +1,9 @@
 package dev.cairn;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.cairn.internal.outage.Deadlines;
 import dev.cairn.internal.task.Signals;
+import static java.util.Objects.requireNonNull;
+
 import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayDeque;

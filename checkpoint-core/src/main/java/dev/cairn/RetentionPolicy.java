@@ -1,10 +1,10 @@
 package dev.cairn;
 
-import static java.util.Objects.requireNonNull;
-
+import dev.cairn.spi.Durations;
 import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.Ranking;
-import dev.cairn.spi.Durations;
+import static java.util.Objects.requireNonNull;
+
 import java.time.Duration;
 import java.time.Instant;
 import java.util.Comparator;

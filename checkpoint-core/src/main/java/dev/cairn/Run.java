@@ -1,15 +1,15 @@
 package dev.cairn;
 
+import dev.cairn.internal.ranks.DecisionPacer;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.run.OpenRun;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.run.RunSettings;
+import dev.cairn.internal.io.SlowWait;
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.io.SlowWait;
-import dev.cairn.internal.ranks.DecisionPacer;
-import dev.cairn.internal.run.OpenRun;
-import dev.cairn.internal.run.RunSettings;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.task.Io;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;

@@ -76,8 +76,14 @@ final class Interleaving {
     /** Hears that a wait is about to time out, because nobody else can do anything. */
     Runnable onTimeOut = () -> {};
 
+    /** Hears that the process is dead. */
+    Runnable onKill = () -> {};
+
     /** Whether one of its requests has been failed at random. */
     boolean harmed;
+
+    /** Whether it may wait for other processes, by listing again and again. */
+    boolean polls;
 
     private final Map<String, Integer> listings = new HashMap<>();
     private long seen;
@@ -98,14 +104,15 @@ final class Interleaving {
             !reads
                 && (operation.key().endsWith("manifest.json")
                     || operation.key().endsWith("notes/pin"));
-        if (isPolling(operation)) {
+        if (polls && isPolling(operation)) {
           awaitChange();
         } else if (random.nextDouble() < (critical ? 0.5 : switchRate)) {
           letOthersRun();
         }
-        dead = random.nextDouble() < killRate;
+        dead |= random.nextDouble() < killRate;
       }
       if (dead) {
+        onKill.run();
         throw new Killed();
       }
       watcher.accept(operation);
@@ -129,6 +136,10 @@ final class Interleaving {
         onTimeOut.run();
         Thread.currentThread().interrupt();
       }
+    }
+
+    boolean isDead() {
+      return dead;
     }
 
     void kill() {

@@ -111,6 +111,7 @@ final class RanksWorld extends World {
   private void rank(Launch launch, int rank) throws IOException {
     process(
         (storage, process) -> {
+          process.polls = true;
           Run.Builder builder =
               Run.builder(storage, "job")
                   .ranks(Ranks.of(rank, size))

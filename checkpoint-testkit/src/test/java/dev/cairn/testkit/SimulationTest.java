@@ -15,7 +15,7 @@ import org.junit.jupiter.api.Test;
 /**
  * Processes that interleave, die and lose replies at any operation, as a seed dictates. {@code
  * -Dcairn.test.schedules} sets how many seeds run, from {@code -Dcairn.test.seed}. The
- * administrators get half as many, and the ranks a quarter.
+ * administrators get half as many, and the ranks and outages a quarter each.
  */
 class SimulationTest {
   /** A process that waits for another really sleeps, so many worlds run side by side. */
@@ -34,6 +34,11 @@ class SimulationTest {
   @Test
   void ranksReachOneVerdictAndLeaveNoDamage() throws Exception {
     simulate("ranks", 4, RanksWorld::new);
+  }
+
+  @Test
+  void outagesAndTheLossOfAStoreLoseNothing() throws Exception {
+    simulate("outages", 4, OutagesWorld::new);
   }
 
   private static void simulate(String name, int fewer, LongFunction<World> worlds)

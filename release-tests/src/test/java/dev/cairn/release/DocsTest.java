@@ -26,6 +26,7 @@ class DocsTest {
       """
       import static dev.cairn.RetentionPolicy.*;
       import static dev.cairn.RetentionPolicy.Mode.*;
+      import static java.time.Duration.ofMinutes;
       import static org.junit.jupiter.api.Assertions.*;
       import ai.djl.Model;
       import ai.djl.ndarray.types.Shape;
@@ -42,12 +43,14 @@ class DocsTest {
       import java.nio.ByteBuffer;
       import java.nio.channels.*;
       import java.nio.file.*;
-      import java.time.Duration;
+      import java.time.*;
       import java.util.*;
+      import java.util.concurrent.atomic.AtomicLong;
       import org.junit.jupiter.api.Test;
       import org.junit.jupiter.api.extension.ExtendWith;
 
       class Examples {
+        io.micrometer.core.instrument.MeterRegistry registry;
         StorageManager storage; Run run; DjlCheckpointer checkpoints; ByteBuffer buffer; byte[] bytes; int epochs;
         Model model; DefaultTrainingConfig config; Trainer trainer; Optimizer optimizer; Dataset trainSet, validationSet;
       """;

@@ -167,4 +167,8 @@ public final class FileUpload implements WritableByteChannel {
       close();
     }
   }
+
+  synchronized boolean hasFailed() {
+    return failure != null;
+  }
 }

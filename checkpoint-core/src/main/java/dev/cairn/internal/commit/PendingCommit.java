@@ -4,6 +4,7 @@ import dev.cairn.CheckpointExistsException;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
@@ -166,8 +167,12 @@ public final class PendingCommit {
     return mayBeCommitted;
   }
 
-  /** Removes what was written, unless it may be committed or the id has passed to someone else. */
-  void discard() throws IOException {
+  /**
+   * Removes what was written, unless it may be committed or the id has passed to someone else.
+   *
+   * @param inDoubt whether a write may still land, which a run would take for a damaged checkpoint
+   */
+  void discard(boolean inDoubt) throws IOException {
     if (mayBeCommitted) {
       return;
     }
@@ -175,6 +180,9 @@ public final class PendingCommit {
     if (keepMark && current.equals(Optional.of(mark))) {
       store.blobs().deleteUnder(Layout.files(id));
     } else if (current.isPresent() ? current.get().equals(mark) : retakeId()) {
+      if (inDoubt && mark.isForNewId() && RunId.parse(id).isPresent()) {
+        Abandonment.record(store, id);
+      }
       new Deleter(store).removeAll(id);
     }
   }

@@ -83,6 +83,11 @@ public final class Uploads {
     return results;
   }
 
+  /** Returns whether a write has failed, and so may still land. */
+  synchronized boolean hasFailure() {
+    return files.values().stream().anyMatch(FileUpload::hasFailed);
+  }
+
   synchronized void abandon() throws IOException {
     for (FileUpload upload : files.values()) {
       upload.abandon();

@@ -156,7 +156,7 @@ public final class Mirror {
       if (e instanceof StaleWriterException refusal && pass.isSuperseded()) {
         stale = refusal;
       }
-    } catch (IOException | RuntimeException unknown) {
+    } catch (Throwable unknown) {
       log.debug("Cannot read the mirror's claims", unknown);
     }
     events.tell(listener -> listener.mirrorFailed(e));
@@ -187,7 +187,9 @@ public final class Mirror {
             .formatted(
                 store.location(),
                 cause == null ? "there was no more time to wait for it" : LocalFiles.reason(cause));
-    if (!deadlines.hasNotice()) {
+    if (cause instanceof StaleWriterException) {
+      throw new StaleWriterException(message);
+    } else if (!deadlines.hasNotice()) {
       throw new IOException(message + ". Start the job again on this store to copy them", cause);
     }
     log.warn(message);
@@ -196,10 +198,10 @@ public final class Mirror {
   private synchronized boolean isIdleInTime() throws IOException {
     Workers.despiteInterrupt(
         () -> {
-          // Waiting will not bring back a claim that has vanished.
+          // Waiting will not bring back a claim that has vanished or been superseded.
           while (running
               && !deadlines.isGraceOver()
-              && !(failure instanceof StaleWriterException && stale == null)
+              && !(failure instanceof StaleWriterException)
               && !(deadlines.isOver()
                   && (failure != null || deadlines.isSilent(watchdog.silence())))) {
             try {

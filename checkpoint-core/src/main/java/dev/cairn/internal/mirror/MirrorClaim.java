@@ -1,14 +1,14 @@
 package dev.cairn.internal.mirror;
 
-import dev.cairn.StaleWriterException;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.outage.Watchdog;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.Tickets;
+import dev.cairn.internal.format.Layout;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.StaleWriterException;
+import dev.cairn.internal.store.Tickets;
+import dev.cairn.internal.outage.Watchdog;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;

@@ -84,10 +84,11 @@ final class MirrorPass {
     Map<String, CatalogEntry> mirrored = sound(retention.survey());
     RetentionPlanner planner = new RetentionPlanner(store, policy, new Deleter(store));
     List<RunId> listed = new Catalog(store).series(claim.run());
-    // An unmounted first store would otherwise look like one with nothing to copy.
-    claims.first().check(listed);
     sources.update(listed);
     sources.refresh(planner.changeable(sources.oldestFirst()));
+    // A first store that is unmounted, or that a newer writer trims, may seem to have nothing to
+    // copy.
+    claims.first().check(listed);
     Map<String, CatalogEntry> own = sound(sources.oldestFirst());
     own.keySet()
         .removeIf(identity -> settled.contains(identity) && !mirrored.containsKey(identity));

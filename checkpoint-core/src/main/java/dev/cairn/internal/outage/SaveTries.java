@@ -1,15 +1,15 @@
 package dev.cairn.internal.outage;
 
-import static java.util.Objects.requireNonNull;
-
+import dev.cairn.spi.Durations;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.Durations;
-import dev.cairn.spi.LocalFiles;
+import static java.util.Objects.requireNonNull;
+
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;

@@ -1,9 +1,9 @@
 package dev.cairn.internal.outage;
 
+import dev.cairn.spi.Durations;
 import dev.cairn.internal.store.InterceptedBackend;
 import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;

@@ -1,10 +1,10 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.Collective;
-import dev.cairn.Ranks;
 import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Collective;
 import dev.cairn.internal.task.Io;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Ranks;
 import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;

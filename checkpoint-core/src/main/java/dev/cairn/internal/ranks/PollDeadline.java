@@ -1,7 +1,7 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Durations;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;

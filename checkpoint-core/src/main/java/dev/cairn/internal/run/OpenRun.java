@@ -1,16 +1,16 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.Ranks;
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.outage.Deadlines;
 import dev.cairn.internal.io.Events;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.mirror.Mirror;
 import dev.cairn.internal.mirror.MirrorClaim;
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.internal.outage.SaveTries;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.Ranks;
+import dev.cairn.internal.outage.SaveTries;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;

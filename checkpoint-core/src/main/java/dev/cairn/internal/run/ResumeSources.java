@@ -1,10 +1,10 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.mirror.MirrorClaim;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.RunId;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;

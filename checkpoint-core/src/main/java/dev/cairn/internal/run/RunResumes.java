@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.UnsupportedFormatException;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.task.Io;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Names;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.io.SlowWait;
-import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.task.Io;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;

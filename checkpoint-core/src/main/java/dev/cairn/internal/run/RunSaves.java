@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.io.SlowWait;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.outage.SaveTries;
 import dev.cairn.internal.outage.Saved;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.task.Io;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;

@@ -2,9 +2,9 @@ package dev.cairn.internal.run;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.internal.format.Names;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.RunId;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
-import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.ranks.PollDeadline;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.StoredFile;
 import java.io.IOException;
 import java.util.HashMap;
 import java.util.HashSet;

@@ -1,25 +1,25 @@
 package dev.cairn.internal.run;
 
-import static java.util.Objects.requireNonNull;
-
-import dev.cairn.CheckpointNotFoundException;
-import dev.cairn.CommitUnknownException;
-import dev.cairn.CorruptCheckpointException;
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.ManifestJson;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.ranks.PollDeadline;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CommitUnknownException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.format.ManifestJson;
+import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.UnfinishedMarker;
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
+import static java.util.Objects.requireNonNull;
+
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;

@@ -2,6 +2,7 @@ package dev.cairn.internal.store;
 
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
+import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.util.Map;
@@ -25,10 +26,14 @@ public final class Abandonment {
     }
   }
 
-  static void record(OpenStore store, String id) throws IOException {
+  /** Records the id, and returns false if the store refuses, as a full one does. */
+  public static boolean record(OpenStore store, String id) throws IOException {
     Optional<String> key = Layout.abandoned(id);
-    if (key.isPresent()) {
-      store.blobs().create(key.get(), Json.strings(Map.of("kind", "abandoned")));
+    try {
+      return key.isEmpty()
+          || store.blobs().create(key.get(), Json.strings(Map.of("kind", "abandoned")));
+    } catch (WriteRefusedException e) {
+      return false;
     }
   }
 

@@ -124,7 +124,7 @@ public final class Deleter {
       store.blobs().delete(Layout.notes(id) + name);
       return false;
     }
-    boolean recorded = !wasSave || isWritten(() -> Abandonment.record(store, id));
+    boolean recorded = !wasSave || Abandonment.record(store, id);
     for (PendingUpload upload : store.pendingUploads()) {
       if (upload.key().startsWith(Layout.files(id))) {
         upload.abort();
@@ -132,7 +132,7 @@ public final class Deleter {
     }
     removeAll(id);
     if (!recorded) {
-      isWritten(() -> Abandonment.record(store, id));
+      Abandonment.record(store, id);
     }
     return true;
   }

@@ -46,7 +46,7 @@ public record UnfinishedMarker(String nonce, String purpose, String root) {
     return read(in, id).filter(this::equals).isPresent();
   }
 
-  boolean isForNewId() {
+  public boolean isForNewId() {
     return purpose.equals(WRITE);
   }
 
