@@ -1,15 +1,15 @@
 package dev.cairn;
 
-import dev.cairn.internal.ranks.DecisionPacer;
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.run.OpenRun;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.run.RunSettings;
-import dev.cairn.internal.io.SlowWait;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.internal.ranks.DecisionPacer;
+import dev.cairn.internal.run.OpenRun;
+import dev.cairn.internal.run.RunSettings;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
@@ -347,7 +347,8 @@ public final class Run implements Closeable {
      * <p>A background save then never waits for an earlier one. It is tried again until it succeeds
      * or a newer one takes its place, so its writer may be called several times or never. {@link
      * #save}, {@link #saveOnAllRanks} and {@link #close} keep trying for this long. A stale writer
-     * is never tolerated. Give all ranks the same setting.
+     * is never tolerated. Nor is a failure while the run opens or resumes, so that a wrong endpoint
+     * fails fast. Give all ranks the same setting.
      *
      * @throws IllegalArgumentException unless the age is positive
      */

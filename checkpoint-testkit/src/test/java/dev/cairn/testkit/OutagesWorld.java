@@ -12,6 +12,7 @@ import dev.cairn.SaveResult;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.spi.Backend;
+import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -69,7 +70,9 @@ final class OutagesWorld extends World {
   private void live(int machine) throws Exception {
     Writer writer = new Writer(disks.get(machine));
     try {
-      writer.relay.serve(writer::live, random);
+      try (Closeable unused = writer.relay::end) {
+        writer.live();
+      }
     } catch (Interleaving.Killed e) {
       kills++;
     } catch (StaleWriterException e) {
@@ -86,7 +89,7 @@ final class OutagesWorld extends World {
   }
 
   private final class Writer {
-    final Relay relay = new Relay();
+    final Relay relay = new Relay(random);
     final InMemoryBackend disk;
     final Interleaving.Client first;
     final Interleaving.Client second = interleaving.new Client(backend);
@@ -120,7 +123,7 @@ final class OutagesWorld extends World {
       }
     }
 
-    boolean live() throws IOException {
+    void live() throws IOException {
       String last = "";
       try (StorageManager store = Jobs.open(relay.view(Backend.class, first.view, false), clock);
           StorageManager mirror = Jobs.open(relay.view(Backend.class, second.view, true), clock);
@@ -142,11 +145,11 @@ final class OutagesWorld extends World {
             last = saved;
           }
         } finally {
-          relay.call(false, () -> relay.holding = false);
+          relay.holdSlowRequests(false);
         }
       }
       String closedWith = last;
-      return relay.call(
+      relay.call(
           false,
           () -> {
             check();
@@ -174,7 +177,7 @@ final class OutagesWorld extends World {
         assertThat(found).as("what the mirror had").isGreaterThanOrEqualTo(mirroredBefore);
       }
       resumed = true;
-      relay.holding = true;
+      relay.holdSlowRequests(true);
       return true;
     }
 
