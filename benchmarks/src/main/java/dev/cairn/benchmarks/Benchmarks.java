@@ -32,7 +32,8 @@ public final class Benchmarks implements Callable<Integer> {
   @Option(
       names = "--only",
       paramLabel = "REGEX",
-      description = "Run only the cases whose names match.")
+      description =
+          "Run only the cases whose names match. goodput takes about 12 minutes, and runs only if it is spelled out here.")
   private Pattern only = Pattern.compile(".*");
 
   @Option(
@@ -51,6 +52,7 @@ public final class Benchmarks implements Callable<Integer> {
   @Override
   public Integer call() throws Exception {
     Bench bench = new Bench(Files.createTempDirectory(parent, "cairn-bench"), quick ? 8 : 1, only);
+    GoodputCase.Outcome goodput = null;
     try {
       if (scale) {
         ScaleCases.run(bench);
@@ -58,6 +60,9 @@ public final class Benchmarks implements Callable<Integer> {
         DiskCases.run(bench);
         TrainingCases.run(bench);
         CloudCases.run(bench);
+        if (only.pattern().contains(GoodputCase.NAME) && bench.wants(GoodputCase.NAME)) {
+          goodput = new GoodputCase(bench).run();
+        }
       }
     } finally {
       Bench.remove(bench.directory());
@@ -65,10 +70,19 @@ public final class Benchmarks implements Callable<Integer> {
     if (json) {
       JsonArray rows = new JsonArray();
       bench.results().forEach(result -> rows.add(result.toJson()));
+      if (goodput != null) {
+        rows.add(goodput.toJson());
+      }
       System.out.println(new GsonBuilder().setPrettyPrinting().create().toJson(rows));
     } else {
-      System.out.println(Result.HEADING);
-      bench.results().forEach(System.out::println);
+      if (goodput == null || !bench.results().isEmpty()) {
+        System.out.println(Result.HEADING);
+        bench.results().forEach(System.out::println);
+      }
+      if (goodput != null) {
+        System.out.println();
+        System.out.println(goodput);
+      }
     }
     return 0;
   }
