@@ -1,9 +1,9 @@
 package dev.cairn;
 
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.internal.task.Signals;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.internal.task.Signals;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayDeque;
@@ -116,7 +116,7 @@ public final class Preemption implements AutoCloseable {
    *
    * @throws IllegalArgumentException unless the time is positive
    */
-  public Preemption withGrace(Duration grace) {
+  public Preemption grace(Duration grace) {
     if (grace.isNegative() || grace.isZero()) {
       throw new IllegalArgumentException("The grace must be positive, but is " + grace);
     }

@@ -116,7 +116,7 @@ public final class Run implements Closeable {
 
   /**
    * Lets a preemption notice shorten this run's waits for a failing store and for its mirror, to
-   * the {@linkplain Preemption#withGrace grace}. The DJL adapter calls this for you.
+   * the {@linkplain Preemption#grace grace}. The DJL adapter calls this for you.
    */
   public void heed(Preemption preemption) {
     run.deadlines.heed(preemption::notice);
@@ -210,9 +210,10 @@ public final class Run implements Closeable {
   }
 
   /**
-   * Saves as {@link #save} does, on another thread, after waiting for any earlier save. The writer
-   * runs on that thread, so it must work from a snapshot. A failure is thrown by the next save, by
-   * {@link #awaitSave} or by {@link #close}, whether or not anybody looks at the future.
+   * Saves as {@link #save} does, on another thread. It first waits for any earlier save, unless the
+   * run {@linkplain Builder#tolerateOutages tolerates outages}. The writer runs on that thread, so
+   * it must work from a snapshot. A failure is thrown by the next save, by {@link #awaitSave} or by
+   * {@link #close}, whether or not anybody looks at the future.
    */
   public CompletionStage<SaveResult> saveInBackground(long step, Writer writer) throws IOException {
     return run.saves.saveInBackground(step, writing(writer), false).thenApply(SaveResult::new);

@@ -1,7 +1,6 @@
 package dev.cairn;
 
 import java.time.Duration;
-import java.util.Optional;
 
 /**
  * Hears what a {@link Run} does, for metrics and alerts. Override what you need.
@@ -19,7 +18,7 @@ import java.util.Optional;
  * deletions and the mirror.
  */
 public interface RunListener {
-  /** A checkpoint was committed. The time includes any tries that failed. */
+  /** A save was committed. The time includes any tries that failed. */
   default void saved(StorageMetadata checkpoint, Duration took) {}
 
   /**
@@ -30,11 +29,14 @@ public interface RunListener {
    */
   default void saveFailed(Exception failure, Duration sinceLastCommit) {}
 
-  /** A resume has loaded this checkpoint, or has found that the run has none. */
-  default void resumed(Optional<StorageMetadata> checkpoint) {}
+  /** A resume has loaded this checkpoint. */
+  default void resumed(StorageMetadata checkpoint) {}
+
+  /** A resume has found that the run has no checkpoint. */
+  default void startedFresh() {}
 
   /** A resume has passed over a checkpoint, because it is damaged or has diverged. */
-  default void fellBack(String storageId, String reason) {}
+  default void passedOver(String storageId, String reason) {}
 
   /** Retention has deleted a checkpoint from the store at this URI, which may be the mirror. */
   default void deleted(String storageId, String location) {}

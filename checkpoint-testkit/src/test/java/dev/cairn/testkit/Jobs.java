@@ -17,7 +17,6 @@ import java.time.Instant;
 import java.time.ZoneId;
 import java.time.ZoneOffset;
 import java.util.List;
-import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicLong;
@@ -70,12 +69,17 @@ final class Jobs {
     }
 
     @Override
-    public void resumed(Optional<StorageMetadata> checkpoint) {
-      lines.add("resumed " + checkpoint.map(found -> found.step().orElseThrow()).orElse(-1L));
+    public void resumed(StorageMetadata checkpoint) {
+      lines.add("resumed " + checkpoint.step().orElseThrow());
     }
 
     @Override
-    public void fellBack(String storageId, String reason) {
+    public void startedFresh() {
+      lines.add("fresh");
+    }
+
+    @Override
+    public void passedOver(String storageId, String reason) {
       lines.add("passed " + storageId);
     }
 

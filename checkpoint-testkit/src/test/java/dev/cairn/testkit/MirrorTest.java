@@ -28,6 +28,8 @@ import java.util.Set;
 import java.util.concurrent.FutureTask;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 
 @Timeout(value = 50, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
 class MirrorTest {
@@ -111,9 +113,27 @@ class MirrorTest {
     assertThat(steps(second)).containsExactly(1L);
   }
 
+  @ParameterizedTest
+  @EnumSource(names = {"CORRUPT", "STALL"})
+  void closeThrowsIfTheFirstStoreCannotDeliverTheNewest(Fault fault) throws Exception {
+    FaultyBackend view =
+        FaultyBackend.over(first)
+            .always(
+                operation -> operation.kind() == Kind.READ && operation.key().endsWith("state"),
+                fault);
+    Run run =
+        job(open(view))
+            .mirror(open(mirror), keepAll())
+            .tolerateOutages(Duration.ofMillis(500))
+            .build();
+    save(run, 1);
+    assertThatThrownBy(run::close).hasMessageContainingAll("The mirror", "lacks");
+    view.release();
+  }
+
   @Test
   void afterNoticeTheWaitForTheMirrorEndsWithTheGrace() throws Exception {
-    try (Preemption preemption = Preemption.on(Set.of()).withGrace(Duration.ofMillis(200));
+    try (Preemption preemption = Preemption.on(Set.of()).grace(Duration.ofMillis(200));
         Run run = mirrored(first, keepAll()).build()) {
       run.heed(preemption);
       mirror.always(operation -> true, Fault.STALL);

@@ -106,6 +106,34 @@ class OutageTest {
   }
 
   @Test
+  void aRequestThatIsLostOnAStoreThatIsWellIsMadeAgain() throws Exception {
+    try (Run run = tolerant(Duration.ofSeconds(4))) {
+      view.once(operation -> operation.kind() == Kind.FINISH, Fault.STALL);
+      assertThat(run.saveInBackground(1, state(1)).toCompletableFuture().get().delayed()).isTrue();
+    }
+    assertThat(steps(backend)).containsExactly(1L);
+  }
+
+  @Test
+  void noticeEndsAShardedSaveThatTheChiefCouldNotBegin() throws Exception {
+    try (Preemption preemption = Preemption.on(Set.of())) {
+      view.always(
+          operation -> operation.kind() == Kind.CREATE && operation.key().contains("step1"),
+          Fault.REFUSE);
+      launch(
+          true,
+          (run, rank) -> {
+            run.heed(preemption);
+            var unused = run.saveInBackgroundOnAllRanks(1, shard(rank));
+            run.gatherOnAllRanks(new byte[0]);
+            preemption.request("test");
+            run.saveOnAllRanks(2, shard(rank));
+          });
+    }
+    assertThat(steps(backend)).containsExactly(2L);
+  }
+
+  @Test
   void aSaveThatHangsEndsAtItsDeadlineAndCommitsNothingLater() throws Exception {
     try (Run run = job(open(view)).tolerateOutages(Duration.ofMillis(300)).build()) {
       view.always(operation -> operation.kind() == Kind.FINISH, Fault.STALL);
@@ -134,9 +162,12 @@ class OutageTest {
     try (Preemption preemption = Preemption.on(Set.of());
         Run run = tolerant(HOUR)) {
       run.heed(preemption);
-      view.once(operation -> operation.kind() == Kind.WRITE, Fault.STALL);
-      CompletionStage<SaveResult> periodic = run.saveInBackground(1, state(1));
+      view.always(
+          operation -> operation.kind() == Kind.WRITE && operation.key().contains("step1"),
+          Fault.STALL);
+      var unused = run.saveInBackground(1, state(1));
       view.awaitStall();
+      CompletionStage<SaveResult> periodic = run.saveInBackground(1, state(1));
       preemption.request("test");
       save(run, 2);
       assertThat(periodic.toCompletableFuture().get().skipped()).isTrue();
@@ -147,7 +178,7 @@ class OutageTest {
   @ParameterizedTest
   @EnumSource(names = {"FAIL", "STALL"})
   void aPreemptionSaveGivesUpAfterTheGrace(Fault fault) throws Exception {
-    try (Preemption preemption = Preemption.on(Set.of()).withGrace(Duration.ofMillis(300));
+    try (Preemption preemption = Preemption.on(Set.of()).grace(Duration.ofMillis(300));
         Run run = tolerant(HOUR)) {
       run.heed(preemption);
       view.always(operation -> true, fault);

@@ -96,7 +96,7 @@ final class OutagesWorld extends World {
     final int saves = 1 + random.nextInt(3);
     final String ownBefore;
     final String mirroredBefore = mirrored;
-    final Preemption death = Preemption.on(Set.of()).withGrace(Duration.ofNanos(1));
+    final Preemption death = Preemption.on(Set.of()).grace(Duration.ofNanos(1));
     volatile boolean resumed;
 
     Writer(InMemoryBackend disk) {

@@ -13,6 +13,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointExistsException;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
@@ -78,8 +79,9 @@ class RestartTest {
     String id = saveSteps(1).get(0);
     assertThat(logOf(() -> resumed(job(storage))))
         .contains("goes on from " + id, backend.location());
-    assertThat(logOf(() -> resumed(Run.builder(storage, "jbo"))))
+    assertThat(logOf(() -> resumed(Run.builder(storage, "jbo").listener(diary))))
         .contains("WARN", "Run jbo has no checkpoint in " + backend.location(), "the runs 'job'");
+    assertThat(diary.lines).containsExactly("fresh");
   }
 
   @Test
@@ -139,6 +141,19 @@ class RestartTest {
     }
     assertThat(steps(backend)).containsExactly(1L, 2L, 3L, 1L);
     assertThat(resumed(job(storage))).contains("step 1");
+  }
+
+  @Test
+  void aRollbacksCopyTakesNoSecondPlaceAmongTheBest() throws IOException {
+    try (Run run = job(storage).retain(best(2, "acc", MAX)).build()) {
+      for (int step = 1; step <= 3; step++) {
+        double accuracy = 1.0 / step;
+        run.save(step, draft -> draft.metric("acc", accuracy));
+      }
+      run.resumeFrom(storage.list().get(0).storageId(), Checkpoint::metadata);
+      save(run, 4);
+    }
+    assertThat(steps(backend)).containsExactly(1L, 2L, 4L);
   }
 
   @Test

@@ -1,5 +1,6 @@
 package dev.cairn.internal.mirror;
 
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.RunId;
@@ -23,6 +24,7 @@ import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -37,7 +39,7 @@ public final class Mirror {
   private final OpenStore store;
   private final Deadlines deadlines;
   private final Events events;
-  private final Watchdog watchdog;
+  private final List<Watchdog> watchdogs;
   private final MirrorPass pass;
 
   /** The times of the commits that are newer than all in the mirror. */
@@ -45,6 +47,7 @@ public final class Mirror {
 
   private volatile @Nullable StaleWriterException stale;
   private volatile @Nullable Exception failure;
+  private volatile @Nullable CorruptCheckpointException newestDamaged;
   private volatile boolean closed;
   private boolean running;
   private boolean changed;
@@ -65,9 +68,22 @@ public final class Mirror {
     this.store = store;
     this.deadlines = deadlines;
     this.events = events;
-    this.watchdog =
-        new Watchdog(store.location(), silence -> closed || deadlines.isSilent(silence));
-    this.pass = new MirrorPass(claims, store.through(watchdog), policy, events, hold);
+    OpenStore first = claims.first().store();
+    this.watchdogs =
+        Stream.of(first, store)
+            .map(
+                each ->
+                    new Watchdog(
+                        each.location(), deadlines.patience(), (silence, waited) -> closed))
+            .toList();
+    this.pass =
+        new MirrorPass(
+            claims,
+            first.through(watchdogs.get(0)),
+            store.through(watchdogs.get(1)),
+            policy,
+            events,
+            hold);
   }
 
   /** Copies what earlier starts have left uncopied. */
@@ -77,8 +93,9 @@ public final class Mirror {
   }
 
   public void committed(StorageMetadata checkpoint) {
+    newestDamaged = null;
     pass.untried.add(checkpoint.storageId());
-    behind.put(RunId.parse(checkpoint.storageId()).orElseThrow(), checkpoint.createdAt());
+    behind.put(MirrorPass.placeOf(checkpoint), checkpoint.createdAt());
     reportLag();
     wake();
   }
@@ -136,10 +153,19 @@ public final class Mirror {
     Map.Entry<RunId, Instant> seen = behind.lastEntry();
     List<CatalogEntry> due = pass.due();
     if (!due.isEmpty()) {
-      pass.copy(due.get(0));
+      try {
+        pass.copy(due.get(0));
+      } catch (CorruptCheckpointException e) {
+        if (seen != null
+            && seen.getKey().equals(MirrorPass.placeOf(due.get(0).metadata()))
+            && behind.higherKey(seen.getKey()) == null) {
+          newestDamaged = e;
+        }
+        throw e;
+      }
       wake();
     }
-    if (seen != null) {
+    if (seen != null && newestDamaged == null) {
       behind.headMap(seen.getKey(), true).clear();
     }
     if (due.size() > 1 && !deadlines.hasNotice()) {
@@ -176,12 +202,12 @@ public final class Mirror {
    * @throws IOException if it is behind then. After notice that is only a warning.
    */
   public void await() throws IOException {
-    if (SlowWait.of(
-        "the mirror " + store.location(), () -> deadlines.awaiting(this::isIdleInTime))) {
+    if (SlowWait.of("the mirror " + store.location(), () -> deadlines.awaiting(this::isIdleInTime))
+        && newestDamaged == null) {
       checkCurrent();
       return;
     }
-    Exception cause = failure;
+    Exception cause = newestDamaged != null ? newestDamaged : failure;
     String message =
         "The mirror %s lacks checkpoints that the first store has: %s"
             .formatted(
@@ -203,7 +229,10 @@ public final class Mirror {
               && !deadlines.isGraceOver()
               && !(failure instanceof StaleWriterException)
               && !(deadlines.isOver()
-                  && (failure != null || deadlines.isSilent(watchdog.silence())))) {
+                  && (failure != null
+                      || watchdogs.stream()
+                          .map(Watchdog::silence)
+                          .anyMatch(deadlines::isSilent)))) {
             try {
               wait(POLL_MILLIS);
             } catch (InterruptedException e) {

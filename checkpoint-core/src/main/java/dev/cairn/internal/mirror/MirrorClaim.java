@@ -1,14 +1,14 @@
 package dev.cairn.internal.mirror;
 
+import dev.cairn.StaleWriterException;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.outage.Watchdog;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.StaleWriterException;
 import dev.cairn.internal.store.Tickets;
-import dev.cairn.internal.outage.Watchdog;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -34,7 +34,10 @@ public final class MirrorClaim {
   /** Returns a view for the small requests that a start has to wait for. */
   public static OpenStore impatient(OpenStore mirror) {
     return mirror.through(
-        new Watchdog(mirror.location(), silence -> silence.compareTo(SILENT_AT_OPEN) >= 0));
+        new Watchdog(
+            mirror.location(),
+            SILENT_AT_OPEN,
+            (silence, waited) -> silence.compareTo(SILENT_AT_OPEN) >= 0));
   }
 
   /** Claims both stores, or only the first if the mirror is away and the first has a checkpoint. */

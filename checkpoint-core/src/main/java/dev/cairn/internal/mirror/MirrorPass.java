@@ -54,9 +54,14 @@ final class MirrorPass {
   volatile @Nullable StorageMetadata base;
 
   MirrorPass(
-      MirrorClaim claims, OpenStore mirror, Policy policy, Events events, Consumer<String> hold) {
+      MirrorClaim claims,
+      OpenStore first,
+      OpenStore mirror,
+      Policy policy,
+      Events events,
+      Consumer<String> hold) {
     this.claims = claims;
-    this.store = claims.first().store();
+    this.store = first;
     this.claim = claims.first().in(mirror);
     this.policy = policy;
     this.retention = new RunRetention(claim, policy, events);
@@ -64,9 +69,13 @@ final class MirrorPass {
     this.sources = new KnownSeries(store, policy.custom());
   }
 
+  static RunId placeOf(StorageMetadata checkpoint) {
+    return RunId.parse(checkpoint.storageId()).orElseThrow();
+  }
+
   /** A copy may have another suffix, but keeps its place in the series and its time. */
   private static String identity(CatalogEntry entry) {
-    RunId id = RunId.parse(entry.id()).orElseThrow();
+    RunId id = placeOf(entry.metadata());
     return id.start() + " " + id.sequence() + " " + entry.metadata().createdAt();
   }
 
@@ -88,7 +97,7 @@ final class MirrorPass {
     sources.refresh(planner.changeable(sources.oldestFirst()));
     // A first store that is unmounted, or that a newer writer trims, may seem to have nothing to
     // copy.
-    claims.first().check(listed);
+    claims.first().in(store).check(listed);
     Map<String, CatalogEntry> own = sound(sources.oldestFirst());
     own.keySet()
         .removeIf(identity -> settled.contains(identity) && !mirrored.containsKey(identity));
@@ -128,9 +137,13 @@ final class MirrorPass {
       throws IOException {
     StorageMetadata resumed = base;
     List<CatalogEntry> all = CatalogEntry.oldestFirst(mirrored.values());
-    if (resumed != null && !all.isEmpty() && !resumed.labels().containsKey(Labels.COPY_OF)) {
+    if (resumed != null && !all.isEmpty()) {
       CatalogEntry newest = all.get(all.size() - 1);
-      if (!own.containsKey(identity(newest))
+      boolean rolledBack =
+          resumed.labels().containsKey(Labels.COPY_OF)
+              && placeOf(resumed).compareTo(placeOf(newest.metadata())) > 0;
+      if (!rolledBack
+          && !own.containsKey(identity(newest))
           && !newest.metadata().diverged()
           && newest.metadata().step().orElse(0) > resumed.step().orElse(0)) {
         new Annotator(claim.store()).pin(newest.id());
@@ -144,7 +157,10 @@ final class MirrorPass {
     base = null;
   }
 
-  /** Copies one checkpoint, unless it is gone or damaged, and then applies the mirror's policy. */
+  /**
+   * Copies one checkpoint, unless it is gone, and then applies the mirror's policy. A damaged one
+   * fails once.
+   */
   void copy(CatalogEntry entry) throws IOException {
     // A paused process may still be removing an earlier try, and must not reach this one.
     String id = untried.remove(entry.id()) ? entry.id() : RunId.withNewSuffix(entry.id());
@@ -158,9 +174,8 @@ final class MirrorPass {
       sources.forget(List.of(entry.id()));
       return;
     } catch (CorruptCheckpointException e) {
-      log.warn("Not copied to the mirror: {}", e.getMessage());
       settled.add(identity(entry));
-      return;
+      throw e;
     } finally {
       hold.accept("");
     }

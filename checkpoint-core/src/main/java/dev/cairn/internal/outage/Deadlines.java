@@ -39,6 +39,11 @@ public final class Deadlines {
     return limit;
   }
 
+  /** Returns the silence after which a request is worth making again, well within the limit. */
+  public Duration patience() {
+    return Collections.min(List.of(SILENT, limit.dividedBy(4)));
+  }
+
   public void heed(Supplier<Optional<Notice>> source) {
     notice = source;
   }

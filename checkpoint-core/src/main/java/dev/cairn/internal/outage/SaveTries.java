@@ -1,15 +1,15 @@
 package dev.cairn.internal.outage;
 
-import dev.cairn.spi.Durations;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.task.Workers;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
@@ -52,7 +52,7 @@ public final class SaveTries {
     this.deadlines = deadlines;
     this.events = events;
     this.tolerant = tolerant;
-    this.watchdog = new Watchdog(location, this::givesUp);
+    this.watchdog = new Watchdog(location, deadlines.patience(), this::givesUp);
   }
 
   public boolean tolerant() {
@@ -78,17 +78,24 @@ public final class SaveTries {
     Predicate<Duration> over =
         waited -> waited.compareTo(deadlines.limit()) >= 0 || deadlines.isGraceOver();
     return store
-        .through(new Watchdog(store.location(), over.and(deadlines::isSilent)))
+        .through(
+            new Watchdog(
+                store.location(),
+                deadlines.patience(),
+                (silence, waited) -> over.test(silence) && deadlines.isSilent(silence)))
         .through(new Retrying(over.negate()));
   }
 
-  private boolean isDropped() {
-    return kind == Kind.BACKGROUND && beforeNotice && deadlines.hasNotice();
+  /** Returns whether the save that is running has been overtaken by a preemption notice. */
+  public boolean isDropped() {
+    return tolerant && kind == Kind.BACKGROUND && beforeNotice && deadlines.hasNotice();
   }
 
-  private boolean givesUp(Duration silence) {
+  private boolean givesUp(Duration silence, Duration waited) {
+    boolean silentAlready = silence.minus(waited).compareTo(deadlines.patience()) >= 0;
     return (isDropped() && silence.compareTo(SILENT_AFTER_NOTICE) >= 0)
-        || (deadlines.isSilent(silence) && (kind == Kind.OPTIONAL || deadlines.isOver()));
+        || (kind == Kind.OPTIONAL && silentAlready)
+        || (deadlines.isSilent(silence) && deadlines.isOver());
   }
 
   /** Notes a commit. What is left of the save is only clean-up, and not worth waiting for. */
@@ -109,15 +116,23 @@ public final class SaveTries {
   }
 
   /**
-   * Tries a save.
+   * Returns what tries a save that is asked for now, and may begin later.
    *
    * @param repeat says whether to try again after a failure that is tolerated
    */
-  public Saved run(Kind how, long step, Io.Call<StorageMetadata> save, BooleanSupplier repeat)
+  public Io.Call<Saved> of(
+      Kind how, long step, Io.Call<StorageMetadata> save, BooleanSupplier repeat) {
+    boolean askedBeforeNotice = !deadlines.hasNotice();
+    return () -> {
+      beforeNotice = askedBeforeNotice;
+      return run(how, step, save, repeat);
+    };
+  }
+
+  private Saved run(Kind how, long step, Io.Call<StorageMetadata> save, BooleanSupplier repeat)
       throws IOException {
     long start = System.nanoTime();
     long silences = watchdog.silences();
-    beforeNotice = !deadlines.hasNotice();
     for (int failures = 0; ; failures++) {
       kind = how;
       try {

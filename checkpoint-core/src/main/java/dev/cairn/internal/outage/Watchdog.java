@@ -1,9 +1,9 @@
 package dev.cairn.internal.outage;
 
-import dev.cairn.spi.Durations;
 import dev.cairn.internal.store.InterceptedBackend;
 import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
@@ -14,7 +14,7 @@ import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
-import java.util.function.Predicate;
+import java.util.function.BiPredicate;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -25,6 +25,7 @@ import org.slf4j.LoggerFactory;
 public final class Watchdog implements InterceptedBackend.Interceptor {
   private static final Logger log = LoggerFactory.getLogger(Watchdog.class);
   private static final Duration NOTABLE = Duration.ofSeconds(5);
+  private static final Duration LEAST_WAIT = Duration.ofSeconds(1);
   private static final long POLL_MILLIS = 50;
   private static final ExecutorService THREADS =
       new ThreadPoolExecutor(
@@ -36,7 +37,8 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
           Workers.daemons("cairn-request"));
 
   private final String location;
-  private final Predicate<Duration> givesUp;
+  private final BiPredicate<Duration, Duration> givesUp;
+  private Duration patience;
   private boolean unanswered;
   private boolean warned;
   private long lastSign;
@@ -45,15 +47,20 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
   /**
    * Watches one store.
    *
-   * @param givesUp decides from how long no request at all has ended
+   * @param patience the silence after which a request counts as lost. It doubles each time, so that
+   *     one which is only slow gets through in the end.
+   * @param givesUp can end a wait sooner. It is given how long no request at all has ended, and how
+   *     long this one has waited.
    */
-  public Watchdog(String location, Predicate<Duration> givesUp) {
+  public Watchdog(String location, Duration patience, BiPredicate<Duration, Duration> givesUp) {
     this.location = location;
+    this.patience = patience;
     this.givesUp = givesUp;
   }
 
   @Override
   public <T> T call(String key, Io.Call<T> request) throws IOException {
+    long start = System.nanoTime();
     asked();
     Future<T> reply =
         THREADS.submit(
@@ -74,11 +81,21 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
         throw new InterruptedIOException("Interrupted while waiting for " + location);
       } catch (TimeoutException e) {
         Duration silence = silence(key);
-        if (givesUp.test(silence)) {
+        Duration waited = Duration.ofNanos(System.nanoTime() - start);
+        // The silence may stem from a request that was left behind, so this one gets its own
+        // chance.
+        if (waited.compareTo(LEAST_WAIT) >= 0
+            && (givesUp.test(silence, waited) || usesUpPatience(silence))) {
           throw new IOException(location + " has not answered for " + Durations.format(silence));
         }
       }
     }
+  }
+
+  private synchronized boolean usesUpPatience(Duration silence) {
+    boolean usedUp = silence.compareTo(patience) >= 0;
+    patience = usedUp ? patience.multipliedBy(2) : patience;
+    return usedUp;
   }
 
   private synchronized void asked() {

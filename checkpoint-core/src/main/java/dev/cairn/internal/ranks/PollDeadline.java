@@ -1,12 +1,13 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.spi.Durations;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
 import java.util.stream.Collectors;
 
 /** Paces a loop that polls the store for another rank, and ends it at a time-out. */
@@ -18,8 +19,15 @@ public final class PollDeadline {
   private long start = System.nanoTime();
   private long lastPause = start;
   private final Duration timeout;
+  private final BooleanSupplier unwanted;
 
   public PollDeadline(Duration timeout) {
+    this(timeout, () -> false);
+  }
+
+  /** Also ends after two seconds, once what is waited for is no longer wanted. */
+  PollDeadline(Duration timeout, BooleanSupplier unwanted) {
+    this.unwanted = unwanted;
     this.timeout = timeout;
   }
 
@@ -33,7 +41,7 @@ public final class PollDeadline {
     // A look that took this long has waited for the store, which is not the other rank's fault.
     start += Math.max(0, System.nanoTime() - lastPause - MOST_NANOS_FOR_A_LOOK);
     Duration waited = Duration.ofNanos(System.nanoTime() - start);
-    if (waited.compareTo(timeout) >= 0) {
+    if (waited.compareTo(timeout) >= 0 || (waited.toSeconds() >= 2 && unwanted.getAsBoolean())) {
       return false;
     }
     Workers.pause(Math.min(MAX_PAUSE_MILLIS, 1 + waited.toMillis() / 8));
@@ -46,7 +54,7 @@ public final class PollDeadline {
     return new IOException(
         "Timed out after %s waiting for rank%s %s%s %s"
             .formatted(
-                Durations.format(timeout),
+                unwanted.getAsBoolean() ? "a preemption notice," : Durations.format(timeout),
                 ranks.size() == 1 ? "" : "s",
                 who,
                 ranks.size() > 20 ? " and more" : "",

@@ -1,16 +1,16 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.mirror.Mirror;
-import dev.cairn.internal.mirror.MirrorClaim;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.Ranks;
-import dev.cairn.internal.outage.SaveTries;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.mirror.Mirror;
+import dev.cairn.internal.mirror.MirrorClaim;
+import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.internal.outage.SaveTries;
+import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
@@ -74,13 +74,7 @@ public final class OpenRun implements Closeable {
     }
     membership =
         Membership.of(
-            tries.forMessages(store),
-            tries.forCollective(store),
-            settings.name,
-            ranks,
-            claim,
-            settings.collective,
-            settings.rankTimeout);
+            store, tries, settings.name, ranks, claim, settings.collective, settings.rankTimeout);
     saves = new RunSaves(this, tries);
     resumes = new RunResumes(this, settings);
   }

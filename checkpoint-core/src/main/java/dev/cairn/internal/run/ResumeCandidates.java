@@ -1,21 +1,21 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.internal.store.Debris;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.store.Notes;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.retention.Ranking;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.retention.Ranking;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Debris;
+import dev.cairn.internal.store.Notes;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayDeque;
 import java.util.Collection;
@@ -203,7 +203,7 @@ public final class ResumeCandidates {
   ResumeCandidates forWriter(Events events, boolean skipDiverged) {
     unwanted = checkpoint -> skipDiverged && checkpoint.diverged();
     onDamage =
-        onDamage.andThen((id, reason) -> events.tell(listener -> listener.fellBack(id, reason)));
+        onDamage.andThen((id, reason) -> events.tell(listener -> listener.passedOver(id, reason)));
     return this;
   }
 

@@ -1,10 +1,9 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
-import dev.cairn.internal.mirror.MirrorClaim;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.format.RunId;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -34,8 +33,7 @@ final class ResumeSources {
   ResumeSources(RunStores stores, boolean mirrorAway, Events events, boolean skipDiverged) {
     this.stores = stores;
     this.mirrorAway = mirrorAway;
-    for (OpenStore store : stores.stores()) {
-      OpenStore view = candidates.isEmpty() ? store : MirrorClaim.impatient(store);
+    for (OpenStore view : stores.forListing()) {
       candidates.add(
           ResumeCandidates.newestFirst(view, stores.run()).forWriter(events, skipDiverged));
     }

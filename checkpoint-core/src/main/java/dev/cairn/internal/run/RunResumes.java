@@ -1,14 +1,15 @@
 package dev.cairn.internal.run;
 
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.task.Io;
+import dev.cairn.RunListener;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Names;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.io.Events;
 import dev.cairn.internal.io.SlowWait;
-import dev.cairn.UnsupportedFormatException;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
@@ -56,7 +57,7 @@ public final class RunResumes {
       if (run.series != null) {
         log.warn("{}. It starts from scratch", run.stores.describeNothing());
       }
-      run.events.tell(listener -> listener.resumed(Optional.empty()));
+      run.events.tell(RunListener::startedFresh);
     }
     run.startMirror(loaded.map(found -> found.checkpoint().metadata()).orElse(null));
     return loaded.map(Resumption.Loaded::value);
@@ -131,6 +132,6 @@ public final class RunResumes {
             checkpoint);
       }
     }
-    run.events.tell(listener -> listener.resumed(Optional.of(checkpoint.metadata())));
+    run.events.tell(listener -> listener.resumed(checkpoint.metadata()));
   }
 }

@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.internal.outage.SaveTries;
-import dev.cairn.internal.outage.Saved;
-import dev.cairn.internal.io.SlowWait;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.internal.outage.SaveTries;
+import dev.cairn.internal.outage.Saved;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -67,7 +67,7 @@ public final class RunSaves {
     }
     // Another try would need a new agreement, and this thread must not use the collective.
     return background.start(
-        () -> tries.run(SaveTries.Kind.BACKGROUND, step, () -> write(save, writer), () -> false));
+        tries.of(SaveTries.Kind.BACKGROUND, step, () -> write(save, writer), () -> false));
   }
 
   /**
@@ -101,17 +101,16 @@ public final class RunSaves {
   private Io.Call<Saved> alone(
       SaveTries.Kind kind, long step, Io.Task<DraftFiles> writer, BooleanSupplier repeat) {
     SeriesWriter chief = run.series;
-    return () ->
-        chief == null
-            ? Saved.SKIPPED
-            : tries.run(
-                kind,
-                step,
-                () -> {
-                  run.checkMirror();
-                  return chief.save(step, writer);
-                },
-                repeat);
+    return chief == null
+        ? () -> Saved.SKIPPED
+        : tries.of(
+            kind,
+            step,
+            () -> {
+              run.checkMirror();
+              return chief.save(step, writer);
+            },
+            repeat);
   }
 
   private ShardedSave newShardedSave(long step) {
@@ -132,7 +131,9 @@ public final class RunSaves {
   private Saved together(long step, Io.Task<DraftFiles> writer) throws IOException {
     AtomicBoolean again = new AtomicBoolean();
     Saved saved =
-        tries.run(SaveTries.Kind.AWAITED, step, () -> tryTogether(step, writer, again), again::get);
+        tries
+            .of(SaveTries.Kind.AWAITED, step, () -> tryTogether(step, writer, again), again::get)
+            .call();
     tries.checkSaved();
     return saved;
   }

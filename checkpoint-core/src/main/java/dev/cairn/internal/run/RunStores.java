@@ -2,9 +2,10 @@ package dev.cairn.internal.run;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.mirror.MirrorClaim;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.format.RunId;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -16,6 +17,11 @@ import java.util.stream.Collectors;
  */
 record RunStores(String run, List<OpenStore> stores) {
   private static final int MOST_RUNS_NAMED = 20;
+
+  /** Returns the stores, with a mirror that does not answer given up on soon. */
+  List<OpenStore> forListing() {
+    return stores.size() == 1 ? stores : List.of(first(), MirrorClaim.impatient(stores.get(1)));
+  }
 
   OpenStore first() {
     return stores.get(0);
@@ -35,7 +41,7 @@ record RunStores(String run, List<OpenStore> stores) {
 
   /** Throws unless there is something to resume, whole or not. It writes nothing. */
   void requireCheckpoint() throws IOException {
-    for (OpenStore store : stores) {
+    for (OpenStore store : forListing()) {
       ResumeCandidates candidates = ResumeCandidates.newestFirst(store, run).quietly();
       if (candidates.peek().isPresent() || !candidates.damage().isEmpty()) {
         return;
@@ -55,7 +61,7 @@ record RunStores(String run, List<OpenStore> stores) {
    */
   String describeNothing() throws IOException {
     List<String> places = new ArrayList<>();
-    for (OpenStore store : stores) {
+    for (OpenStore store : forListing()) {
       List<String> names = store.backend().names("");
       List<String> runs =
           names.stream()

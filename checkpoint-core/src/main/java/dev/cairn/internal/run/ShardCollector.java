@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.ranks.PollDeadline;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -25,7 +25,7 @@ record ShardCollector(OpenStore store, String id, Membership membership) {
   Manifest collect(Manifest own) throws IOException {
     ShardMessages messages = new ShardMessages(store, id);
     SortedMap<Integer, Manifest> delivered = new ConcurrentSkipListMap<>(Map.of(0, own));
-    PollDeadline deadline = new PollDeadline(membership.timeout());
+    PollDeadline deadline = membership.deadline(1);
     List<Integer> missing = IntStream.range(1, membership.ranks().worldSize()).boxed().toList();
     do {
       Set<String> names = messages.names();

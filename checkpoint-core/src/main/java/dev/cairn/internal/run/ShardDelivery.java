@@ -1,25 +1,25 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Abandonment;
-import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.store.CatalogEntry;
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.task.Io;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.internal.store.Abandonment;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.ranks.PollDeadline;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.UnfinishedMarker;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
-import static java.util.Objects.requireNonNull;
-
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
@@ -71,7 +71,7 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
 
   private byte[] write(Io.Task<DraftFiles> writer) throws IOException {
     // The mark shows that this rank sees the chief's store, and not a local directory of that name.
-    PollDeadline deadline = new PollDeadline(membership.timeout());
+    PollDeadline deadline = membership.deadline(1);
     while (!patient().backend().children(Layout.directory(id)).contains(Layout.MARK)) {
       if (Abandonment.exists(patient(), id)) {
         throw notCommitted("it was given up, and has been removed");
@@ -91,7 +91,7 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
 
   private Verdict awaitVerdict(ShardMessages messages) throws CommitUnknownException {
     // The chief waits one time-out for the slowest rank, and its verdict says more than ours would.
-    PollDeadline deadline = new PollDeadline(membership.timeout().multipliedBy(2));
+    PollDeadline deadline = membership.deadline(2);
     try {
       do {
         Optional<Verdict> verdict = look(messages);
