@@ -48,6 +48,9 @@ import org.jspecify.annotations.Nullable;
  * or closes. Two failures of a save have types of their own. {@link StaleWriterException} means
  * that the run has been started again elsewhere. {@link CommitUnknownException} means that the
  * store's answer to the commit was lost.
+ *
+ * <p>If the run {@linkplain Run.Builder#tolerateOutages tolerates outages}, a scheduled save
+ * neither waits for an earlier one nor throws, until the last commit is too old.
  */
 public final class DjlCheckpointer implements Closeable {
   private final ResumableTraining job;
@@ -138,8 +141,8 @@ public final class DjlCheckpointer implements Closeable {
 
   /**
    * Loads one named checkpoint, of any run in the root, to roll back or to branch. It never falls
-   * back to another. The run's latest checkpoint changes only at the next save. A failure part-way
-   * leaves the model NaN, as in {@link #resume}.
+   * back to another. If a restart would resume another checkpoint, a copy of this one is committed
+   * first. A failure part-way leaves the model NaN, as in {@link #resume}.
    *
    * @return what was loaded
    * @throws CheckpointNotFoundException if no checkpoint has this id

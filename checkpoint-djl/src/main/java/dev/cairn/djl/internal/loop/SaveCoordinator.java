@@ -30,8 +30,8 @@ final class SaveCoordinator {
   private final @Nullable Preemption preemption;
   private final boolean sharded;
   private final boolean skipWhenBusy;
-  private boolean postponed;
   private final boolean tolerant;
+  private boolean postponed;
   private boolean stopped;
   private boolean interruptible;
   private boolean interrupted;
@@ -63,7 +63,7 @@ final class SaveCoordinator {
     if (interrupted) {
       Thread.currentThread().interrupt();
     }
-    stopped &= preemption != null && !interrupted;
+    stopped = false;
     interruptible = false;
     interrupted = false;
   }
@@ -109,8 +109,12 @@ final class SaveCoordinator {
     return votesAtSteps() && isStopRequested();
   }
 
-  private boolean isStopRequested() {
+  private void putInterruptAside() {
     interrupted |= interruptible && Thread.interrupted();
+  }
+
+  private boolean isStopRequested() {
+    putInterruptAside();
     return stopped || interrupted || (preemption != null && preemption.isRequested());
   }
 
@@ -148,6 +152,7 @@ final class SaveCoordinator {
   }
 
   private Run.Decision agreeNow(Run.Decision vote) throws IOException {
+    putInterruptAside();
     return run.gatherOnAllRanks(vote.name().getBytes(UTF_8)).stream()
         .map(name -> Run.Decision.valueOf(new String(name, UTF_8)))
         .max(Comparator.naturalOrder())
@@ -193,11 +198,18 @@ final class SaveCoordinator {
       failure.addSuppressed(alsoFailed);
       throw failure;
     }
-    if (!alone || (!interrupted && !tolerant) || failure instanceof DivergedException) {
+    if (!alone || !isMadeGoodByLaterSave(failure)) {
       log.warn("Stopping with a last save, although the one before it failed");
       throw failure;
     }
     return false;
+  }
+
+  /** An interrupt fails the save that it meets, which says nothing about the store. */
+  private boolean isMadeGoodByLaterSave(Exception failure) {
+    return (tolerant || interrupted)
+        && failure instanceof IOException
+        && !(failure instanceof DivergedException);
   }
 
   private void stop() throws IOException {
@@ -212,7 +224,7 @@ final class SaveCoordinator {
 
   /**
    * Saves even if the save before this one failed, because no later one will come, and then throws
-   * that failure.
+   * that failure unless the run tolerates outages.
    */
   void saveAndWait() throws IOException {
     try {
@@ -221,7 +233,7 @@ final class SaveCoordinator {
       try {
         commitTogether();
         log.warn("The last save was committed, although the one before it failed");
-        if (tolerant && earlier instanceof IOException && !(earlier instanceof DivergedException)) {
+        if (tolerant && isMadeGoodByLaterSave(earlier)) {
           return;
         }
       } catch (IOException | RuntimeException alsoFailed) {
@@ -239,8 +251,8 @@ final class SaveCoordinator {
     postponed = false;
     try {
       commit();
-      if (stopped && preemption != null && preemption.isRequested()) {
-        // The caller may exit without closing the run.
+      if (stopped && preemption != null && (preemption.isRequested() || !interrupted)) {
+        // The caller may exit without closing the run, and the notice may be another rank's.
         run.awaitMirror();
       }
     } catch (IOException | RuntimeException e) {
@@ -259,6 +271,7 @@ final class SaveCoordinator {
   }
 
   private void commit() throws IOException {
+    putInterruptAside();
     try {
       saver.save(sharded, WaitFor.COMMIT, false);
     } catch (IOException e) {

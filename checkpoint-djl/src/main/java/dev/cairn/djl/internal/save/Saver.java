@@ -16,10 +16,10 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.BitSet;
 import java.util.Map;
-import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -29,28 +29,31 @@ import org.slf4j.LoggerFactory;
  *
  * <p>Where the run tolerates outages, a save that falls due during another does not wait for it. It
  * becomes a second snapshot, which a later one replaces unless it is the best so far. With no room
- * for that, the save is left {@linkplain #isOverdue overdue}.
+ * for that, the save is left {@linkplain #isOverdue overdue}. Only a best state cannot be made up
+ * for later, so training waits for one that no snapshot can hold.
+ *
+ * <p>For sharded saves, {@code waiting} and {@code unconfirmed} change at the same call on every
+ * rank, because they decide whether the ranks meet.
  */
 public final class Saver implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(Saver.class);
   private static final long NANOS_BETWEEN_TRIES = TimeUnit.SECONDS.toNanos(2);
 
   /** One save, from its capture to its report. */
-  private static final class Save {
-    final long step;
-    final TrainingState.Version version;
+  private final class Save {
+    final long step = state.cursor.step;
+    final TrainingState.Version version = state.version();
     final boolean sharded;
-    final boolean best;
     final Run.Writer writer;
+    @Nullable SnapshotMemory memory;
     long blockedNanos;
-    boolean obsolete;
+    boolean best;
+    boolean committed;
+    boolean abandoned;
 
-    Save(TrainingState state, boolean sharded, boolean best, Run.Writer writer) {
-      this.step = state.cursor.step;
-      this.version = state.version();
+    Save(boolean sharded, Capture capture, Shard.Content<LiveTensor> content) {
       this.sharded = sharded;
-      this.best = best;
-      this.writer = writer;
+      this.writer = new StateWriter(capture, content, labels, state.cursor.metrics);
     }
   }
 
@@ -67,7 +70,12 @@ public final class Saver implements Closeable {
   private @Nullable Runnable release;
   private @Nullable InFlight inFlight;
   private @Nullable Save waiting;
-  private OptionalLong overdueFrom = OptionalLong.empty();
+
+  /** A best state that was started, and is started again until it is known to be committed. */
+  private @Nullable Save unconfirmed;
+
+  private boolean overdue;
+  private long nextTry = System.nanoTime();
 
   /** Hears of each commit, on the training thread. */
   public interface Listener {
@@ -94,46 +102,73 @@ public final class Saver implements Closeable {
     if (!sharded && !run.ranks().isChief()) {
       return;
     }
+    boolean together = sharded && run.ranks().worldSize() > 1;
     boolean mustNotWait = tolerant && waitFor != WaitFor.COMMIT;
     releaseTensors();
-    if (!mustNotWait && waiting != null && waiting.sharded && !sharded) {
-      // The chief saves alone, and cannot start what needs every rank.
+    Save next = next();
+    if (next != null && next.sharded && !together) {
+      // The chief cannot start what needs every rank, and it must not be committed after this.
       await();
+      abandon();
     } else if (!mustNotWait) {
       drain();
+    } else if (!together) {
+      poll();
+      advance();
     }
     if (state.cursor.inStep) {
       log.warn(
           "Saving at {} with a batch that was taken, but not counted by afterStep(). A resume will skip it",
           state.cursor.place());
     }
+    while (!take(together, waitFor, mustNotWait, mustNotWait && best)) {
+      drain();
+    }
+  }
+
+  /** Returns false if the state is the best, and earlier saves hold the memory that it needs. */
+  private boolean take(boolean sharded, WaitFor waitFor, boolean mustNotWait, boolean bestHere)
+      throws IOException {
     long start = System.nanoTime();
     NDManager scope = state.manager.newSubManager();
     release = scope::close;
     boolean copying = false;
     try {
       Capture capture = state.capture(sharded ? run.ranks().worldSize() : 1, maxShardBytes, scope);
-      boolean busy = inFlight != null || waiting != null;
-      boolean noRoom =
-          waitFor == WaitFor.COMMIT || foreground || !slots.prepare(capture.tensorBytes(), busy);
-      BitSet any = onAnyRank(sharded && mustNotWait, busy, noRoom, best);
-      busy = mustNotWait && any.get(0);
-      noRoom = any.get(1);
-      boolean isBest = any.get(2);
-      overdueFrom = OptionalLong.empty();
-      if (busy && (noRoom || (waiting != null && waiting.best && !isBest))) {
-        overdueFrom = OptionalLong.of(start);
+      Save reading = inFlight != null ? inFlight.save() : unconfirmed;
+      SnapshotMemory memory =
+          waitFor == WaitFor.COMMIT || foreground
+              ? null
+              : slots.reserve(capture.tensorBytes(), reading == null ? null : reading.memory);
+      BitSet any =
+          onAnyRank(
+              sharded && mustNotWait, reading != null || waiting != null, memory == null, bestHere);
+      boolean busy = mustNotWait && any.get(0);
+      boolean noRoom = any.get(1);
+      boolean best = any.get(2);
+      if (best && busy && noRoom) {
+        return false;
+      }
+      boolean optional = mustNotWait && !best;
+      overdue =
+          optional
+              && (noRoom ? busy || (!sharded && isTooSoon()) : waiting != null && waiting.best);
+      if (overdue) {
+        return true;
       } else if (noRoom) {
-        saveNow(capture, sharded, scope, start, mustNotWait);
+        saveNow(capture, sharded, scope, start, optional);
       } else {
-        Save save = snapshot(capture, sharded, isBest, scope);
-        waiting = save;
-        if (!busy) {
-          startWaiting();
+        Save save = snapshot(capture, sharded, requireNonNull(memory), scope);
+        save.best = best;
+        if (busy) {
+          waiting = save;
+        } else {
+          start(save);
         }
         copying = true;
         save.blockedNanos += System.nanoTime() - start;
       }
+      return true;
     } finally {
       if (!copying || waitFor != WaitFor.NOTHING) {
         releaseTensors();
@@ -162,14 +197,9 @@ public final class Saver implements Closeable {
             TensorMemory.copyTo(tensor.array(), scope, sink);
           }
         };
-    Save save =
-        new Save(
-            state, sharded, false, new StateWriter(capture, live, labels, state.cursor.metrics));
-    if (waiting != null) {
-      waiting.obsolete = true;
-    }
+    Save save = new Save(sharded, capture, live);
     SaveResult result;
-    if (sharded && run.ranks().worldSize() > 1) {
+    if (sharded) {
       result = run.saveOnAllRanks(save.step, save.writer);
     } else {
       result = optional ? run.trySave(save.step, save.writer) : run.save(save.step, save.writer);
@@ -178,16 +208,13 @@ public final class Saver implements Closeable {
     report(save, result, false);
   }
 
-  private Save snapshot(Capture capture, boolean sharded, boolean best, NDManager scope)
+  private Save snapshot(Capture capture, boolean sharded, SnapshotMemory memory, NDManager scope)
       throws IOException {
+    // This may overwrite the memory of the one that waits.
     waiting = null;
-    Snapshot snapshot = new Snapshot(capture.shards(), slots.prepared(), scope);
-    Save save =
-        new Save(
-            state,
-            sharded,
-            best,
-            new StateWriter(capture, snapshot::copyTo, labels, state.cursor.metrics));
+    Snapshot snapshot = new Snapshot(capture.shards(), memory, scope);
+    Save save = new Save(sharded, capture, snapshot::copyTo);
+    save.memory = memory;
     release =
         () -> {
           long start = System.nanoTime();
@@ -199,15 +226,13 @@ public final class Saver implements Closeable {
     return save;
   }
 
-  private void startWaiting() throws IOException {
-    Save save = requireNonNull(waiting);
-    waiting = null;
-    slots.handOver();
+  private void start(Save save) throws IOException {
     CompletionStage<SaveResult> result =
         save.sharded
             ? run.saveInBackgroundOnAllRanks(save.step, save.writer)
             : run.saveInBackground(save.step, save.writer);
     inFlight = new InFlight(save, result.toCompletableFuture());
+    unconfirmed = save.best ? save : null;
   }
 
   /** Returns when no save needs the live tensors any more. */
@@ -219,49 +244,107 @@ public final class Saver implements Closeable {
   }
 
   public boolean isBusy() {
-    return waiting != null || (inFlight != null && !inFlight.result().isDone());
+    return next() != null || (inFlight != null && !inFlight.result().isDone());
   }
 
   /** Returns whether a save was left out, or held up by an outage, and can be made up for now. */
   public boolean isOverdue() {
-    return overdueFrom.isPresent() && System.nanoTime() - overdueFrom.getAsLong() >= 0 && !isBusy();
+    return overdue && !isTooSoon() && !isBusy();
+  }
+
+  private boolean isTooSoon() {
+    return System.nanoTime() - nextTry < 0;
+  }
+
+  /** Returns the snapshot that is to be started next, unless it turns out to be committed. */
+  private @Nullable Save next() {
+    return unconfirmed != null ? unconfirmed : waiting;
   }
 
   /** Reports a background save that has ended, or throws its failure. */
   public void poll() throws IOException {
-    if (inFlight == null || inFlight.result().isDone()) {
-      await();
+    try {
+      if (inFlight == null || inFlight.result().isDone()) {
+        await();
+      }
+    } catch (IOException | RuntimeException e) {
+      // Otherwise close() would start them, and wait for the store all over again.
+      dropSnapshots();
+      throw e;
+    }
+  }
+
+  /** Starts the next snapshot, if its turn has come. If that is sharded, every rank calls this. */
+  public void advance() throws IOException {
+    Save next = next();
+    if (next == null) {
+      return;
+    }
+    // The run itself tries any other save again, with pauses of its own.
+    boolean blocked = inFlight != null || (next.sharded && isTooSoon());
+    BitSet any = onAnyRank(next.sharded, next.abandoned, blocked, next.committed);
+    if (any.get(0)) {
+      dropSnapshots();
+    } else if (any.get(1)) {
+      return;
+    } else if (any.get(2)) {
+      unconfirmed = null;
+      advance();
+    } else {
+      waiting = unconfirmed == null ? null : waiting;
+      start(next);
     }
   }
 
   /**
-   * Starts the snapshot that waits, if its turn has come. If that is sharded, every rank calls
+   * Gives up the snapshot that waits, unless it is the best. If it is sharded, every rank calls
    * this.
    */
-  public void advance() throws IOException {
-    if (waiting != null) {
-      BitSet any = onAnyRank(waiting.sharded, inFlight != null, waiting.obsolete);
-      if (any.get(1)) {
-        waiting = null;
-      } else if (!any.get(0)) {
-        startWaiting();
-      }
+  public void dropWaiting() {
+    if (waiting != null && !waiting.best) {
+      waiting = null;
     }
   }
 
-  /** Gives up the snapshot that waits. If that is sharded, every rank calls this. */
-  public void dropWaiting() {
+  private void dropSnapshots() {
+    unconfirmed = null;
     waiting = null;
   }
 
-  /** Waits for the background save, and for the snapshot that waits for that. */
+  /** Has every rank drop the snapshots that are not being written, at its next advance. */
+  private void abandon() {
+    Save next = next();
+    if (next != null) {
+      next.abandoned = true;
+    }
+  }
+
+  /** Waits for the background save, and for the snapshots that come after it. */
   public void drain() throws IOException {
     try {
-      await();
-      advance();
-      await();
+      for (awaitOrAbandon(); next() != null; awaitOrAbandon()) {
+        advance();
+        if (inFlight == null && next() != null) {
+          LockSupport.parkNanos(NANOS_BETWEEN_TRIES / 4);
+        }
+      }
     } finally {
-      waiting = null;
+      dropSnapshots();
+    }
+  }
+
+  /** A failure may be this rank's alone, and the others are on their way to an advance. */
+  private void awaitOrAbandon() throws IOException {
+    try {
+      await();
+    } catch (IOException | RuntimeException e) {
+      abandon();
+      try {
+        advance();
+      } catch (IOException | RuntimeException untold) {
+        e.addSuppressed(untold);
+      }
+      throw e;
     }
   }
 
@@ -287,11 +370,15 @@ public final class Saver implements Closeable {
 
   private void report(Save save, SaveResult result, boolean background) throws IOException {
     if (result.skipped()) {
-      overdueFrom = OptionalLong.of(System.nanoTime() + NANOS_BETWEEN_TRIES);
+      // A try that blocks training for long must leave it at least as much time.
+      overdue = true;
+      nextTry =
+          System.nanoTime() + Math.max(NANOS_BETWEEN_TRIES, background ? 0 : save.blockedNanos);
       return;
-    } else if (result.delayed() && background) {
-      overdueFrom = OptionalLong.of(System.nanoTime());
     }
+    overdue |= background && result.delayed();
+    nextTry = System.nanoTime();
+    save.committed = true;
     state.committed = save.version;
     Duration blocked = Duration.ofNanos(save.blockedNanos);
     listener.saved(
@@ -301,8 +388,9 @@ public final class Saver implements Closeable {
   @Override
   public void close() throws IOException {
     // One rank may be closing alone, after a failure, so it must not wait for the others.
-    if (waiting != null && waiting.sharded && run.ranks().worldSize() > 1) {
-      waiting = null;
+    Save next = next();
+    if (next != null && next.sharded) {
+      dropSnapshots();
     }
     try (slots) {
       drain();

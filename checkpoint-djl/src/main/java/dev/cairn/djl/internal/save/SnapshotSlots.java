@@ -1,6 +1,7 @@
 package dev.cairn.djl.internal.save;
 
 import ai.djl.engine.Engine;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -11,10 +12,8 @@ final class SnapshotSlots implements AutoCloseable {
   private static final Logger log = LoggerFactory.getLogger(SnapshotSlots.class);
 
   private final long limit;
-  private SnapshotMemory written;
-  private SnapshotMemory spare;
-  private boolean wantsSpare;
-  private boolean inSpare;
+  private final SnapshotMemory first;
+  private final SnapshotMemory second;
   private boolean warned;
 
   /**
@@ -22,44 +21,33 @@ final class SnapshotSlots implements AutoCloseable {
    */
   SnapshotSlots(Engine engine, long limit) {
     this.limit = limit;
-    this.written = new SnapshotMemory(engine, limit);
-    this.spare = new SnapshotMemory(engine, limit);
+    this.first = new SnapshotMemory(engine, limit);
+    this.second = new SnapshotMemory(engine, limit);
   }
 
-  /** Makes room for a snapshot, beside another one if {@code busy}, or returns false. */
-  boolean prepare(long bytes, boolean busy) {
-    if (busy) {
-
-      wantsSpare = true;
-      return (limit < 0 || bytes <= limit / 2) && spare.reset(bytes);
-    }
-    wantsSpare = false;
-    boolean room = written.reset(bytes);
-    if (!room && !warned) {
+  /**
+   * Returns memory for a snapshot, or null if there is no room. What it holds stays whole until a
+   * snapshot is taken in it.
+   *
+   * @param inUse the memory that a save may still read, if any
+   */
+  @Nullable SnapshotMemory reserve(long bytes, @Nullable SnapshotMemory inUse) {
+    if (inUse != null) {
+      SnapshotMemory other = inUse.equals(first) ? second : first;
+      return (limit < 0 || bytes <= limit / 2) && other.reset(bytes) ? other : null;
+    } else if (first.reset(bytes)) {
+      return first;
+    } else if (!warned) {
       warned = true;
       log.warn(
           "There is no room for a snapshot of {} MiB, so saves run in the foreground", bytes >> 20);
     }
-    return room;
-  }
-
-  /** Returns the memory that was prepared last, for a snapshot to be taken in. */
-  SnapshotMemory prepared() {
-    inSpare = wantsSpare;
-    return inSpare ? spare : written;
-  }
-
-  /** Notes that the snapshot which was taken last is now the one being written. */
-  void handOver() {
-    SnapshotMemory taken = inSpare ? spare : written;
-    spare = inSpare ? written : spare;
-    written = taken;
-    inSpare = false;
+    return null;
   }
 
   @Override
   public void close() {
-    written.close();
-    spare.close();
+    first.close();
+    second.close();
   }
 }
