@@ -169,6 +169,13 @@ final class Job implements Closeable {
     return Run.builder(storage, name).ranks(Ranks.single()).build();
   }
 
+  /** Returns the steps of the checkpoints of the run "job", in commit order. */
+  static List<Long> steps(StorageManager storage) throws IOException {
+    return Run.reader(storage, "job").list().stream()
+        .map(saved -> saved.step().orElseThrow())
+        .toList();
+  }
+
   /** Resumes and trains up to a total, with a save every third step. */
   void fit(StorageManager storage, String name, int epochs) throws IOException, TranslateException {
     try (Run run = run(storage, name);

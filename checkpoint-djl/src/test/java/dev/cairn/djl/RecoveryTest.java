@@ -1,5 +1,6 @@
 package dev.cairn.djl;
 
+import static dev.cairn.djl.Job.steps;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -15,21 +16,18 @@ import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
-import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 
 /** What a process that lives on can do after something has gone wrong. */
 @ExtendWith(StorageExtension.class)
 class RecoveryTest {
-  private static List<Long> steps(StorageManager storage) throws IOException {
-    return Run.reader(storage, "job").list().stream()
-        .map(saved -> saved.step().orElseThrow())
-        .toList();
-  }
-
   @Test
   void aFitThatThrewInMidStepGoesBackToItsCheckpointWithoutTheOldGradients(StorageManager storage)
       throws Exception {
@@ -98,6 +96,50 @@ class RecoveryTest {
     assertThat(steps(storage)).containsExactly(5L);
   }
 
+  @ParameterizedTest
+  @EnumSource(SaveMode.class)
+  void preemptionWhileTrainingWaitsForASaveThatFailsStillGetsItsSave(
+      SaveMode mode, StorageManager storage, FaultyBackend faults) throws Exception {
+    Thread training = Thread.currentThread();
+    long waitsAt = mode == SaveMode.FOREGROUND ? 3 : 6;
+    try (Job job = new Job(Recipe.ADAM);
+        Preemption preemption = Preemption.on(Set.of());
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints =
+            job.checkpoints(run).everySteps(3).mode(mode).stopOn(preemption).build()) {
+      faults.before(
+          op -> op.key().endsWith("model.safetensors"),
+          () -> {
+            while (mode != SaveMode.FOREGROUND && !isIn(training, "awaitSave")) {
+              LockSupport.parkNanos(1_000_000);
+            }
+            preemption.request("the test");
+            throw new IOException("The disk is full");
+          });
+      assertThatThrownBy(() -> checkpoints.fit(3, job.data, null)).hasMessageContaining("full");
+    }
+    assertThat(steps(storage)).containsExactly(waitsAt);
+  }
+
+  private static boolean isIn(Thread thread, String method) {
+    return Stream.of(thread.getStackTrace()).anyMatch(at -> at.getMethodName().equals(method));
+  }
+
+  @Test
+  void aRollbackOutlivesAStartThatSavesNothing(StorageManager storage) throws Exception {
+    try (Job job = new Job(Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      checkpoints.fit(2, job.data, job.data);
+      checkpoints.resumeFrom(storage.list().get(0).storageId());
+    }
+    try (Job job = new Job(Recipe.ADAM)) {
+      job.fit(storage, "job", 3);
+      assertThat(job.seen).hasSize(2 * (int) job.data.size());
+    }
+    assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, Recipe.ADAM));
+  }
+
   @Test
   void anEarlyStopStandsWhenItsSaveIsTriedAgain(StorageManager storage, FaultyBackend faults)
       throws Exception {
@@ -126,7 +168,7 @@ class RecoveryTest {
       assertThatThrownBy(() -> checkpoints.fit(2, job.data, null)).isInstanceOf(Job.Death.class);
       checkpoints.fit(2, job.data, null);
     }
-    assertThat(steps(storage)).containsExactly(10L, 20L, 30L, 20L);
+    assertThat(steps(storage)).containsExactly(10L, 20L, 30L, 10L, 20L);
   }
 
   @Test
