@@ -62,7 +62,6 @@ final class Ls extends Subcommand {
     return 0;
   }
 
-  /** Returns the largest unit alone. */
   private static String metrics(StorageMetadata checkpoint) {
     Stream<String> values =
         checkpoint.metrics().entrySet().stream()
@@ -71,6 +70,7 @@ final class Ls extends Subcommand {
         .collect(Collectors.joining(" "));
   }
 
+  /** Returns the largest unit alone. */
   private static String age(StorageMetadata checkpoint) {
     long seconds = Math.max(0, Duration.between(checkpoint.createdAt(), Instant.now()).toSeconds());
     return Durations.format(Duration.ofSeconds(seconds)).replaceFirst("([a-z]).*", "$1");

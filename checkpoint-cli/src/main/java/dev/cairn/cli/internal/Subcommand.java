@@ -2,12 +2,14 @@ package dev.cairn.cli.internal;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.Plan;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StorageOptions;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.config.StoreConfig;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
@@ -41,18 +43,27 @@ abstract class Subcommand implements Callable<Integer> {
      */
     String resolveExactly(StorageManager storage, String id) throws IOException {
       if (id.equals(LATEST)) {
-        // A plan also names the checkpoints that a listing leaves out as unreadable.
-        Set<String> unreadable = new TreeSet<>();
-        Plan plan = storage.plan(RetentionPolicy.keepAll());
-        plan.items().forEach(item -> unreadable.add(item.name()));
-        storage.list().forEach(checkpoint -> unreadable.remove(checkpoint.storageId()));
-        unreadable.removeIf(name -> !covers(name));
+        Set<String> unreadable = unlisted(storage, list(storage));
         if (!unreadable.isEmpty()) {
           throw new IOException(
               "The latest may be one of " + unreadable + ", which cannot be read. Give an id");
         }
       }
       return resolve(storage, id);
+    }
+
+    private List<StorageMetadata> list(StorageManager storage) throws IOException {
+      return run == null ? storage.list() : Run.reader(storage, run).list();
+    }
+
+    /** A plan also names the checkpoints that a listing leaves out as unreadable. */
+    private Set<String> unlisted(StorageManager storage, List<StorageMetadata> listed)
+        throws IOException {
+      Set<String> names = new TreeSet<>();
+      storage.plan(RetentionPolicy.keepAll()).items().forEach(item -> names.add(item.name()));
+      listed.forEach(checkpoint -> names.remove(checkpoint.storageId()));
+      names.removeIf(name -> !covers(name));
+      return names;
     }
 
     String noneIn(StorageManager storage) {
@@ -67,7 +78,7 @@ abstract class Subcommand implements Callable<Integer> {
       if (!id.equals(LATEST)) {
         return id;
       }
-      List<StorageMetadata> all = run == null ? storage.list() : Run.reader(storage, run).list();
+      List<StorageMetadata> all = list(storage);
       Set<String> runs = new TreeSet<>();
       all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
       boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
@@ -77,7 +88,25 @@ abstract class Subcommand implements Callable<Integer> {
         throw new IllegalArgumentException(
             "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
       }
+      checkNoneIsRefused(storage, all);
       return all.get(all.size() - 1).storageId();
+    }
+
+    /**
+     * A listing leaves out a checkpoint that the store refuses to read, which may well be whole and
+     * the latest.
+     */
+    private void checkNoneIsRefused(StorageManager storage, List<StorageMetadata> listed)
+        throws IOException {
+      for (String name : unlisted(storage, listed)) {
+        try {
+          storage.checkpoint(name);
+        } catch (CheckpointNotFoundException
+            | CorruptCheckpointException
+            | UnsupportedFormatException unusable) {
+          // No permission would make it usable, and the listing has warned of it.
+        }
+      }
     }
   }
 

@@ -8,6 +8,7 @@ import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.Run;
+import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StorageOptions;
@@ -146,6 +147,59 @@ class CairnTest {
         .asString()
         .contains("job-e");
     assertThat(cairn(2, "verify", store, "latest").err()).contains("--run with one of [job]");
+  }
+
+  /** Saves steps 1 and 2, each with its number in a file, and returns the first one's id. */
+  private String saveTwice(Run run) throws IOException {
+    run.save(1, draft -> draft.write("state", new byte[] {1}));
+    run.save(2, draft -> draft.markDiverged().write("state", new byte[] {2}));
+    return ids().get(0);
+  }
+
+  private byte[] latestState(String run) throws IOException {
+    Path target = directory.resolve(UUID.randomUUID().toString());
+    cairn(0, "get", store, "latest", target, "--run", run);
+    return Files.readAllBytes(target.resolve("state"));
+  }
+
+  @Test
+  void aRollbackDeletesNothingAndShutsOutTheWriter() throws IOException {
+    try (StorageManager storage = StorageManager.open(store);
+        Run run = Run.builder(storage, "job").build()) {
+      String first = saveTwice(run);
+      List<String> before = ids();
+      String copy = cairn(0, "rollback", store, first).out().strip();
+      assertThatThrownBy(() -> run.save(3, draft -> {})).isInstanceOf(StaleWriterException.class);
+      assertThat(ids()).containsExactly(before.get(0), before.get(1), copy);
+    }
+    assertThat(latestState("job")).containsExactly(1);
+  }
+
+  @Test
+  void aRollbackIntoAnotherRunLeavesTheFirstAloneAndNeedsANewName() throws IOException {
+    try (StorageManager storage = StorageManager.open(store);
+        Run run = Run.builder(storage, "job").build()) {
+      String first = saveTwice(run);
+      assertThat(cairn(0, "rollback", store, first, "--run", "other").out()).startsWith("other-");
+      assertThat(cairn(1, "rollback", store, first, "--run", "other").err()).contains("already");
+      run.save(3, draft -> draft.write("state", new byte[] {3}));
+    }
+    assertThat(latestState("other")).containsExactly(1);
+    assertThat(latestState("job")).containsExactly(3);
+    put("plain");
+    assertThat(cairn(2, "rollback", store, "plain").err()).contains("belongs to no run");
+    cairn(1, "rollback", store, "absent");
+  }
+
+  @Test
+  void aDivergedCheckpointIsShownAsSuch() throws IOException {
+    try (StorageManager storage = StorageManager.open(store);
+        Run run = Run.builder(storage, "job").build()) {
+      saveTwice(run);
+    }
+    assertThat(cairn(0, "ls", store).lines())
+        .extracting(line -> line.contains("DIVERGED"))
+        .containsExactly(false, false, true);
   }
 
   @Test
