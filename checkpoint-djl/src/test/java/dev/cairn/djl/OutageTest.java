@@ -21,6 +21,7 @@ import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -63,7 +64,8 @@ class OutageTest {
     try (Job job = new Job(Recipe.ADAM)) {
       for (StorageMetadata saved : storage.list()) {
         Weights.of(storage.checkpoint(saved.storageId())).loadInto(job.model);
-        assertThat(firstWeight(job).toFloatArray()).containsOnly(saved.step().orElseThrow());
+        assertThat(firstWeight(job).toFloatArray())
+            .containsOnly((float) saved.step().orElseThrow());
       }
     }
   }
@@ -152,22 +154,23 @@ class OutageTest {
   @ValueSource(booleans = {true, false})
   void aBestEpochThatNoSnapshotCanHoldIsWaitedFor(
       boolean foreground, StorageManager storage, FaultyBackend faults) throws Exception {
+    List<Report> reports = new ArrayList<>();
     try (Job job = new Job(Recipe.ADAM);
         Run run = tolerant(storage).retain(last(1).plus(best(1, "acc", MAX))).build();
         // The tensors take 300 bytes, so there is room for one snapshot and not for two.
         DjlCheckpointer checkpoints =
-            job.checkpoints(run).snapshotLimit(foreground ? 0 : 400).build()) {
+            job.checkpoints(run).snapshotLimit(foreground ? 0 : 400).onSave(reports::add).build()) {
       checkpoints.resume();
       int[] failures = {5};
       faults.always(op -> op.key().endsWith("training.json") && failures[0]-- > 0, Fault.FAIL);
       step(job, checkpoints);
       checkpoints.afterEpoch(Map.of());
-      assertThat(run.isSaving()).isNotEqualTo(foreground);
       step(job, checkpoints);
       checkpoints.afterEpoch(Map.of("acc", 0.9));
       step(job, checkpoints);
       checkpoints.saveOnAllRanks();
     }
+    assertThat(reports.get(0).inBackground()).isNotEqualTo(foreground);
     assertThat(Job.steps(storage)).containsExactly(2L, 3L);
     assertEachHoldsItsOwnStep(storage);
   }
