@@ -92,6 +92,29 @@ class TrainTest {
     }
   }
 
+  @Test
+  void aResumeThatIsMandatoryFailsOnAMissingStoreAndCreatesNothing() throws IOException {
+    try (Child child =
+        start(Map.of(), "--storage", directory.resolve("unmounted/store"), "--resume", "must")) {
+      assertThat(child.expect(1).err()).contains("unmounted");
+    }
+    assertThat(directory).isEmptyDirectory();
+  }
+
+  @Test
+  void aRunGoesOnFromItsMirrorWhenTheFirstStoreIsLost() throws IOException {
+    Path first = directory.resolve("first");
+    Path mirror = directory.resolve("mirror");
+    train(Map.of(), "--storage", first, "--mirror", mirror, "--until-epoch", 2);
+    Files.move(first, directory.resolve("lost"));
+    JsonObject second =
+        train(Map.of(), "--storage", first, "--mirror", mirror, "--until-epoch", EPOCHS);
+
+    assertThat(second.get("prior_total_epochs").getAsInt()).isEqualTo(2);
+    assertThat(Samples.tensors(first, "train")).isEqualTo(unbroken);
+    assertThat(Samples.tensors(mirror, "train")).isEqualTo(unbroken);
+  }
+
   private static void killThenFinish(
       Map<String, String> environment, Object store, Object storeFromHere, int kills)
       throws IOException {
