@@ -267,8 +267,9 @@ public final class Run implements Closeable {
 
   /**
    * Returns whether a checkpoint with these metrics would beat all committed ones, by a metric that
-   * the retention policy keeps the best of. It is false on ranks other than the chief. A metric
-   * that was added to a checkpoint counts from the next commit on.
+   * the retention policy keeps the best of. In a run that tolerates outages, they must also beat
+   * those for which this has returned true since the last resume. It is false on ranks other than
+   * the chief. A metric that was added to a checkpoint counts from the next commit on.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
     return run.saves.isNewBest(metrics);

@@ -119,6 +119,7 @@ public final class RunResumes {
   }
 
   private void continueFrom(OpenCheckpoint checkpoint) {
+    run.saves.forgetPromises();
     if (run.series != null) {
       run.series.continueFrom(checkpoint.id());
       log.info(

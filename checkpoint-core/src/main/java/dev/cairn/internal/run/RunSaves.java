@@ -27,10 +27,7 @@ public final class RunSaves {
   private final SaveTries tries;
   private final BackgroundSave background = new BackgroundSave();
 
-  /**
-   * The metrics that were called the best while a save was in the way, and may not be committed
-   * yet.
-   */
+  /** The metrics that were called the best since the last resume, which an outage may hold up. */
   private final List<Map<String, Double>> promised = new ArrayList<>();
 
   RunSaves(OpenRun run, SaveTries tries) {
@@ -192,15 +189,16 @@ public final class RunSaves {
   }
 
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    if (!tries.tolerant() || !background.isWriting()) {
-      promised.clear();
-    }
     promised.remove(metrics);
     boolean best = run.series != null && run.series.retention().isNewBest(metrics, promised);
-    if (best) {
+    if (best && tries.tolerant()) {
       promised.add(Map.copyOf(metrics));
     }
     return best;
+  }
+
+  void forgetPromises() {
+    promised.clear();
   }
 
   void close() throws IOException {

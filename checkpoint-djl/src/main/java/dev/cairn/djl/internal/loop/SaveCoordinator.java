@@ -24,6 +24,8 @@ import org.slf4j.LoggerFactory;
 final class SaveCoordinator {
   private static final Logger log = LoggerFactory.getLogger(SaveCoordinator.class);
 
+  private static final String ANOTHER_RANK = "a request to another rank";
+
   private final Run run;
   private final Saver saver;
   private final SaveSchedule schedule;
@@ -214,10 +216,14 @@ final class SaveCoordinator {
 
   private void stop() throws IOException {
     stopped = true;
+    if (preemption != null && !interrupted) {
+      // The notice may be another rank's, and must shorten this one's waits too.
+      preemption.request(ANOTHER_RANK);
+    }
     Optional<String> reason = Optional.ofNullable(preemption).flatMap(Preemption::reason);
     log.info(
         "Saving and stopping, because of {}",
-        reason.orElse(interrupted ? "an interrupt" : "a request to another rank"));
+        reason.orElse(interrupted ? "an interrupt" : ANOTHER_RANK));
     saver.dropWaiting();
     saveAndWait();
   }
@@ -251,8 +257,8 @@ final class SaveCoordinator {
     postponed = false;
     try {
       commit();
-      if (stopped && preemption != null && (preemption.isRequested() || !interrupted)) {
-        // The caller may exit without closing the run, and the notice may be another rank's.
+      if (stopped && preemption != null && preemption.isRequested()) {
+        // The caller may exit without closing the run.
         run.awaitMirror();
       }
     } catch (IOException | RuntimeException e) {
