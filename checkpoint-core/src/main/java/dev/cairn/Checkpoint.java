@@ -1,8 +1,8 @@
 package dev.cairn;
 
 import dev.cairn.internal.read.DirectoryRestore;
-import dev.cairn.internal.task.Io;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;

@@ -1,10 +1,10 @@
 package dev.cairn;
 
-import dev.cairn.spi.Durations;
-import dev.cairn.internal.retention.Policy;
-import dev.cairn.internal.retention.Ranking;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.retention.Ranking;
+import dev.cairn.spi.Durations;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.Comparator;

@@ -1,8 +1,8 @@
 package dev.cairn;
 
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.run.ResumeCandidates;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.List;

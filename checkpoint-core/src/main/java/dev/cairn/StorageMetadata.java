@@ -1,14 +1,14 @@
 package dev.cairn;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.MetadataJson;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.util.Objects.requireNonNull;
-
 import java.time.Instant;
 import java.util.Arrays;
 import java.util.Collections;

@@ -1,9 +1,9 @@
 package dev.cairn;
 
-import dev.cairn.spi.Backend;
-import dev.cairn.internal.store.OpenStore;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.Backend;
 import java.nio.file.Path;
 import java.time.Clock;
 import org.jspecify.annotations.Nullable;

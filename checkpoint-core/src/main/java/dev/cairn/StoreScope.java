@@ -1,8 +1,8 @@
 package dev.cairn;
 
 import dev.cairn.internal.commit.CheckpointWriter;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;

@@ -1,8 +1,8 @@
 package dev.cairn.spi;
 
-import dev.cairn.internal.task.Workers;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;

@@ -1,9 +1,9 @@
 package dev.cairn.spi;
 
-import dev.cairn.internal.task.Workers;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import dev.cairn.internal.task.Workers;
 import java.io.Closeable;
 import java.io.IOException;
 import java.io.InterruptedIOException;

@@ -80,7 +80,7 @@ class RestartTest {
     assertThat(logOf(() -> resumed(job(storage))))
         .contains("goes on from " + id, backend.location());
     assertThat(logOf(() -> resumed(Run.builder(storage, "jbo").listener(diary))))
-        .contains("WARN", "Run jbo has no checkpoint in " + backend.location(), "the runs 'job'");
+        .contains("WARN", "Run jbo has no checkpoint in " + backend.location(), "the run 'job'");
     assertThat(diary.lines).containsExactly("fresh");
   }
 
@@ -88,7 +88,7 @@ class RestartTest {
   void aMandatoryResumeCreatesNothing() throws IOException {
     assertThatThrownBy(job(storage).mustResume(true)::build)
         .isInstanceOf(CheckpointNotFoundException.class)
-        .hasMessageContaining("no other run");
+        .hasMessageContaining("empty or did not exist");
     assertThatThrownBy(job(storage).ranks(Ranks.of(1, 2)).mustResume(true)::build)
         .isInstanceOf(CheckpointNotFoundException.class);
     assertThat(Blobs.keys(backend, "")).isEmpty();

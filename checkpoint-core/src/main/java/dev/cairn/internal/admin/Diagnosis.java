@@ -1,15 +1,15 @@
 package dev.cairn.internal.admin;
 
-import dev.cairn.internal.commit.FileUpload;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.io.PooledBuffer;
-import dev.cairn.internal.format.StoredFile;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.internal.commit.FileUpload;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.PooledBuffer;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;

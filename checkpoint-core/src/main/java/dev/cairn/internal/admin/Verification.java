@@ -1,14 +1,14 @@
 package dev.cairn.internal.admin;
 
-import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.internal.store.Debris;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.Debris;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;

@@ -1,14 +1,14 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.io.LocalTree;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.io.StagingDirectory;
-import dev.cairn.internal.format.StoredFile;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.FileAlreadyExistsException;

@@ -1,12 +1,12 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.io.LocalTree;
-import dev.cairn.internal.format.Manifest;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;

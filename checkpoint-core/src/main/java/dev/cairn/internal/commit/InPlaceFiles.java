@@ -1,10 +1,10 @@
 package dev.cairn.internal.commit;
 
+import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.LocalTree;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.store.OpenStore;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;

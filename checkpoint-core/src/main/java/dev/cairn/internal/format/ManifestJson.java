@@ -1,13 +1,13 @@
 package dev.cairn.internal.format;
 
-import dev.cairn.StorageMetadata;
-import dev.cairn.UnsupportedFormatException;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.US_ASCII;
 
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.JsonToken;
+import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HexFormat;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.format;
 
-import dev.cairn.StorageMetadata;
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonParser;
+import dev.cairn.StorageMetadata;
 import java.io.IOException;
 import java.time.DateTimeException;
 import java.time.Instant;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.format;
 
-import dev.cairn.spi.LocalFiles;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.spi.LocalFiles;
 import java.text.Normalizer;
 import java.util.Collection;
 import java.util.HashMap;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.io;
 
-import dev.cairn.spi.Durations;
 import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.concurrent.Future;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.io;
 
-import dev.cairn.spi.LocalFiles;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 
+import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.FileChannel;

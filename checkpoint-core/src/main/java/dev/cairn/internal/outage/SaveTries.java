@@ -176,7 +176,9 @@ public final class SaveTries {
           "The save of step {} failed, and the run goes on trying. There has been no commit for {}, and the limit is {}: {}",
           step,
           age,
-          Durations.format(deadlines.limit()),
+          deadlines.hasNotice()
+              ? "the grace of the preemption notice"
+              : Durations.format(deadlines.limit()),
           LocalFiles.reason(failure));
     }
     return (IOException) failure;

@@ -1,11 +1,11 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.internal.store.Claim;
+import com.fasterxml.jackson.core.JsonParser;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
-import com.fasterxml.jackson.core.JsonParser;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,16 +1,16 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.Collective;
-import dev.cairn.CorruptCheckpointException;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.Ranks;
-import dev.cairn.internal.io.SlowWait;
-import dev.cairn.StaleWriterException;
-import dev.cairn.UnsupportedFormatException;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.Collective;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.Ranks;
+import dev.cairn.StaleWriterException;
+import dev.cairn.UnsupportedFormatException;
+import dev.cairn.internal.io.SlowWait;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;

@@ -1,12 +1,12 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.internal.store.Claim;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.Ranks;
-import dev.cairn.StaleWriterException;
-import dev.cairn.internal.store.Tickets;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.Ranks;
+import dev.cairn.StaleWriterException;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Tickets;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.HashMap;

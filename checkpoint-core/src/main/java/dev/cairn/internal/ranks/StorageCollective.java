@@ -1,14 +1,14 @@
 package dev.cairn.internal.ranks;
 
-import dev.cairn.internal.store.Claim;
-import dev.cairn.Collective;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.Ranks;
-import dev.cairn.StaleWriterException;
-import dev.cairn.internal.store.Tickets;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.Collective;
+import dev.cairn.Ranks;
+import dev.cairn.StaleWriterException;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Tickets;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.List;

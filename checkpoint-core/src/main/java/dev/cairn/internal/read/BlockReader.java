@@ -1,14 +1,14 @@
 package dev.cairn.internal.read;
 
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Manifest;
-import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;

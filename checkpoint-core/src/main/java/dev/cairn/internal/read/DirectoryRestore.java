@@ -1,17 +1,17 @@
 package dev.cairn.internal.read;
 
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.io.LocalTree;
-import dev.cairn.internal.format.Names;
-import dev.cairn.internal.io.PooledBuffer;
-import dev.cairn.internal.io.Progress;
-import dev.cairn.internal.io.StagingDirectory;
-import dev.cairn.internal.format.StoredFile;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.PooledBuffer;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.ByteBuffer;

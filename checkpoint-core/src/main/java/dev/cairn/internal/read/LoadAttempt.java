@@ -1,11 +1,11 @@
 package dev.cairn.internal.read;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
-import static java.util.Objects.requireNonNull;
-
 import java.io.IOException;
 import org.jspecify.annotations.Nullable;
 

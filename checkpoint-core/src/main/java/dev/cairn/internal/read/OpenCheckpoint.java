@@ -1,13 +1,13 @@
 package dev.cairn.internal.read;
 
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Manifest;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
-import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.io.Progress;
-import dev.cairn.StorageMetadata;
-import dev.cairn.internal.format.StoredFile;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.read;
 
-import dev.cairn.internal.io.PooledBuffer;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.io.PooledBuffer;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Map;

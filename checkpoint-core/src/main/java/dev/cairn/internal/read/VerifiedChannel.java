@@ -1,7 +1,7 @@
 package dev.cairn.internal.read;
 
-import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.nio.ByteBuffer;

@@ -1,9 +1,9 @@
 package dev.cairn.internal.retention;
 
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.ArrayList;

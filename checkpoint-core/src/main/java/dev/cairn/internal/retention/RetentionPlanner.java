@@ -1,13 +1,13 @@
 package dev.cairn.internal.retention;
 
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
-import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.internal.store.Deleter;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashMap;

@@ -1,19 +1,19 @@
 package dev.cairn.internal.retention;
 
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.io.Events;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
-import dev.cairn.internal.io.Events;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Survey;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,7 +1,7 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.task.Io;
 import dev.cairn.internal.outage.Saved;
+import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.concurrent.CompletableFuture;

@@ -1,7 +1,7 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.Map;
 import java.util.function.BiFunction;

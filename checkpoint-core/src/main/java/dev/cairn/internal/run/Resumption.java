@@ -1,19 +1,19 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Annotator;
-import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.read.LoadAttempt;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.Ranks;
-import dev.cairn.internal.retention.RunRetention;
-import dev.cairn.internal.format.StoredFile;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.Ranks;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.read.LoadAttempt;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.retention.RunRetention;
+import dev.cairn.internal.store.Annotator;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.BitSet;
 import java.util.List;

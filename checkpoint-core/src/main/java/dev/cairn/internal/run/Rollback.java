@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.CheckpointExistsException;
-import dev.cairn.internal.store.Claim;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.read.OpenCheckpoint;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.retention.Policy;
-import dev.cairn.internal.format.RunId;
-import dev.cairn.StorageMetadata;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.Optional;
 

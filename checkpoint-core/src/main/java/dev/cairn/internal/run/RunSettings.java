@@ -1,11 +1,11 @@
 package dev.cairn.internal.run;
 
 import dev.cairn.Collective;
-import dev.cairn.internal.io.Events;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.retention.Policy;
 import dev.cairn.Ranks;
 import dev.cairn.RunListener;
+import dev.cairn.internal.io.Events;
+import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.store.OpenStore;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 

@@ -73,12 +73,16 @@ record RunStores(String run, List<OpenStore> stores) {
               .toList();
       String named =
           runs.stream().limit(MOST_RUNS_NAMED).map(Names::quote).collect(Collectors.joining(", "));
+      boolean bare = names.stream().allMatch("_writers"::equals);
+      String others =
+          runs.isEmpty()
+              ? "no other run"
+              : (runs.size() == 1 ? "the run " : "the runs ")
+                  + named
+                  + (runs.size() > MOST_RUNS_NAMED ? " and more" : "");
       places.add(
           store.location()
-              + ", which has "
-              + (runs.isEmpty()
-                  ? "no other run"
-                  : "the runs " + named + (runs.size() > MOST_RUNS_NAMED ? " and more" : "")));
+              + (bare ? ", which is empty or did not exist" : ", which has " + others));
     }
     return "Run " + run + " has no checkpoint in " + String.join(", or in its mirror ", places);
   }

@@ -1,14 +1,14 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.internal.format.Names;
-import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.Map;
 import java.util.Set;

@@ -1,15 +1,15 @@
 package dev.cairn.internal.run;
 
-import dev.cairn.internal.commit.DraftFiles;
-import dev.cairn.internal.task.Io;
-import dev.cairn.internal.ranks.Membership;
-import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.ranks.RankGroup;
-import dev.cairn.StaleWriterException;
-import dev.cairn.StorageMetadata;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.StaleWriterException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.ranks.RankGroup;
+import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.List;
 import java.util.Set;

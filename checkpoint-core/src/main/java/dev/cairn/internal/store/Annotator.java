@@ -1,10 +1,10 @@
 package dev.cairn.internal.store;
 
 import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
-import dev.cairn.StorageMetadata;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;

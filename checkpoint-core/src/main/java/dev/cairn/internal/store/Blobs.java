@@ -1,9 +1,9 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.spi.Backend;
-import dev.cairn.spi.BlobInfo;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Backend;
+import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.io.InputStream;

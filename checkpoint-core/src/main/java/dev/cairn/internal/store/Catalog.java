@@ -2,6 +2,8 @@ package dev.cairn.internal.store;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
@@ -9,8 +11,6 @@ import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
-import dev.cairn.StorageMetadata;
-import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -1,9 +1,9 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.internal.format.RunId;
-import dev.cairn.StorageMetadata;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.RunId;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;

@@ -1,9 +1,9 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.internal.format.Layout;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.StaleWriterException;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.List;
 

@@ -1,11 +1,11 @@
 package dev.cairn.internal.store;
 
+import dev.cairn.internal.io.PooledBuffer;
+import dev.cairn.internal.task.Io;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
-import dev.cairn.internal.task.Io;
 import dev.cairn.spi.PendingUpload;
-import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;

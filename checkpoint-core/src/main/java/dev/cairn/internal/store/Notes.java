@@ -1,11 +1,11 @@
 package dev.cairn.internal.store;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
-import dev.cairn.StorageMetadata;
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.io.IOException;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;

@@ -1,13 +1,13 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.spi.Backend;
+import dev.cairn.ProgressListener;
+import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.io.StagingDirectory;
 import dev.cairn.internal.task.Io;
+import dev.cairn.internal.task.Workers;
+import dev.cairn.spi.Backend;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.PendingUpload;
-import dev.cairn.internal.io.Progress;
-import dev.cairn.ProgressListener;
-import dev.cairn.internal.io.StagingDirectory;
-import dev.cairn.internal.task.Workers;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;

@@ -1,9 +1,9 @@
 package dev.cairn.internal.store;
 
-import dev.cairn.internal.format.Json;
-import dev.cairn.internal.format.Layout;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
 import java.io.IOException;
 import java.util.Map;
 

@@ -2,11 +2,11 @@ package dev.cairn.internal.store;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.internal.format.RunId;
 import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.task.Io;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
 import java.util.List;
