@@ -39,7 +39,7 @@ final class OutagesWorld extends World {
   private String mirrored = "";
 
   OutagesWorld(long seed) {
-    super(seed, 0.004);
+    super(seed, 0.007);
     policy = RetentionPolicy.last(1 + random.nextInt(2));
   }
 
