@@ -72,7 +72,7 @@ public final class CheckpointWriter implements Closeable {
   }
 
   private void cleanUp() throws IOException {
-    try (Closeable unused = () -> pending.discard(files.uploads().hasFailure())) {
+    try (Closeable unused = () -> pending.discard(files.uploads().mayStillLand())) {
       files.close();
     } catch (IOException e) {
       if (!committed) {

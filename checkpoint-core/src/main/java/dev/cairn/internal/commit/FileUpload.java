@@ -11,6 +11,7 @@ import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
+import java.io.InterruptedIOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ReadableByteChannel;
@@ -168,7 +169,12 @@ public final class FileUpload implements WritableByteChannel {
     }
   }
 
-  synchronized boolean hasFailed() {
-    return failure != null;
+  /**
+   * A local write that fails has ended, unless it was left behind. A remote one may be on its way.
+   */
+  synchronized boolean mayStillLand() throws IOException {
+    return failure != null
+        && (failure.getCause() instanceof InterruptedIOException
+            || store.backend().localPath(Layout.directory(id)).isEmpty());
   }
 }

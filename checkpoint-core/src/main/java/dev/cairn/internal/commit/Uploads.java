@@ -83,9 +83,14 @@ public final class Uploads {
     return results;
   }
 
-  /** Returns whether a write has failed, and so may still land. */
-  synchronized boolean hasFailure() {
-    return files.values().stream().anyMatch(FileUpload::hasFailed);
+  /** Returns whether a write that has failed may still land. */
+  synchronized boolean mayStillLand() throws IOException {
+    for (FileUpload upload : files.values()) {
+      if (upload.mayStillLand()) {
+        return true;
+      }
+    }
+    return false;
   }
 
   synchronized void abandon() throws IOException {

@@ -86,7 +86,8 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
         // chance.
         if (waited.compareTo(LEAST_WAIT) >= 0
             && (givesUp.test(silence, waited) || usesUpPatience(silence))) {
-          throw new IOException(location + " has not answered for " + Durations.format(silence));
+          throw new InterruptedIOException(
+              location + " has not answered for " + Durations.format(silence));
         }
       }
     }
