@@ -177,7 +177,6 @@ public final class Mirror {
     if (closed) {
       return;
     }
-    failure = e;
     try {
       if (e instanceof StaleWriterException refusal && pass.isSuperseded()) {
         stale = refusal;
@@ -186,6 +185,8 @@ public final class Mirror {
       log.debug("Cannot read the mirror's claims", unknown);
     }
     events.tell(listener -> listener.mirrorFailed(e));
+    // This can end a wait, so it comes after all that the waiter may look at next.
+    failure = e;
     if (lastWarning == 0 || System.nanoTime() - lastWarning >= NANOS_BETWEEN_WARNINGS) {
       lastWarning = System.nanoTime();
       log.warn(
