@@ -32,6 +32,8 @@
     <project.build.outputTimestamp>2026-01-01T00:00:00Z</project.build.outputTimestamp>
 
     <djl.version>0.36.0</djl.version>
+    <!-- CI also tests the newest API on this engine. -->
+    <djl.api.version>${djl.version}</djl.api.version>
     <pytorch.version>2.7.1</pytorch.version>
     <pytorch.platform>linux-x86_64</pytorch.platform>
     <slf4j.version>2.0.17</slf4j.version>
@@ -131,7 +133,7 @@
       <dependency>
         <groupId>ai.djl</groupId>
         <artifactId>api</artifactId>
-        <version>${djl.version}</version>
+        <version>${djl.api.version}</version>
       </dependency>
       <dependency>
         <groupId>ai.djl.pytorch</groupId>
@@ -252,6 +254,8 @@
               <AWS_EC2_METADATA_DISABLED>true</AWS_EC2_METADATA_DISABLED>
               <NO_GCE_CHECK>true</NO_GCE_CHECK>
               <MINIO_UPDATE>off</MINIO_UPDATE>
+              <!-- Test models are tiny, and PyTorch's idle threads spin on cores that other tests need. -->
+              <OMP_NUM_THREADS>1</OMP_NUM_THREADS>
               <!-- Tests store file names outside ASCII, which a JVM under LANG=C cannot represent. -->
               <LC_ALL>C.UTF-8</LC_ALL>
             </environmentVariables>

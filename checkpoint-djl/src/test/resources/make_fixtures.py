@@ -8,19 +8,28 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+
+def save_script(source: nn.Module, file: str) -> None:
+    module = io.BytesIO()
+    torch.jit.save(torch.jit.script(source), module)
+    # The debug records hold the paths of this machine's PyTorch sources.
+    with zipfile.ZipFile(module) as whole, zipfile.ZipFile(file, "w") as lean:
+        for name in whole.namelist():
+            if not name.endswith(".debug_pkl"):
+                lean.writestr(name, whole.read(name))
+
+
 torch.manual_seed(0)
 net = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Dropout(0.3), nn.Linear(6, 3))
 net(torch.randn(32, 4))  # Moves the BatchNorm statistics off their defaults.
 net.eval()
 
-module = io.BytesIO()
-torch.jit.save(torch.jit.script(net), module)
-# The debug records hold the paths of this machine's PyTorch sources.
-with zipfile.ZipFile(module) as whole, zipfile.ZipFile("script.pt", "w") as lean:
-    for name in whole.namelist():
-        if not name.endswith(".debug_pkl"):
-            lean.writestr(name, whole.read(name))
+save_script(net, "script.pt")
 save_file(net.state_dict(), "torch.safetensors")
 with open("torch-output.json", "w") as out:
     json.dump(net(torch.arange(4.0).reshape(1, 4))[0].tolist(), out)
 save_file({"01Linear_weight": torch.ones(6, 4, dtype=torch.bfloat16)}, "bf16.safetensors")
+
+tied = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3))
+tied[2].weight = tied[0].weight
+save_script(tied, "tied.pt")

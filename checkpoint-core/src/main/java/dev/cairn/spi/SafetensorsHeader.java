@@ -22,6 +22,7 @@ import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -130,15 +131,22 @@ public final class SafetensorsHeader {
       byte[] prefix = in.readNBytes(8);
       check(prefix.length == 8, "it has fewer than 8 bytes");
       long length = ByteBuffer.wrap(prefix).order(ByteOrder.LITTLE_ENDIAN).getLong();
-      check(
-          length >= 2 && length <= fileSize - 8,
-          "its header claims " + length + " bytes in a file of " + fileSize);
-      check(length <= MAX_BYTES, "its header is over the limit of " + MAX_BYTES + " bytes");
+      if (length < 2 || length > Math.min(MAX_BYTES, fileSize - 8)) {
+        // The length of a real header, in a file that was cut short, can look like a signature.
+        Optional<String> kind =
+            length >= 2 && length <= MAX_BYTES ? Optional.empty() : FileKinds.describe(prefix);
+        check(kind.isEmpty(), "it is " + kind.orElse(""));
+        check(
+            length >= 2 && length <= fileSize - 8,
+            "its header claims " + length + " bytes in a file of " + fileSize);
+        throw new StreamConstraintsException(
+            "its header is over the limit of " + MAX_BYTES + " bytes");
+      }
       List<Tensor> tensors = parse(in.readNBytes((int) length));
       tensors.sort(Comparator.comparingLong(Tensor::offset).thenComparingLong(Tensor::size));
       long end = 0;
       for (Tensor tensor : tensors) {
-        check(tensor.offset() == end, "there is a hole or an overlap before " + tensor.name());
+        check(tensor.offset() == end, "there is a hole or an overlap before ", tensor.name());
         end += tensor.size();
       }
       check(
@@ -163,7 +171,7 @@ public final class SafetensorsHeader {
         if (name.equals(METADATA)) {
           in.skipChildren();
         } else {
-          check(tensors.put(name, tensor(name, in)) == null, "it names " + name + " twice");
+          check(tensors.put(name, tensor(name, in)) == null, "it names ", name, " twice");
           check(tensors.size() <= MAX_TENSORS, "it is over the limit of 200,000 tensors");
         }
       }
@@ -173,7 +181,7 @@ public final class SafetensorsHeader {
   }
 
   private static Tensor tensor(String name, JsonParser in) throws IOException {
-    check(in.currentToken() == JsonToken.START_OBJECT, name + " is not an object");
+    check(in.currentToken() == JsonToken.START_OBJECT, name, " is not an object");
     String dtype = "";
     List<Long> shape = null;
     List<Long> offsets = List.of();
@@ -181,7 +189,7 @@ public final class SafetensorsHeader {
       boolean isString = in.nextToken() == JsonToken.VALUE_STRING;
       switch (field) {
         case "dtype" -> {
-          check(isString, "the dtype of " + name + " is not a string");
+          check(isString, "the dtype of ", name, " is not a string");
           dtype = in.getText();
         }
         case "shape" -> shape = numbers(name, in);
@@ -193,11 +201,11 @@ public final class SafetensorsHeader {
       throw new StreamConstraintsException(name + " lacks a shape or its two offsets");
     }
     Matcher type = DTYPE.matcher(dtype.equals("BOOL") ? "U8" : dtype);
-    check(type.matches(), name + " has no known dtype");
+    check(type.matches(), name, " has no known dtype");
     long size = offsets.get(1) - offsets.get(0);
     try {
       long bits = shape.stream().reduce(Long.parseLong(type.group(1)), Math::multiplyExact);
-      check(bits == Math.multiplyExact(size, 8), "the shape and offsets of " + name + " disagree");
+      check(bits == Math.multiplyExact(size, 8), "the shape and offsets of ", name, " disagree");
     } catch (ArithmeticException e) {
       throw new StreamConstraintsException(name + " is impossibly large");
     }
@@ -205,21 +213,25 @@ public final class SafetensorsHeader {
   }
 
   private static List<Long> numbers(String name, JsonParser in) throws IOException {
-    check(in.currentToken() == JsonToken.START_ARRAY, name + " has no list where one belongs");
+    check(in.currentToken() == JsonToken.START_ARRAY, name, " has no list where one belongs");
     List<Long> numbers = new ArrayList<>();
     while (in.nextToken() != JsonToken.END_ARRAY) {
       check(
           in.currentToken() == JsonToken.VALUE_NUMBER_INT && in.getLongValue() >= 0,
-          name + " has a dimension or offset that is not a whole number");
+          name,
+          " has a dimension or offset that is not a whole number");
       numbers.add(in.getLongValue());
-      check(numbers.size() <= MAX_RANK, name + " is over the limit of 32 dimensions");
+      check(numbers.size() <= MAX_RANK, name, " is over the limit of 32 dimensions");
     }
     return List.copyOf(numbers);
   }
 
-  private static void check(boolean holds, String otherwise) throws JsonProcessingException {
+  /**
+   * Takes the message in parts, because joining them for every tensor would take most of the time.
+   */
+  private static void check(boolean holds, String... otherwise) throws JsonProcessingException {
     if (!holds) {
-      throw new StreamConstraintsException(otherwise);
+      throw new StreamConstraintsException(String.join("", otherwise));
     }
   }
 }

@@ -2,6 +2,7 @@ package dev.cairn.djl;
 
 import static java.util.Objects.requireNonNull;
 
+import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
@@ -17,14 +18,19 @@ import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.djl.internal.loop.ResumableTraining;
+import dev.cairn.djl.internal.loop.StepMeasure;
 import dev.cairn.djl.internal.loop.TrainingSettings;
 import dev.cairn.djl.internal.save.Timing;
+import dev.cairn.djl.internal.state.ModelSetup;
+import dev.cairn.djl.internal.state.TrackedArrays;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.Callable;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -60,7 +66,7 @@ public final class DjlCheckpointer implements Closeable {
 
   private DjlCheckpointer(Builder from) throws IOException {
     onSave = from.onSave;
-    job = new ResumableTraining(from.run, from.trainer, from.optimizer, from.settings, this::saved);
+    job = new ResumableTraining(from.run, from.settings, this::saved);
     userState = new UserState(job.state().user);
   }
 
@@ -110,14 +116,15 @@ public final class DjlCheckpointer implements Closeable {
    *     is set
    * @throws TranslateException if a dataset throws it
    * @throws IllegalArgumentException if there are several ranks, and {@code training} is not a
-   *     {@code RandomAccessDataset}
+   *     {@code RandomAccessDataset}, or if early stopping goes by a metric that is not measured
    * @throws IllegalStateException if this is closed
    */
   public FitResult fit(
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
     boolean finished = job.fit(epochs, training, validation, listener);
-    return new FitResult(!finished, position());
+    return new FitResult(
+        !finished, finished && job.hasStoppedEarly(), position(), job.state().cursor.history);
   }
 
   /**
@@ -197,6 +204,9 @@ public final class DjlCheckpointer implements Closeable {
    * it is time. It throws the failure of a background save as soon as there is one. If a stop has
    * been requested, it first tries the last save.
    *
+   * <p>A loop that accumulates gradients may call this after each batch or only after each step. A
+   * save holds the gradients that are pending.
+   *
    * @return true to go on, or false if training was preempted. The state is then committed, and the
    *     loop must end.
    * @throws IOException if this save or an earlier background save failed, or if another rank
@@ -204,7 +214,16 @@ public final class DjlCheckpointer implements Closeable {
    * @throws IllegalStateException if this is closed, or no resume has succeeded
    */
   public boolean afterStep() throws IOException {
-    return job.afterStep();
+    return job.afterStep(Map.of(), false);
+  }
+
+  /**
+   * Counts a step as {@link #afterStep()} does, with metrics for a save at this step. If they are
+   * the best so far by the run's retention policy, the step is saved. All ranks must give metrics
+   * at the same steps, and the chief's count.
+   */
+  public boolean afterStep(Map<String, Double> stepMetrics) throws IOException {
+    return job.afterStep(stepMetrics, true);
   }
 
   /**
@@ -289,15 +308,76 @@ public final class DjlCheckpointer implements Closeable {
    */
   public static final class Builder {
     private final Run run;
-    private final Trainer trainer;
-    private final Optimizer optimizer;
+
     private final TrainingSettings settings = new TrainingSettings();
     private Consumer<Report> onSave = report -> {};
 
     private Builder(Run run, Trainer trainer, Optimizer optimizer) {
       this.run = requireNonNull(run);
-      this.trainer = requireNonNull(trainer);
-      this.optimizer = requireNonNull(optimizer);
+      settings.models.add(
+          new ModelSetup("", trainer.getModel(), trainer, requireNonNull(optimizer)));
+    }
+
+    /**
+     * Also saves another trainer's model and optimizer, in the same commit. Trainers may share an
+     * optimizer or parameters. {@link DjlCheckpointer#fit} trains only the builder's first.
+     *
+     * @param name 1 to 50 letters, digits, underscores and hyphens, by which a resume and {@link
+     *     Weights#of(Checkpoint, String)} find the model
+     * @throws IllegalArgumentException if the name has another form, or is taken
+     */
+    public Builder add(String name, Trainer trainer, Optimizer optimizer) {
+      return add(new ModelSetup(name, trainer.getModel(), trainer, requireNonNull(optimizer)));
+    }
+
+    /**
+     * Also saves a model that has no trainer, such as a teacher, as {@link #add(String, Trainer,
+     * Optimizer)} does.
+     */
+    public Builder add(String name, Model model) {
+      return add(new ModelSetup(name, requireNonNull(model), null, null));
+    }
+
+    private Builder add(ModelSetup setup) {
+      String name = ModelSetup.checkName(setup.name());
+      check(
+          settings.models.stream().map(ModelSetup::name).noneMatch(name::equalsIgnoreCase),
+          "The name must be new",
+          name);
+      settings.models.add(setup);
+      return this;
+    }
+
+    /**
+     * Has {@link DjlCheckpointer#fit} take one step for this many batches, and one for those that
+     * are left at the end of an epoch. Each batch's loss is divided by this number.
+     *
+     * @throws IllegalArgumentException if it is zero or negative
+     */
+    public Builder accumulate(int batches) {
+      check(batches > 0, "The number of batches must be positive", batches);
+      settings.accumulation = batches;
+      return this;
+    }
+
+    /**
+     * Has {@link DjlCheckpointer#fit} end when a metric stops improving, counted across restarts.
+     */
+    public Builder stopEarly(EarlyStopping when) {
+      settings.stopRule = when.rule;
+      return this;
+    }
+
+    /**
+     * Has {@link DjlCheckpointer#fit} ask for metrics whenever the step is a multiple of this, and
+     * use them as {@link DjlCheckpointer#afterStep(Map)} does.
+     *
+     * @throws IllegalArgumentException if the number of steps is zero or negative
+     */
+    public Builder measureEvery(long steps, Callable<Map<String, Double>> metrics) {
+      check(steps > 0, "The number of steps must be positive", steps);
+      settings.measure = new StepMeasure(steps, requireNonNull(metrics));
+      return this;
     }
 
     /**
@@ -435,13 +515,32 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
-     * Also saves an array of your own, such as averaged weights, and restores it in place.
+     * Also saves an array that your code changes in place, as {@code muli} does, and restores it in
+     * place.
      *
      * @throws IllegalArgumentException if the name is tracked already, or is {@code __metadata__}
      */
     public Builder track(String name, NDArray array) {
+      requireNonNull(array);
+      return track(name, new TrackedArrays.Access(() -> array, null));
+    }
+
+    /**
+     * Also saves an array that your code replaces, as {@code e = e.mul(0.9)} does. Each save asks
+     * the getter for it. A resume gives the setter a new array, which belongs to the trainer's
+     * manager, and leaves the old one open.
+     *
+     * @param getter may return null until the array is first made
+     * @throws IllegalArgumentException if the name is tracked already, or is {@code __metadata__}
+     */
+    public Builder track(
+        String name, Supplier<? extends @Nullable NDArray> getter, Consumer<NDArray> setter) {
+      return track(name, new TrackedArrays.Access(requireNonNull(getter), requireNonNull(setter)));
+    }
+
+    private Builder track(String name, TrackedArrays.Access access) {
       boolean added =
-          !name.equals("__metadata__") && settings.tracked.putIfAbsent(name, array) == null;
+          !name.equals("__metadata__") && settings.tracked.putIfAbsent(name, access) == null;
       check(added, "The name must be new", name);
       return this;
     }
@@ -466,7 +565,8 @@ public final class DjlCheckpointer implements Closeable {
     /**
      * Returns the checkpointer. Nothing is read from the run or written to it yet.
      *
-     * @throws IllegalArgumentException with the reason, if some state could not be captured
+     * @throws IllegalArgumentException with the reason, if some state could not be captured, or if
+     *     the run has another open checkpointer
      * @throws IllegalStateException if this version of DJL lacks a private member that Cairn needs
      * @throws IOException if a TorchScript module could not be reloaded through temporary files
      */

@@ -30,9 +30,7 @@ public final class UserState {
 
   /** Sets a number, which comes back exactly, even if it is NaN or infinite. */
   public void put(String key, double value) {
-    // JSON has no number for NaN or infinity.
-    JsonPrimitive asText = new JsonPrimitive(Double.toString(value));
-    data.put(key, Double.isFinite(value) ? new JsonPrimitive(value) : asText);
+    data.put(key, UserData.number(value));
   }
 
   /** Sets a text. */

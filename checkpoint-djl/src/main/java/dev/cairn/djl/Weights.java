@@ -3,19 +3,21 @@ package dev.cairn.djl;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
+import ai.djl.nn.Block;
 import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.djl.internal.state.ModelSetup;
+import dev.cairn.djl.internal.state.TorchNames;
 import dev.cairn.djl.internal.state.WeightsLoader;
+import dev.cairn.djl.internal.state.WeightsSource;
+import dev.cairn.djl.internal.tensors.Conversion;
 import java.io.IOException;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.Map;
 import java.util.function.Predicate;
+import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Loads weights alone, for inference or a warm start, from a checkpoint or from safetensors files
@@ -30,33 +32,30 @@ import org.jspecify.annotations.Nullable;
  * <p>Nothing is read before {@link #loadInto}.
  */
 public final class Weights {
-  private static final Pattern CHILD = Pattern.compile("\\G([0-9]{2,})[A-Za-z][A-Za-z0-9]*_");
-  private static final Map<String, String> TORCH_LEAVES =
-      Map.ofEntries(
-          Map.entry("gamma", "weight"),
-          Map.entry("beta", "bias"),
-          Map.entry("runningMean", "running_mean"),
-          Map.entry("runningVar", "running_var"));
-
   private final WeightsLoader loader;
-  private final UnaryOperator<String> names;
-  private final @Nullable Predicate<String> only;
-  private final boolean onePass;
 
-  private Weights(
-      WeightsLoader loader,
-      UnaryOperator<String> names,
-      @Nullable Predicate<String> only,
-      boolean onePass) {
+  private Weights(WeightsLoader loader) {
     this.loader = loader;
-    this.names = names;
-    this.only = only;
-    this.onePass = onePass;
+  }
+
+  private Weights(Supplier<WeightsSource> source) {
+    this(new WeightsLoader(source, name -> name, null, false, Conversion.WIDENING));
   }
 
   /** Returns the weights in a checkpoint's {@code model.safetensors}, or in its shards. */
   public static Weights of(Checkpoint checkpoint) {
-    return new Weights(new WeightsLoader(checkpoint), name -> name, null, false);
+    return new Weights(() -> WeightsSource.of(checkpoint, ""));
+  }
+
+  /**
+   * Returns the weights of a model that was {@linkplain DjlCheckpointer.Builder#add(String, Model)
+   * added} to a checkpoint under this name.
+   *
+   * @throws IllegalArgumentException if no model can have that name
+   */
+  public static Weights of(Checkpoint checkpoint, String model) {
+    ModelSetup.checkName(model);
+    return new Weights(() -> WeightsSource.of(checkpoint, model));
   }
 
   /**
@@ -64,12 +63,18 @@ public final class Weights {
    * directory with {@code model.safetensors} or its index. Such files have no checksums.
    */
   public static Weights of(Path path) {
-    return new Weights(new WeightsLoader(path), name -> name, null, false);
+    return new Weights(() -> WeightsSource.of(path));
   }
 
   /** Looks each of the model's names up under the stored name that this function gives. */
   public Weights named(UnaryOperator<String> storedName) {
-    return new Weights(loader, requireNonNull(storedName), only, onePass);
+    return new Weights(
+        new WeightsLoader(
+            loader.where(),
+            requireNonNull(storedName),
+            loader.only(),
+            loader.onePass(),
+            loader.conversion()));
   }
 
   /**
@@ -78,13 +83,16 @@ public final class Weights {
    * is returned as it is.
    */
   public static String torchName(String djlName) {
-    StringBuilder name = new StringBuilder();
-    int end = 0;
-    for (Matcher child = CHILD.matcher(djlName); child.find(); end = child.end()) {
-      name.append(Long.parseLong(child.group(1)) - 1).append('.');
-    }
-    String leaf = djlName.substring(end);
-    return name + (end == 0 ? leaf : TORCH_LEAVES.getOrDefault(leaf, leaf));
+    return TorchNames.inSequence(djlName);
+  }
+
+  /**
+   * Returns PyTorch's names for the parameters of any block, for {@link #named}. The children of a
+   * sequential or parallel block are numbered from 0. Those of any other block keep the names that
+   * were given to {@code addChildBlock}, as a module's attributes do.
+   */
+  public static UnaryOperator<String> torchNames(Block block) {
+    return new TorchNames(block);
   }
 
   /**
@@ -92,7 +100,13 @@ public final class Weights {
    * Without this, the model and the stored tensors must match one to one.
    */
   public Weights only(Predicate<String> modelNames) {
-    return new Weights(loader, names, requireNonNull(modelNames), onePass);
+    return new Weights(
+        new WeightsLoader(
+            loader.where(),
+            loader.names(),
+            requireNonNull(modelNames),
+            loader.onePass(),
+            loader.conversion()));
   }
 
   /**
@@ -100,13 +114,30 @@ public final class Weights {
    * reading, but damage then leaves the model NaN rather than untouched.
    */
   public Weights inOnePass() {
-    return new Weights(loader, names, only, true);
+    return new Weights(
+        new WeightsLoader(
+            loader.where(), loader.names(), loader.only(), true, loader.conversion()));
   }
 
   /**
-   * Overwrites the parameters of an initialized model in place, so a trainer on it stays valid.
-   * Frozen flags are left alone. A mismatch or damage leaves the model untouched, and a failure in
-   * the midst of loading leaves what was to be loaded NaN, so that it cannot be used by mistake.
+   * Also loads floating-point tensors that the model's type cannot hold exactly, such as fp32 into
+   * fp16, and rounds them as PyTorch does. Without this, types are only widened.
+   */
+  public Weights narrowing() {
+    return new Weights(
+        new WeightsLoader(
+            loader.where(), loader.names(), loader.only(), loader.onePass(), Conversion.ANY));
+  }
+
+  /**
+   * Overwrites the parameters of a model in place, so a trainer on it stays valid. Frozen flags are
+   * left alone. A mismatch or damage leaves the model untouched, and a failure in the midst of
+   * loading leaves what was to be loaded NaN, so that it cannot be used by mistake. A shared
+   * parameter is loaded from whichever of its names is stored.
+   *
+   * <p>A checkpointer's checkpoint also initializes a block that has no arrays yet, which any
+   * failure then leaves NaN. Unless {@link #only} was called, it gives the model the properties
+   * that it lacks.
    *
    * @return the model's names for what was loaded
    * @throws IncompatibleCheckpointException listing the names, shapes and types that differ, or if
@@ -114,11 +145,12 @@ public final class Weights {
    * @throws CorruptCheckpointException if a checkpoint's files are damaged
    * @throws NoSuchFileException if the path does not exist, or there is no {@code
    *     model.safetensors} and no index of shards
-   * @throws IOException if a file cannot be read, or is not a safetensors file or index
-   * @throws IllegalArgumentException if the block is not initialized, or has a tensor that is
-   *     sparse or of an unsupported type
+   * @throws IOException if a file cannot be read, or is not a safetensors file or index, or if a
+   *     directory has both {@code model.safetensors} and an index of other files
+   * @throws IllegalArgumentException if the block is not initialized and the shapes of its input
+   *     are not stored, or if it has a tensor that is sparse or of an unsupported type
    */
   public List<String> loadInto(Model model) throws IOException {
-    return loader.loadInto(model, names, only, onePass);
+    return loader.loadInto(model);
   }
 }

@@ -1,5 +1,6 @@
 package dev.cairn.djl;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import ai.djl.Device;
@@ -31,14 +32,17 @@ import ai.djl.util.RandomUtils;
 import dev.cairn.Ranks;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
+import java.io.ByteArrayOutputStream;
 import java.io.Closeable;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import org.junit.jupiter.api.function.Executable;
 
 /** A small training job, which can also run as a process that dies at a given step. */
 final class Job implements Closeable {
@@ -50,7 +54,9 @@ final class Job implements Closeable {
     ADAM,
     ADAMW,
     /** A TorchScript module with dropout and BatchNorm. */
-    SCRIPT
+    SCRIPT,
+    /** A TorchScript module in which two layers have one weight, with Adam. */
+    TIED
   }
 
   final Model model = Model.newInstance("test", Device.cpu());
@@ -58,6 +64,7 @@ final class Job implements Closeable {
   final Trainer trainer;
   final ArrayDataset data;
   final List<Long> seen = new ArrayList<>();
+  final List<Long> progress = new ArrayList<>();
   int dieAtBatch = -1;
   Runnable death =
       () -> {
@@ -85,8 +92,8 @@ final class Job implements Closeable {
             .addTransform(x -> x.add(RandomUtils.nextFloat() / 100))
             .setSampling(8, true)
             .build();
-    if (recipe == Recipe.SCRIPT) {
-      loadScript(model);
+    if (recipe == Recipe.SCRIPT || recipe == Recipe.TIED) {
+      loadScript(model, recipe == Recipe.TIED ? "tied.pt" : "script.pt");
     } else {
       model.setBlock(recipe == Recipe.CNN ? cnn() : mlp(width));
     }
@@ -110,6 +117,7 @@ final class Job implements Closeable {
         death.run();
       }
       batch.getBatch().getIndices().forEach(index -> seen.add((Long) index));
+      progress.add(batch.getBatch().getProgress());
       onBatch.run();
     }
   }
@@ -118,9 +126,9 @@ final class Job implements Closeable {
     return Path.of("src/test/resources", name);
   }
 
-  static void loadScript(Model model) throws IOException {
+  private static void loadScript(Model model, String file) throws IOException {
     try {
-      model.load(fixture("script.pt"), null, Map.of("trainParam", "true"));
+      model.load(fixture(file), null, Map.of("trainParam", "true"));
     } catch (MalformedModelException e) {
       throw new IOException(e);
     }
@@ -155,7 +163,7 @@ final class Job implements Closeable {
     return switch (recipe) {
       case CNN, SCRIPT ->
           Optimizer.sgd().setLearningRateTracker(schedule).optMomentum(0.9f).build();
-      case ADAM -> Optimizer.adam().build();
+      case ADAM, TIED -> Optimizer.adam().build();
       case ADAMW ->
           Optimizer.adamW().optLearningRateTracker(schedule).optWeightDecays(0.01f).build();
     };
@@ -222,6 +230,19 @@ final class Job implements Closeable {
               return files;
             })
         .orElseThrow();
+  }
+
+  /** Returns what is logged while an action runs. */
+  static String logOf(Executable action) throws Throwable {
+    ByteArrayOutputStream log = new ByteArrayOutputStream();
+    PrintStream usual = System.err;
+    System.setErr(new PrintStream(log, true, UTF_8));
+    try {
+      action.execute();
+    } finally {
+      System.setErr(usual);
+    }
+    return log.toString(UTF_8);
   }
 
   @Override

@@ -170,14 +170,14 @@ class StateTest {
     try (Run run = Job.run(storage, "job");
         Job job = new Job(Recipe.ADAM);
         Job unknown = new Job(Recipe.ADAM, Optimizer.adagrad().build(), 6);
-        Trainer twoDevices =
+        Trainer elsewhere =
             job.model.newTrainer(
                 new DefaultTrainingConfig(Loss.l2Loss())
                     .optOptimizer(job.optimizer)
-                    .optDevices(new Device[] {Device.cpu(), Device.gpu()}))) {
+                    .optDevices(new Device[] {Device.gpu(0), Device.gpu(1)}))) {
       assertThatThrownBy(unknown.checkpoints(run)::build)
           .hasMessageContainingAll("Adagrad", "StatefulOptimizer");
-      assertThatThrownBy(DjlCheckpointer.builder(run, twoDevices, job.optimizer)::build)
+      assertThatThrownBy(DjlCheckpointer.builder(run, elsewhere, job.optimizer)::build)
           .hasMessageContaining("gpu(0)");
       assertThatThrownBy(DjlCheckpointer.builder(run, job.trainer, Optimizer.adam().build())::build)
           .hasMessageContaining("not the one");

@@ -29,6 +29,12 @@ class DocsTest {
       import static java.time.Duration.ofMinutes;
       import static org.junit.jupiter.api.Assertions.*;
       import ai.djl.Model;
+      import ai.djl.inference.Predictor;
+      import ai.djl.ndarray.*;
+      import ai.djl.nn.Block;
+      import ai.djl.nn.Parameter;
+      import ai.djl.repository.zoo.*;
+      import ai.djl.translate.*;
       import ai.djl.ndarray.types.Shape;
       import ai.djl.training.*;
       import ai.djl.training.dataset.*;
@@ -45,7 +51,7 @@ class DocsTest {
       import java.nio.file.*;
       import java.time.*;
       import java.util.*;
-      import java.util.concurrent.atomic.AtomicLong;
+      import java.util.concurrent.atomic.*;
       import org.junit.jupiter.api.Test;
       import org.junit.jupiter.api.extension.ExtendWith;
 
@@ -53,6 +59,7 @@ class DocsTest {
         io.micrometer.core.instrument.MeterRegistry registry;
         StorageManager storage; Run run; DjlCheckpointer checkpoints; ByteBuffer buffer; byte[] bytes; int epochs;
         Model model; DefaultTrainingConfig config; Trainer trainer; Optimizer optimizer; Dataset trainSet, validationSet;
+        Block block; Translator<float[], String> translator; Trainer generator, critic; Optimizer generatorAdam, criticAdam;
       """;
 
   private static List<Path> pages() throws IOException {

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.cairn.release.programs.OwnBackend;
 import dev.cairn.release.programs.Stores;
+import dev.cairn.release.programs.TiedTraining;
 import dev.cairn.release.programs.Training;
 import dev.cairn.support.Child;
 import java.io.IOException;
@@ -106,5 +107,13 @@ class UpgradeTest {
     assertThat(run(today, Training.class, mixed, 2)).startsWith("from step 5");
     assertThat(run(release, Training.class, mixed, 3))
         .isEqualTo(unbroken.replace("from step 0", "from step 10"));
+  }
+
+  @Test
+  void tiedWeightsGoOnFromTheReleaseWhicheverNameItsMomentsAreUnder() throws IOException {
+    compile(TiedTraining.class);
+    String unbroken = run(release, TiedTraining.class, stores.resolve("unbroken"), 3);
+    assertThat(run(release, TiedTraining.class, stores.resolve("mixed"), 1)).isNotEqualTo(unbroken);
+    assertThat(run(today, TiedTraining.class, stores.resolve("mixed"), 3)).isEqualTo(unbroken);
   }
 }

@@ -12,6 +12,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.stream.Collectors;
 
 /**
  * A live array under the name that it is stored by.
@@ -34,6 +35,9 @@ public record LiveTensor(String name, NDArray array, boolean changesOnlyInStep, 
           DataType.UINT8, "U8",
           DataType.BOOLEAN, "BOOL");
 
+  private static final Map<String, DataType> BY_NAME =
+      DTYPES.keySet().stream().collect(Collectors.toUnmodifiableMap(DTYPES::get, type -> type));
+
   public LiveTensor {
     if (!DTYPES.containsKey(array.getDataType()) || array.isSparse()) {
       Set<String> supported = new TreeSet<>(DTYPES.values());
@@ -49,7 +53,7 @@ public record LiveTensor(String name, NDArray array, boolean changesOnlyInStep, 
   }
 
   public static Optional<DataType> dataType(String dtype) {
-    return DTYPES.keySet().stream().filter(type -> dtype.equals(DTYPES.get(type))).findAny();
+    return Optional.ofNullable(BY_NAME.get(dtype));
   }
 
   static long bytes(NDArray array) {

@@ -3,15 +3,19 @@ package dev.cairn.djl.internal.engine;
 import ai.djl.Device;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.index.NDIndex;
+import ai.djl.ndarray.types.Shape;
 import dev.cairn.djl.internal.tensors.ByteSink;
 import dev.cairn.djl.internal.tensors.ByteSource;
 import dev.cairn.djl.internal.tensors.StoredTensors;
+import dev.cairn.spi.SafetensorsHeader;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The bytes of tensors, never on the heap. A contiguous CPU tensor is read and written in its own
@@ -23,6 +27,11 @@ public final class TensorMemory {
 
   /** Also keeps every buffer far below the 2 GiB that one can address. */
   private static final long PIECE_BYTES = 64 << 20;
+
+  /** Up to this size, freeing a copy early costs more than keeping it. */
+  private static final long SMALL_BYTES = 16 << 10;
+
+  private static final ByteBuffer ZEROS = ByteBuffer.allocate(16 << 10);
 
   private record Staged(NDArray piece, NDArray copy) {}
 
@@ -50,6 +59,50 @@ public final class TensorMemory {
     return pieces(array, scope).stream().map(piece -> piece.toByteBuffer(true)).toList();
   }
 
+  /** Overwrites a tensor in place with another of its shape, on whatever devices they are. */
+  public static void copy(NDArray from, NDArray to, NDManager parent) {
+    try (NDManager scope = parent.newSubManager()) {
+      List<NDArray> sources = pieces(from, scope);
+      List<NDArray> targets = pieces(to, scope);
+      for (int i = 0; i < sources.size(); i++) {
+        try (NDArray moved = sources.get(i).toDevice(to.getDevice(), true)) {
+          targets.get(i).set(new NDIndex().addEllipseDim(), moved);
+        }
+      }
+    }
+  }
+
+  /** Returns a new tensor with any content, which no {@link NDScope} of the caller's will free. */
+  public static NDArray allocate(SafetensorsHeader.Tensor like, Device device, NDManager manager) {
+    NDArray array =
+        manager.create(
+            new Shape(like.shape()), LiveTensor.dataType(like.dtype()).orElseThrow(), device);
+    NDScope.unregister(array);
+    return array;
+  }
+
+  /** Returns whether a tensor holds nothing but zeros. */
+  static boolean isZero(NDArray array, NDManager parent) {
+    try (NDManager scope = parent.newSubManager()) {
+      for (NDArray piece : pieces(array, scope)) {
+        if (isOnCpu(piece) ? !isZero(piece.toByteBuffer(true)) : piece.neq(0).any().getBoolean()) {
+          return false;
+        }
+      }
+      return true;
+    }
+  }
+
+  private static boolean isZero(ByteBuffer bytes) {
+    for (int at = 0; at < bytes.limit(); at += ZEROS.limit()) {
+      int length = Math.min(ZEROS.limit(), bytes.limit() - at);
+      if (bytes.slice(at, length).mismatch(ZEROS.slice(0, length)) >= 0) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   /** Overwrites tensors in place with the stored ones of the same names. */
   public static void load(StoredTensors stored, List<LiveTensor> targets, NDManager parent)
       throws IOException {
@@ -68,8 +121,9 @@ public final class TensorMemory {
       long stagedBytes = 0;
       for (LiveTensor tensor : tensors) {
         for (NDArray piece : pieces(tensor.array(), scope)) {
-          if (isOnCpu(piece) && sharesItsMemory(piece, scope)) {
-            buffers.add(piece.toByteBuffer(true));
+          ByteBuffer own = isOnCpu(piece) ? ownMemory(piece, scope) : null;
+          if (own != null) {
+            buffers.add(own);
             continue;
           }
           NDArray copy = scope.create(piece.getShape(), piece.getDataType(), Device.cpu());
@@ -106,15 +160,21 @@ public final class TensorMemory {
    * DJL returns a copy for a tensor that is not contiguous, and has no way to ask. Writes into such
    * a copy would be lost, so see whether two buffers share a byte that is about to be overwritten.
    */
-  private static boolean sharesItsMemory(NDArray piece, NDManager scope) {
+  private static @Nullable ByteBuffer ownMemory(NDArray piece, NDManager scope) {
+    if (LiveTensor.bytes(piece) <= SMALL_BYTES) {
+      return ownMemory(piece);
+    }
     try (NDManager copies = scope.newSubManager()) {
       copies.tempAttachAll(piece);
-      ByteBuffer first = piece.toByteBuffer(true);
-      ByteBuffer second = piece.toByteBuffer(true);
-      byte flipped = (byte) (first.get(0) ^ 1);
-      first.put(0, flipped);
-      return second.get(0) == flipped;
+      return ownMemory(piece);
     }
+  }
+
+  private static @Nullable ByteBuffer ownMemory(NDArray piece) {
+    ByteBuffer first = piece.toByteBuffer(true);
+    byte flipped = (byte) (first.get(0) ^ 1);
+    first.put(0, flipped);
+    return piece.toByteBuffer(true).get(0) == flipped ? first : null;
   }
 
   /** Sets floating-point tensors to NaN, so that a half-loaded model cannot pass for a real one. */

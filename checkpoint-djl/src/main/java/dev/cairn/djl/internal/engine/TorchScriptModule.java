@@ -4,6 +4,7 @@ import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
 import static dev.cairn.djl.internal.engine.DjlReflection.readField;
 import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
 
+import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
@@ -74,6 +75,52 @@ public final class TorchScriptModule implements Closeable {
     return buffers;
   }
 
+  /**
+   * Returns, for each name of a tied parameter but the first, that first name. DJL gives each name
+   * an array of its own, so this looks for a flag that changes under one when it is set on another.
+   */
+  public Map<String, String> ties() {
+    Map<String, NDArray> arrays = new LinkedHashMap<>();
+    block
+        .getDirectParameters()
+        .forEach(named -> arrays.put(named.getKey(), named.getValue().getArray()));
+    arrays.values().removeIf(array -> !array.getDataType().isFloating());
+    List<NDArray> trained = arrays.values().stream().filter(this::isFlagged).toList();
+    Map<String, String> ties = new HashMap<>();
+    try {
+      trained.forEach(array -> flag(array, false));
+      for (Map.Entry<String, NDArray> named : arrays.entrySet()) {
+        if (isFlagged(named.getValue())) {
+          flag(named.getValue(), false);
+          arrays.entrySet().stream()
+              .filter(other -> !isFlagged(other.getValue()))
+              .findFirst()
+              .ifPresent(first -> ties.put(named.getKey(), first.getKey()));
+        }
+        flag(named.getValue(), true);
+      }
+    } finally {
+      arrays.values().forEach(array -> flag(array, false));
+      trained.forEach(array -> flag(array, true));
+    }
+    return ties;
+  }
+
+  private boolean isFlagged(NDArray array) {
+    return (Boolean) call("requiresGrad", array);
+  }
+
+  private void flag(NDArray array, boolean value) {
+    call("attachGradient", array, value);
+  }
+
+  /** Writes a module as PyTorch's {@code torch.jit.save} does. */
+  public static void write(Block block, Engine engine, Path file) throws IOException {
+    try (OutputStream out = Files.newOutputStream(file)) {
+      callPyTorch(engine, "writeModule", block, out, false);
+    }
+  }
+
   private NDList tensors(NDManager scope) {
     return (NDList) call("moduleGetParams", block, scope);
   }
@@ -84,9 +131,7 @@ public final class TorchScriptModule implements Closeable {
     Path dump = Files.createTempFile(Files.createDirectories(directory), "cairn-module", ".pt");
     Path changed = dump.resolveSibling(dump.getFileName() + ".new");
     try {
-      try (OutputStream out = Files.newOutputStream(dump)) {
-        call("writeModule", block, out, false);
-      }
+      write(block, manager.getEngine(), dump);
       if (TorchScriptArchive.rewrite(dump, changed, change)) {
         replaceModule(changed);
       }

@@ -1,6 +1,7 @@
 package dev.cairn.djl.internal.loop;
 
 import static dev.cairn.djl.internal.engine.DjlReflection.readField;
+import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
 
 import ai.djl.ndarray.NDManager;
 import ai.djl.training.dataset.Batch;
@@ -36,6 +37,9 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   private final Iterator<Batch> batches;
   private final boolean prefetching;
   private boolean ended;
+
+  /** How many examples this rank had before the resume, which DJL's count of progress lacks. */
+  private long skippedHere;
 
   EpochBatches(
       Dataset dataset,
@@ -117,6 +121,9 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   @Override
   public Batch next() {
     Batch batch = next(batches, cursor.batch);
+    if (skippedHere > 0) {
+      writeField(batch, Batch.class, "progress", batch.getProgress() + skippedHere);
+    }
     cursor.batch++;
     cursor.inStep = true;
     cursor.examples += globalSizes.isEmpty() ? batch.getSize() : globalSizes.remove();
@@ -147,7 +154,9 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
       sampled = sampler.sample(dataset);
       long skipped = 0;
       while (skipped < cursor.examples && sampled.hasNext()) {
-        skipped += nextGlobal().size();
+        List<Long> global = nextGlobal();
+        skipped += global.size();
+        skippedHere += ownSlice(global).size();
       }
       if (skipped != cursor.examples || index != cursor.batch) {
         log.warn(
@@ -177,6 +186,10 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
     public List<Long> next() {
       List<Long> global = nextGlobal();
       globalSizes.add(global.size());
+      return ownSlice(global);
+    }
+
+    private List<Long> ownSlice(List<Long> global) {
       int from = (int) ((long) global.size() * ranks.rank() / ranks.worldSize());
       int to = (int) ((long) global.size() * (ranks.rank() + 1) / ranks.worldSize());
       // Every rank must take every step, so in a batch smaller than the world some repeat an

@@ -1,15 +1,15 @@
 package dev.cairn.djl.internal.loop;
 
+import static java.util.Objects.requireNonNull;
+
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
-import ai.djl.training.optimizer.Optimizer;
 import ai.djl.translate.TranslateException;
 import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
 import dev.cairn.djl.DivergedException;
 import dev.cairn.djl.EpochListener;
-import dev.cairn.djl.SaveMode;
 import dev.cairn.djl.internal.save.SaveSchedule;
 import dev.cairn.djl.internal.save.Saver;
 import dev.cairn.djl.internal.save.Timing;
@@ -35,6 +35,8 @@ public final class ResumableTraining implements Closeable {
 
   private final Run run;
   private final Trainer trainer;
+  private final RunLease lease;
+  private final BypassWarning bypass;
   private final TrainingState state;
   private final SaveSchedule schedule;
   private final Saver saver;
@@ -52,24 +54,30 @@ public final class ResumableTraining implements Closeable {
   private boolean resumed;
   private boolean closed;
 
-  public ResumableTraining(
-      Run run,
-      Trainer trainer,
-      Optimizer optimizer,
-      TrainingSettings settings,
-      Consumer<Timing> onSave)
+  public ResumableTraining(Run run, TrainingSettings settings, Consumer<Timing> onSave)
       throws IOException {
     this.run = run;
-    this.trainer = trainer;
+    trainer = requireNonNull(settings.models.get(0).trainer());
     prefetch = settings.prefetch;
     stopOnDivergence = settings.save.stopOnDivergence;
     long seed = settings.seedOrDefault(trainer.getManager().getEngine());
-    state = new TrainingState(trainer, optimizer, settings.tracked, run.ranks(), seed);
+    boolean keepsBest = settings.stopRule != null && settings.stopRule.endOnBest();
+    lease = new RunLease(run);
+    try {
+      state = new TrainingState(settings.models, settings.tracked, run.ranks(), seed, keepsBest);
+    } catch (IOException | RuntimeException e) {
+      lease.close();
+      throw e;
+    }
+    bypass = BypassWarning.watch(trainer, run.name());
     schedule = new SaveSchedule(settings.save);
     saver = new Saver(run, state, settings.save, save -> saved(save, onSave));
     coordinator = new SaveCoordinator(run, saver, schedule, settings.save);
-    WaitFor inFit = settings.save.mode == SaveMode.OVERLAPPED ? WaitFor.NOTHING : WaitFor.SNAPSHOT;
-    loop = new FitLoop(trainer, state, saver, coordinator, inFit);
+    loop = new FitLoop(run, trainer, state, saver, coordinator, settings);
+  }
+
+  public boolean hasStoppedEarly() {
+    return loop.hasStoppedEarly();
   }
 
   /** Returns false if training was preempted. */
@@ -130,6 +138,7 @@ public final class ResumableTraining implements Closeable {
     long start = System.nanoTime();
     latest = state.restore(loading).orElse(null);
     Duration took = Duration.ofNanos(System.nanoTime() - start);
+    state.models.broadcast();
     state.cursor.adoptChiefsSeed(run);
     state.cursor.seedStep();
     schedule.restart();
@@ -140,13 +149,16 @@ public final class ResumableTraining implements Closeable {
   }
 
   public Iterable<Batch> batches(Dataset dataset) throws IOException, TranslateException {
-    checkReady();
+    checkReadyForOwnLoop();
     EpochBatches rest = openBatches(dataset);
     return () -> rest;
   }
 
   private EpochBatches openBatches(Dataset dataset) throws IOException, TranslateException {
     closeBatches();
+    bypass.noteUse();
+    // A warm start, or a listener, may have changed the model.
+    state.models.broadcast();
     ExecutorService executor = prefetch ? trainer.getExecutorService().orElse(null) : null;
     batches = new EpochBatches(dataset, state.cursor, run.ranks(), trainer.getManager(), executor);
     return batches;
@@ -160,22 +172,25 @@ public final class ResumableTraining implements Closeable {
   }
 
   /** Returns false if training was preempted. */
-  public boolean afterStep() throws IOException {
-    checkReady();
+  public boolean afterStep(Map<String, Double> metrics, boolean measured) throws IOException {
+    checkReadyForOwnLoop();
     state.cursor.nextStep();
+    state.cursor.metrics = Map.copyOf(metrics);
+    state.models.settle(false);
     // Nothing else counts the batches of a loop that loads its own.
     if (batches == null) {
       state.cursor.batch++;
     }
     state.cursor.seedStep();
-    return coordinator.afterStep(state.cursor.step, WaitFor.SNAPSHOT);
+    return coordinator.afterStep(state.cursor.step, metrics, measured, WaitFor.SNAPSHOT);
   }
 
   /** Returns false if training was preempted. */
   public boolean afterEpoch(Map<String, Double> metrics) throws IOException {
-    checkReady();
+    checkReadyForOwnLoop();
     closeBatches();
     state.cursor.nextEpoch(metrics);
+    state.models.settle(false);
     state.cursor.seedStep();
     return coordinator.afterEpoch(state.cursor.epoch, metrics, WaitFor.SNAPSHOT);
   }
@@ -226,6 +241,7 @@ public final class ResumableTraining implements Closeable {
     if (closed) {
       throw new IllegalStateException("This DjlCheckpointer is closed");
     }
+    bypass.noteUse();
   }
 
   private void checkReady() {
@@ -236,11 +252,21 @@ public final class ResumableTraining implements Closeable {
     }
   }
 
+  private void checkReadyForOwnLoop() {
+    checkReady();
+    if (loop.isRequired()) {
+      throw new IllegalStateException(
+          "Only fit follows accumulate, stopEarly and measureEvery. Leave them out for a loop of your own");
+    }
+  }
+
   @Override
   public void close() throws IOException {
     if (!closed) {
       closed = true;
-      try (state;
+      try (lease;
+          bypass;
+          state;
           saver) {
         closeBatches();
       }

@@ -75,13 +75,19 @@ final class SaveCoordinator {
     return preemption != null || run.ranks().worldSize() == 1;
   }
 
-  /** Returns false if training must stop, in which case its state is committed. */
-  boolean afterStep(long step, WaitFor waitFor) throws IOException {
+  /**
+   * Returns false if training must stop, in which case its state is committed.
+   *
+   * @param measured whether every rank has come with metrics, although only the chief's count
+   */
+  boolean afterStep(long step, Map<String, Double> metrics, boolean measured, WaitFor waitFor)
+      throws IOException {
     poll();
     boolean dueByCount = schedule.isDueAtStep(step);
-    boolean wanted = isWanted(dueByCount);
+    boolean best = measured && run.isNewBest(metrics);
+    boolean wanted = isWanted(dueByCount) || best;
     Run.Decision decision = Run.Decision.CONTINUE;
-    if (sharded && dueByCount) {
+    if (sharded && (dueByCount || measured)) {
       decision = agreeNow(vote(wanted));
     } else if (votesAtSteps() || (sharded && (schedule.isTimed() || tolerant))) {
       decision = run.decideOnAllRanks(vote(sharded && wanted));
@@ -91,8 +97,16 @@ final class SaveCoordinator {
         !sharded
             && wanted
             && decision == Run.Decision.CONTINUE
-            && !(votesAtSteps() && isStopRequested());
-    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor, false);
+            && (best || !(votesAtSteps() && isStopRequested()));
+    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor, best);
+  }
+
+  /**
+   * One rank can stop in the middle of an accumulation, and save its gradients. Several finish the
+   * step first, because each has gradients of its own.
+   */
+  boolean afterPartOfStep() throws IOException {
+    return run.ranks().worldSize() > 1 || carryOut(vote(false), WaitFor.COMMIT, false);
   }
 
   /** Leaves a save that is due to the end of the epoch, which is near, and which has metrics. */

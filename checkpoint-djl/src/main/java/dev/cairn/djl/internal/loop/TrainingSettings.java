@@ -1,9 +1,12 @@
 package dev.cairn.djl.internal.loop;
 
 import ai.djl.engine.Engine;
-import ai.djl.ndarray.NDArray;
 import dev.cairn.djl.internal.save.SaveSettings;
+import dev.cairn.djl.internal.state.ModelSetup;
+import dev.cairn.djl.internal.state.TrackedArrays;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ThreadLocalRandom;
 import org.jspecify.annotations.Nullable;
@@ -13,9 +16,13 @@ import org.jspecify.annotations.Nullable;
  */
 public final class TrainingSettings {
   public final SaveSettings save = new SaveSettings();
-  public final Map<String, NDArray> tracked = new LinkedHashMap<>();
+  public final List<ModelSetup> models = new ArrayList<>();
+  public final Map<String, TrackedArrays.Access> tracked = new LinkedHashMap<>();
   public @Nullable Long seed;
   public boolean prefetch;
+  public int accumulation = 1;
+  public @Nullable StopRule stopRule;
+  public @Nullable StepMeasure measure;
 
   long seedOrDefault(Engine engine) {
     Integer engineSeed = engine.getSeed();

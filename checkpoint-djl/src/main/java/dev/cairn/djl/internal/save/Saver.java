@@ -21,8 +21,6 @@ import java.util.concurrent.CompletionStage;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Writes the training state to a run, from a snapshot or straight from the tensors.
@@ -36,7 +34,7 @@ import org.slf4j.LoggerFactory;
  * rank, because they decide whether the ranks meet.
  */
 public final class Saver implements Closeable {
-  private static final Logger log = LoggerFactory.getLogger(Saver.class);
+
   private static final long NANOS_BETWEEN_TRIES = TimeUnit.SECONDS.toNanos(2);
 
   /** One save, from its capture to its report. */
@@ -116,11 +114,7 @@ public final class Saver implements Closeable {
       poll();
       advance();
     }
-    if (state.cursor.inStep) {
-      log.warn(
-          "Saving at {} with a batch that was taken, but not counted by afterStep(). A resume will skip it",
-          state.cursor.place());
-    }
+
     while (!take(together, waitFor, mustNotWait, mustNotWait && best)) {
       drain();
     }

@@ -1,19 +1,19 @@
 package dev.cairn.djl.internal.state;
 
-import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
-import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
-
-import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.Replicas;
 import dev.cairn.djl.internal.engine.TorchScriptModule;
 import java.io.Closeable;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -71,8 +71,7 @@ final class ModelState implements Closeable {
     List<LiveTensor> tensors = new ArrayList<>();
     for (Map.Entry<String, Parameter> named : parameters().entrySet()) {
       Parameter parameter = named.getValue();
-      Parameter.Type type = parameter.getType();
-      boolean statistic = type == Parameter.Type.RUNNING_MEAN || type == Parameter.Type.RUNNING_VAR;
+      boolean statistic = Replicas.isStatistic(parameter);
       // A forward pass may change whatever has no gradient, as in a momentum encoder.
       boolean trained = parameter.requiresGradient() && !statistic;
       tensors.add(new LiveTensor(named.getKey(), parameter.getArray(), trained, !statistic));
@@ -84,14 +83,28 @@ final class ModelState implements Closeable {
     return tensors;
   }
 
-  /** PyTorch adds gradients up until a step, so one that never came would leave its own behind. */
-  void dropGradients() {
-    for (Parameter parameter : parameters().values()) {
-      Engine engine = parameter.getArray().getManager().getEngine();
-      if (isPyTorch(engine)) {
-        callPyTorch(engine, "zeroGrad", parameter.getArray());
-      }
-    }
+  boolean hasScripts() {
+    return !scripts.isEmpty();
+  }
+
+  /** Returns the names of each parameter that has several, in the model's order. */
+  Collection<List<String>> ties() {
+    Map<String, String> firstNames = new HashMap<>();
+    scripts.forEach(
+        (prefix, script) ->
+            script.ties().forEach((name, first) -> firstNames.put(prefix + name, prefix + first)));
+    IdentityHashMap<NDArray, String> byArray = new IdentityHashMap<>();
+    Map<String, List<String>> groups = new LinkedHashMap<>();
+    parameters()
+        .forEach(
+            (name, parameter) -> {
+              String first =
+                  byArray.computeIfAbsent(
+                      parameter.getArray(), array -> firstNames.getOrDefault(name, name));
+              groups.computeIfAbsent(first, key -> new ArrayList<>()).add(name);
+            });
+    groups.values().removeIf(names -> names.size() == 1);
+    return groups.values();
   }
 
   List<String> frozen() {

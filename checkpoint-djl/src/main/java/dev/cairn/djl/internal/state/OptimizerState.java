@@ -7,9 +7,7 @@ import static java.util.Objects.requireNonNull;
 import ai.djl.Device;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
-import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.DataType;
-import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Parameter;
 import ai.djl.training.optimizer.Adam;
 import ai.djl.training.optimizer.AdamW;
@@ -20,9 +18,11 @@ import ai.djl.training.tracker.WarmUpTracker;
 import dev.cairn.djl.StatefulOptimizer;
 import dev.cairn.djl.internal.engine.DjlReflection;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.TensorMemory;
 import dev.cairn.djl.internal.tensors.StoredTensors;
 import dev.cairn.spi.SafetensorsHeader;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -134,17 +134,62 @@ final class OptimizerState {
     Map<String, String> names = namesById(parameters);
     List<LiveTensor> tensors = new ArrayList<>();
     for (var slot : new TreeMap<>(state.slots()).entrySet()) {
-      if (!names.keySet().containsAll(slot.getValue().keySet())) {
-        throw new IllegalStateException(
-            "The optimizer has state for parameters outside the trainer's model, which would be lost");
-      }
       for (Map.Entry<String, String> named : names.entrySet()) {
-        for (NDArray array : slot.getValue().getOrDefault(named.getKey(), Map.of()).values()) {
-          tensors.add(new LiveTensor(named.getValue() + "." + slot.getKey(), array, true, true));
-        }
+        Map<Device, NDArray> byDevice = slot.getValue().getOrDefault(named.getKey(), Map.of());
+        Device own = requireNonNull(parameters.get(named.getValue())).getArray().getDevice();
+        // Steps that were taken without a checkpointer have left a copy for every device.
+        Optional.ofNullable(byDevice.get(own))
+            .or(() -> byDevice.values().stream().findAny())
+            .ifPresent(
+                array ->
+                    tensors.add(
+                        new LiveTensor(named.getValue() + "." + slot.getKey(), array, true, true)));
       }
     }
     return tensors;
+  }
+
+  /** Returns whether the optimizer has no arrays but those of the parameters with these ids. */
+  boolean isWithin(Set<String> ids) {
+    return state.slots().values().stream().allMatch(slot -> ids.containsAll(slot.keySet()));
+  }
+
+  /** Returns whether a step is known to set the gradients that it uses to zero. */
+  boolean clearsGradients() {
+    return state instanceof BuiltIn;
+  }
+
+  /**
+   * In version 0.1.0, chance decided which name of a tied weight was updated first, and so got the
+   * gradient. The others saw only zeros and the weight decay. This gives the first name the arrays
+   * of that one.
+   */
+  void giveToFirst(List<Parameter> tied) {
+    String first = tied.get(0).getId();
+    String busiest =
+        tied.stream()
+            .map(Parameter::getId)
+            .max(Comparator.comparingDouble(this::magnitude))
+            .orElseThrow();
+    for (Map<String, Map<Device, NDArray>> slot : state.slots().values()) {
+      if (slot.containsKey(first) && slot.containsKey(busiest)) {
+        slot.put(busiest, requireNonNull(slot.put(first, slot.get(busiest))));
+      }
+    }
+  }
+
+  private double magnitude(String id) {
+    double sum = 0;
+    try (NDManager scope = manager.newSubManager()) {
+      for (Map<String, Map<Device, NDArray>> slot : state.slots().values()) {
+        for (NDArray array : slot.getOrDefault(id, Map.of()).values()) {
+          NDArray view = array.stopGradient();
+          view.attach(scope);
+          sum += view.abs().sum().toType(DataType.FLOAT64, false).getDouble();
+        }
+      }
+    }
+    return sum;
   }
 
   OptimizerRecord describe(Map<String, Parameter> parameters) {
@@ -199,7 +244,9 @@ final class OptimizerState {
     Map<String, LiveTensor> existing = new HashMap<>();
     tensors(parameters).forEach(tensor -> existing.put(tensor.name(), tensor));
     Map<String, Map<String, Map<Device, NDArray>>> slots = state.slots();
-    slots.values().forEach(Map::clear);
+    // Another model of the checkpoint may use the same optimizer.
+    Set<String> ids = namesById(parameters).keySet();
+    slots.values().forEach(slot -> ids.forEach(slot::remove));
     List<LiveTensor> targets = new ArrayList<>();
     for (String name : stored.names()) {
       Parameter parameter = requireNonNull(parameters.get(parameterOf(name)));
@@ -209,20 +256,18 @@ final class OptimizerState {
       if (target != null && target.differenceFrom(entry).isEmpty()) {
         existing.remove(name);
       } else {
-        DataType type = LiveTensor.dataType(entry.dtype()).orElseThrow();
-        NDArray array = manager.create(new Shape(entry.shape()), type, device);
-        NDScope.unregister(array);
-        target = new LiveTensor(name, array, true, true);
+        target = new LiveTensor(name, TensorMemory.allocate(entry, device, manager), true, true);
       }
       requireNonNull(slots.get(slotOf(name)))
           .put(parameter.getId(), new ConcurrentHashMap<>(Map.of(device, target.array())));
       targets.add(target);
     }
     existing.values().forEach(unused -> unused.array().close());
-    updateCounts().clear();
+    Map<String, Integer> counts = updateCounts();
+    ids.forEach(counts::remove);
     for (Map.Entry<String, Parameter> named : parameters.entrySet()) {
       Optional.ofNullable(saved.updateCounts().get(named.getKey()))
-          .ifPresent(count -> updateCounts().put(named.getValue().getId(), count));
+          .ifPresent(count -> counts.put(named.getValue().getId(), count));
     }
     // DJL's schedules are functions of this count, so it is their position too.
     writeField(optimizer, Optimizer.class, "numUpdate", saved.numUpdate());

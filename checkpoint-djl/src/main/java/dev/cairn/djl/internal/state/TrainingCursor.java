@@ -6,7 +6,9 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.TreeMap;
 import java.util.stream.LongStream;
 
@@ -47,7 +49,12 @@ public final class TrainingCursor {
   /** The number of epochs asked of a {@code fit} that lacks only its last save, or else -1. */
   public int finishingTotal = -1;
 
-  /** What the last epoch measured, for as long as no step has changed the model since. */
+  /** Whether {@code fit} has just taken a step, and none of the user's code has run since. */
+  public boolean justStepped;
+
+  public History history = new History(List.of());
+
+  /** What was last measured, for as long as no step has changed the model since. */
   public Map<String, Double> metrics = Map.of();
 
   TrainingCursor(Engine engine, int rank, long seed) {
@@ -62,6 +69,11 @@ public final class TrainingCursor {
 
   public void nextStep() {
     step++;
+    afterBatch();
+  }
+
+  /** Counts a batch as trained on, whether or not a step has used its gradients yet. */
+  public void afterBatch() {
     finishingTotal = -1;
     inStep = false;
     metrics = Map.of();
@@ -86,6 +98,7 @@ public final class TrainingCursor {
     datasetSize = saved.datasetSize();
     lossSum = Double.parseDouble(saved.lossSum());
     lossCount = saved.lossCount();
+    history = new History(Objects.requireNonNullElse(saved.history(), List.of()));
     finishingTotal = -1;
     inStep = false;
     metrics = Map.of();

@@ -8,14 +8,19 @@ import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
-import dev.cairn.Checkpoint;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.djl.IncompatibleCheckpointException;
+import dev.cairn.djl.internal.state.BestWeights.Kept;
+import dev.cairn.djl.internal.state.ModelRecord.Details;
+import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.TreeMap;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * {@code training.json}: all of the training state that is not a tensor.
@@ -23,6 +28,9 @@ import java.util.stream.Stream;
  * @param examples how many of this epoch's examples all ranks together have been given
  * @param lossSum this epoch's training loss so far, as text because it may be NaN
  * @param files the names of the user's own files
+ * @param details the rest of the first model's record
+ * @param models the further models, by name, or null if there is only one
+ * @param writers how many ranks wrote the checkpoint, or null for one
  */
 record TrainingRecord(
     int formatVersion,
@@ -38,9 +46,19 @@ record TrainingRecord(
     List<String> frozen,
     OptimizerRecord optimizer,
     JsonObject values,
-    List<String> files) {
+    List<String> files,
+    @Nullable Details details,
+    @Nullable Map<String, ModelRecord> models,
+    @Nullable Integer writers,
+    @Nullable Kept bestWeights,
+    @Nullable List<MeasuredEpoch> history) {
   static final String FILE = "training.json";
   static final int VERSION = 1;
+
+  /**
+   * For several models, of which a reader of version 1 would resume the first and lose the rest.
+   */
+  static final int VERSION_WITH_MODELS = 2;
 
   private static final int MAX_BYTES = 32 << 20;
   private static final Gson GSON =
@@ -55,6 +73,13 @@ record TrainingRecord(
         .forEach(Objects::requireNonNull);
   }
 
+  /** Returns each model's record by its name, which for the first is empty. */
+  Map<String, ModelRecord> allModels() {
+    Map<String, ModelRecord> all = new TreeMap<>(models == null ? Map.of() : models);
+    all.put("", new ModelRecord(frozen, optimizer, details));
+    return all;
+  }
+
   byte[] encode() throws IOException {
     byte[] json = (GSON.toJson(this) + "\n").getBytes(UTF_8);
     if (json.length > MAX_BYTES) {
@@ -64,19 +89,20 @@ record TrainingRecord(
     return json;
   }
 
-  static TrainingRecord read(Checkpoint checkpoint) throws IOException {
-    Long size = checkpoint.metadata().resources().get(FILE);
-    if (size == null || size > MAX_BYTES) {
+  static TrainingRecord read(TensorFiles checkpoint) throws IOException {
+    if (!checkpoint.has(FILE) || checkpoint.size(FILE) > MAX_BYTES) {
       String missing =
           "it has no " + FILE + " of DjlCheckpointer's. To load weights alone, use Weights";
       throw new IncompatibleCheckpointException(checkpoint.toString(), List.of(missing));
     }
-    String text = new String(checkpoint.readAllBytes(FILE), UTF_8);
+    byte[] bytes = new byte[(int) checkpoint.size(FILE)];
+    checkpoint.read(FILE, 0, List.of(ByteBuffer.wrap(bytes)));
+    String text = new String(bytes, UTF_8);
     try {
       JsonObject json = JsonParser.parseString(text).getAsJsonObject();
       int version =
           requireNonNull(json.get("format_version"), "it has no format_version").getAsInt();
-      if (version > VERSION) {
+      if (version > VERSION_WITH_MODELS) {
         throw new UnsupportedFormatException(
             "%s in %s has format version %s. Upgrade Cairn to read it"
                 .formatted(FILE, checkpoint, version));

@@ -2,14 +2,12 @@ package dev.cairn.djl.internal.state;
 
 import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
 import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
-import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
+import static java.util.Objects.requireNonNull;
 
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
-import ai.djl.nn.Parameter;
 import ai.djl.training.Trainer;
-import ai.djl.training.optimizer.Optimizer;
 import dev.cairn.Checkpoint;
 import dev.cairn.Ranks;
 import dev.cairn.Run;
@@ -26,9 +24,10 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
-import java.util.Set;
 import java.util.TreeMap;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -36,7 +35,6 @@ import org.slf4j.LoggerFactory;
 /** Everything that training must get back to go on as if it had never stopped. */
 public final class TrainingState implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(TrainingState.class);
-  private static final String TRACKED_FAMILY = "extra";
 
   /** One attempt to load, by way of a run. */
   public interface Loading {
@@ -44,43 +42,50 @@ public final class TrainingState implements Closeable {
   }
 
   /** Tells one moment's state from another's, as far as training and the user's values go. */
-  public record Version(TrainingCursor.Place place, long userChanges) {}
+  public record Version(TrainingCursor.Place place, long userChanges, boolean onBestWeights) {}
 
   public final NDManager manager;
   public final TrainingCursor cursor;
   public final UserData user = new UserData();
+  public final Models models;
+  public final BestWeights best;
 
   /** What the run's newest checkpoint holds, where this rank knows it. */
   public @Nullable Version committed;
 
   private final Trainer trainer;
   private final Ranks ranks;
-  private final OptimizerState optimizer;
-  private final ModelState model;
-  private final List<LiveTensor> tracked = new ArrayList<>();
+  private final TrackedArrays tracked;
+  private final PendingGradients gradients;
+  private final boolean keepsBest;
   private boolean halfLoaded;
 
+  /**
+   * Checks that all of it can be captured.
+   *
+   * @param setups the first of these has a trainer
+   * @param keepsBest whether training ends on the weights of its best epoch
+   */
   public TrainingState(
-      Trainer trainer, Optimizer optimizer, Map<String, NDArray> arrays, Ranks ranks, long seed)
+      List<ModelSetup> setups,
+      Map<String, TrackedArrays.Access> arrays,
+      Ranks ranks,
+      long seed,
+      boolean keepsBest)
       throws IOException {
-    this.trainer = trainer;
+    this.trainer = requireNonNull(setups.get(0).trainer());
     this.ranks = ranks;
+    this.keepsBest = keepsBest;
     this.manager = trainer.getManager();
     this.cursor = new TrainingCursor(manager.getEngine(), ranks.rank(), seed);
-    this.optimizer = new OptimizerState(optimizer, manager);
-    arrays.forEach((name, array) -> tracked.add(LiveTensor.of(name, array)));
-    TrainerChecks.checkSetup(trainer, optimizer);
-    this.model = new ModelState(trainer.getModel().getBlock(), manager);
-    try {
-      TrainerChecks.checkArrays(trainer, model.parameters());
-    } catch (IllegalArgumentException e) {
-      model.close();
-      throw e;
-    }
+    this.tracked = new TrackedArrays(arrays);
+    this.gradients = new PendingGradients(ranks);
+    this.models = new Models(setups);
+    this.best = new BestWeights(models::tensors, manager);
   }
 
   public Version version() {
-    return new Version(cursor.place(), user.changes);
+    return new Version(cursor.place(), user.changes, best.isInModel());
   }
 
   /** Returns whether the run lacks this state. Only the chief can tell. */
@@ -90,26 +95,46 @@ public final class TrainingState implements Closeable {
 
   /** Lays the state out for {@code writers} ranks, and returns this rank's part. */
   public Capture capture(int writers, long maxShardBytes, NDManager scope) throws IOException {
-    Map<String, Parameter> parameters = model.parameters();
-    TrainerChecks.checkArrays(trainer, parameters);
+    models.settle(cursor.justStepped);
     ShardLayout<LiveTensor> layout = new ShardLayout<>(ranks.rank(), writers, maxShardBytes);
-    layout.add(ModelState.FAMILY, model.tensors(scope));
-    layout.add(OptimizerState.FAMILY, optimizer.tensors(parameters));
+    Map<String, ModelRecord> records = models.capture(layout, scope);
     if (!tracked.isEmpty()) {
-      layout.add(TRACKED_FAMILY, tracked);
+      layout.add(TrackedArrays.FAMILY, tracked.tensors());
     }
-    Map<String, byte[]> smallFiles = new TreeMap<>();
+    best.addTo(layout);
+    ShardLayout<LiveTensor> pending =
+        gradients.capture(withGradients(cursor.justStepped), writers, maxShardBytes, scope);
+    if (cursor.inStep && pending.ownShards().isEmpty()) {
+      log.warn(
+          "Saving at {} with a batch that was taken, but not counted by afterStep(). A resume will skip it",
+          cursor.place());
+    }
+    Map<String, byte[]> smallFiles = new TreeMap<>(pending.indexes());
     if (ranks.isChief()) {
       smallFiles.putAll(user.files);
       smallFiles.putAll(layout.indexes());
-      smallFiles.put(TrainingRecord.FILE, describe(parameters).encode());
+      smallFiles.put(TrainingRecord.FILE, describe(records, writers).encode());
     }
-    return new Capture(layout.ownShards(), smallFiles);
+    return new Capture(
+        Stream.concat(layout.ownShards().stream(), pending.ownShards().stream()).toList(),
+        smallFiles);
   }
 
-  private TrainingRecord describe(Map<String, Parameter> parameters) {
+  private Map<String, NDArray> withGradients(boolean stepped) {
+    Map<String, NDArray> arrays = models.withGradients(stepped);
+    for (LiveTensor tensor : tracked.tensors()) {
+      if (tensor.array().hasGradient()) {
+        arrays.put("tracked:" + tensor.name(), tensor.array());
+      }
+    }
+    return arrays;
+  }
+
+  private TrainingRecord describe(Map<String, ModelRecord> records, int writers) {
+    Map<String, ModelRecord> further = new TreeMap<>(records);
+    ModelRecord first = requireNonNull(further.remove(""));
     return new TrainingRecord(
-        TrainingRecord.VERSION,
+        further.isEmpty() ? TrainingRecord.VERSION : TrainingRecord.VERSION_WITH_MODELS,
         cursor.step,
         cursor.epoch,
         cursor.batch,
@@ -119,10 +144,15 @@ public final class TrainingState implements Closeable {
         cursor.lossCount,
         cursor.seed,
         environment(),
-        model.frozen(),
-        optimizer.describe(parameters),
+        first.frozen(),
+        requireNonNull(first.optimizer()),
         user.values,
-        List.copyOf(user.files.keySet()));
+        List.copyOf(user.files.keySet()),
+        first.details(),
+        further.isEmpty() ? null : further,
+        writers == 1 ? null : writers,
+        best.kept,
+        cursor.history.epochs());
   }
 
   /** Returns what, besides the state, decides the last bits of the next step. */
@@ -131,6 +161,9 @@ public final class TrainingState implements Closeable {
     Map<String, String> environment = new TreeMap<>();
     environment.put("engine", engine.getEngineName() + " " + engine.getVersion());
     environment.put("device", trainer.getDevices()[0].getDeviceType());
+    if (trainer.getDevices().length > 1) {
+      environment.put("devices", Integer.toString(trainer.getDevices().length));
+    }
     environment.put("world_size", Integer.toString(ranks.worldSize()));
     if (isPyTorch(engine)) {
       environment.put("threads", callPyTorch(engine, "getNumThreads").toString());
@@ -144,6 +177,7 @@ public final class TrainingState implements Closeable {
    */
   public Optional<StorageMetadata> restore(Loading loading) throws IOException {
     try {
+      models.pinScripts(manager.getEngine());
       Optional<StorageMetadata> loaded = loading.with(this::load);
       if (halfLoaded && loaded.isEmpty()) {
         throw new IOException(
@@ -158,7 +192,8 @@ public final class TrainingState implements Closeable {
       if (halfLoaded) {
         log.error("The restore failed part-way. The model is now NaN, until a resume succeeds");
         try (NDManager scope = manager.newSubManager()) {
-          TensorMemory.fillWithNaN(model.tensors(scope), scope);
+          TensorMemory.fillWithNaN(models.tensors(scope), scope);
+          models.broadcast();
         }
       }
       throw e;
@@ -166,47 +201,37 @@ public final class TrainingState implements Closeable {
   }
 
   private StorageMetadata load(Checkpoint checkpoint) throws IOException {
-    TrainingRecord saved = TrainingRecord.read(checkpoint);
     TensorFiles files = new TensorFiles.InCheckpoint(checkpoint);
-    StoredTensors storedModel = StoredTensors.open(files, ModelState.FAMILY);
-    StoredTensors storedOptimizer = StoredTensors.open(files, OptimizerState.FAMILY);
-    StoredTensors storedTracked = StoredTensors.open(files, TRACKED_FAMILY);
+    TrainingRecord saved = TrainingRecord.read(files);
+    StoredTensors storedTracked = StoredTensors.open(files, TrackedArrays.FAMILY);
     Map<String, byte[]> userFiles = new HashMap<>();
     for (String name : saved.files()) {
       userFiles.put(name, checkpoint.readAllBytes(name));
     }
-    Map<String, Parameter> parameters = model.parameters();
     try (NDManager scope = manager.newSubManager()) {
-      List<LiveTensor> tensors = model.tensors(scope);
-      List<String> differences = new ArrayList<>(storedModel.differences(tensors, name -> false));
-      differences.addAll(optimizer.differences(saved.optimizer(), storedOptimizer, parameters));
-      for (String difference : storedTracked.differences(tracked, name -> false)) {
-        differences.add("the tracked array " + difference);
-      }
+      List<String> differences = new ArrayList<>();
+      Map<TrainedModel, TrainedModel.Stored> stored =
+          models.open(saved.allModels(), files, differences, scope);
+      differences.addAll(tracked.differences(storedTracked));
       if (!differences.isEmpty()) {
         throw new IncompatibleCheckpointException(checkpoint.toString(), differences);
       }
       halfLoaded = true;
-      TensorMemory.load(storedModel, tensors, scope);
-      List<LiveTensor> slots = optimizer.prepare(saved.optimizer(), storedOptimizer, parameters);
-      TensorMemory.load(storedOptimizer, slots, scope);
-      TensorMemory.load(storedTracked, tracked, scope);
+      for (Map.Entry<TrainedModel, TrainedModel.Stored> model : stored.entrySet()) {
+        model.getKey().loadTensors(model.getValue(), scope);
+      }
+      tracked.load(storedTracked, trainer.getDevices()[0], manager);
+      gradients.load(
+          files, Objects.requireNonNullElse(saved.writers(), 1), withGradients(false), scope);
+      best.load(saved.bestWeights(), files);
+      if (!keepsBest) {
+        // Training goes on from its last step, which the optimizer's state belongs to.
+        best.putInModel(false);
+        best.clear();
+      }
+      cursor.restore(saved);
+      stored.forEach((model, part) -> model.restore(part.record(), cursor, checkpoint.metadata()));
     }
-    model.dropGradients();
-    if (!Set.copyOf(model.frozen()).equals(Set.copyOf(saved.frozen()))) {
-      log.warn(
-          "{} has {} frozen, and that replaces {}. To change it, freeze or unfreeze after resume()",
-          checkpoint.metadata(),
-          saved.frozen(),
-          model.frozen());
-    }
-    model.freezeExactly(Set.copyOf(saved.frozen()));
-    cursor.restore(saved);
-    if (cursor.step > 0) {
-      // DJL refuses gradients that sum to zero, but an unbroken run is past that check.
-      writeField(trainer, Trainer.class, "gradientsChecked", true);
-    }
-    ListenerState.setEpoch(trainer, cursor.epoch);
     user.replace(saved.values(), userFiles);
     if (!saved.environment().equals(environment())) {
       log.warn(
@@ -220,6 +245,7 @@ public final class TrainingState implements Closeable {
 
   @Override
   public void close() throws IOException {
-    model.close();
+    best.clear();
+    models.close();
   }
 }

@@ -23,6 +23,13 @@ public final class UserData {
     changes++;
   }
 
+  /** Returns a number as JSON, which has none for NaN or infinity, so that those become text. */
+  public static JsonPrimitive number(double value) {
+    return Double.isFinite(value)
+        ? new JsonPrimitive(value)
+        : new JsonPrimitive(Double.toString(value));
+  }
+
   public Optional<String> get(String key) {
     return Optional.ofNullable(values.get(key)).map(JsonElement::getAsString);
   }

@@ -18,7 +18,7 @@ public record Shard<T extends NamedTensor>(
   public static final String EXTENSION = ".safetensors";
 
   /** Wider types come first, so that readers which map the file find every tensor aligned. */
-  static <T extends NamedTensor> Shard<T> of(String name, List<T> tensors) {
+  public static <T extends NamedTensor> Shard<T> of(String name, List<T> tensors) {
     List<T> aligned =
         tensors.stream().sorted(Comparator.comparingInt(t -> -t.elementBytes())).toList();
     List<SafetensorsHeader.Tensor> entries = new ArrayList<>();

@@ -11,7 +11,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.util.LinkedHashMap;
 import java.util.Map;
-import java.util.Set;
+import java.util.TreeMap;
 import java.util.TreeSet;
 
 /** The JSON file that says which shard holds each tensor, as Hugging Face writes it. */
@@ -31,22 +31,24 @@ final class ShardIndex {
     return (GSON.toJson(index) + "\n").getBytes(UTF_8);
   }
 
-  /** Returns the names of the shards, each of which is a file beside the index. */
-  static Set<String> read(TensorFiles files, String index) throws IOException {
+  /** Returns the shard of each tensor, which is a file beside the index. */
+  static Map<String, String> read(TensorFiles files, String index) throws IOException {
     String where = index + " in " + files;
     if (files.size(index) > MAX_BYTES) {
       throw new IOException(where + " is over the limit of " + MAX_BYTES + " bytes");
     }
-    Set<String> shards = new TreeSet<>();
+    Map<String, String> shards = new TreeMap<>();
     try (InputStream in = files.open(index)) {
       JsonElement json = JsonParser.parseString(new String(in.readAllBytes(), UTF_8));
       JsonElement map =
           requireNonNull(json.getAsJsonObject().get("weight_map"), "it has no weight_map");
-      map.getAsJsonObject().asMap().values().forEach(shard -> shards.add(shard.getAsString()));
+      map.getAsJsonObject()
+          .asMap()
+          .forEach((tensor, shard) -> shards.put(tensor, shard.getAsString()));
     } catch (RuntimeException e) {
       throw new IOException(where + " is not a safetensors index: " + e.getMessage(), e);
     }
-    for (String shard : shards) {
+    for (String shard : new TreeSet<>(shards.values())) {
       if (!shard.matches("[^/\\\\:\\p{Cntrl}]+") || !files.has(shard)) {
         throw new IOException(where + " names " + shard + ", which is not a file beside it");
       }

@@ -11,12 +11,16 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Set;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /**
  * Where safetensors files are read from: a checkpoint, which verifies them, or a plain directory.
  */
 public interface TensorFiles {
   boolean has(String name);
+
+  Set<String> names() throws IOException;
 
   long size(String name) throws IOException;
 
@@ -32,6 +36,11 @@ public interface TensorFiles {
     @Override
     public boolean has(String name) {
       return checkpoint.metadata().resources().containsKey(name);
+    }
+
+    @Override
+    public Set<String> names() {
+      return checkpoint.metadata().resources().keySet();
     }
 
     @Override
@@ -65,6 +74,13 @@ public interface TensorFiles {
     @Override
     public boolean has(String name) {
       return Files.isRegularFile(directory.resolve(name));
+    }
+
+    @Override
+    public Set<String> names() throws IOException {
+      try (Stream<Path> entries = Files.list(directory)) {
+        return entries.map(entry -> entry.getFileName().toString()).collect(Collectors.toSet());
+      }
     }
 
     @Override

@@ -1,0 +1,131 @@
+package dev.cairn.djl.internal.state;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Device;
+import ai.djl.ndarray.NDManager;
+import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.TensorMemory;
+import dev.cairn.djl.internal.tensors.ShardLayout;
+import dev.cairn.djl.internal.tensors.StoredTensors;
+import dev.cairn.djl.internal.tensors.TensorFiles;
+import java.io.IOException;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A copy, on the CPU, of the weights of the best epoch. Every checkpoint holds it, so that ending
+ * on those weights does not depend on what retention has kept.
+ *
+ * <p>When training ends, the copy and the models change places. The last checkpoint then has the
+ * best weights as its model, and still all that it takes to train on exactly.
+ */
+public final class BestWeights {
+  /**
+   * Its part of {@code training.json}.
+   *
+   * @param inModel whether the models hold the best weights, and the copy those of the last step
+   */
+  record Kept(MeasuredEpoch best, boolean inModel) {
+    Kept {
+      requireNonNull(best);
+    }
+
+    String family() {
+      return inModel ? "last" : "best";
+    }
+  }
+
+  private final Function<NDManager, List<LiveTensor>> live;
+  private final NDManager manager;
+  private List<LiveTensor> copy = List.of();
+  @Nullable Kept kept;
+
+  BestWeights(Function<NDManager, List<LiveTensor>> live, NDManager manager) {
+    this.live = live;
+    this.manager = manager;
+  }
+
+  public Optional<MeasuredEpoch> epoch() {
+    return Optional.ofNullable(kept).map(Kept::best);
+  }
+
+  public boolean isInModel() {
+    return kept != null && kept.inModel();
+  }
+
+  /** Copies the models' weights as those of this epoch. */
+  public void keep(MeasuredEpoch best) {
+    clear();
+    copy = copyOfLive();
+    kept = new Kept(best, false);
+  }
+
+  /** Puts the best weights into the models, or those of the last step back. */
+  public void putInModel(boolean best) {
+    Kept before = kept;
+    if (before != null && before.inModel() != best) {
+      // All are read before any is written, because several names can stand for one tensor.
+      List<LiveTensor> displaced = copyOfLive();
+      try (NDManager scope = manager.newSubManager()) {
+        copy(copy, live.apply(scope));
+      }
+      clear();
+      copy = displaced;
+      kept = new Kept(before.best(), best);
+    }
+  }
+
+  private List<LiveTensor> copyOfLive() {
+    try (NDManager scope = manager.newSubManager()) {
+      List<LiveTensor> tensors = live.apply(scope);
+      List<LiveTensor> copies = allocateLike(tensors);
+      copy(tensors, copies);
+      return copies;
+    }
+  }
+
+  private void copy(List<LiveTensor> from, List<LiveTensor> to) {
+    for (int i = 0; i < from.size(); i++) {
+      TensorMemory.copy(from.get(i).array(), to.get(i).array(), manager);
+    }
+  }
+
+  private List<LiveTensor> allocateLike(List<LiveTensor> tensors) {
+    return tensors.stream()
+        .map(
+            tensor ->
+                new LiveTensor(
+                    tensor.name(),
+                    TensorMemory.allocate(tensor.entryAt(0), Device.cpu(), manager),
+                    true,
+                    tensor.replicated()))
+        .toList();
+  }
+
+  void addTo(ShardLayout<LiveTensor> layout) {
+    if (kept != null) {
+      layout.add(kept.family(), copy);
+    }
+  }
+
+  /** Replaces the copy with a checkpoint's, whose models are known to fit. */
+  void load(@Nullable Kept saved, TensorFiles files) throws IOException {
+    clear();
+    if (saved != null) {
+      try (NDManager scope = manager.newSubManager()) {
+        copy = allocateLike(live.apply(scope));
+        TensorMemory.load(StoredTensors.open(files, saved.family()), copy, scope);
+      }
+      kept = saved;
+    }
+  }
+
+  void clear() {
+    copy.forEach(tensor -> tensor.array().close());
+    copy = List.of();
+    kept = null;
+  }
+}

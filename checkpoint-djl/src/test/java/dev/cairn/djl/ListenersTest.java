@@ -1,0 +1,126 @@
+package dev.cairn.djl;
+
+import static dev.cairn.RetentionPolicy.Mode.MAX;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import ai.djl.training.EasyTrain;
+import ai.djl.training.TrainingResult;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.testkit.StorageExtension;
+import java.util.ArrayList;
+import java.util.Iterator;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@ExtendWith(StorageExtension.class)
+class ListenersTest {
+  @Test
+  void progressAndRunningAveragesCarryOnInMidEpoch(StorageManager storage) throws Exception {
+    try (Job whole = new Job(Job.Recipe.ADAM);
+        Job first = new Job(Job.Recipe.ADAM);
+        Job second = new Job(Job.Recipe.ADAM)) {
+      whole.fit(storage, "whole", 1);
+      first.dieAtBatch = 3;
+      assertThatThrownBy(() -> first.fit(storage, "job", 1)).isInstanceOf(Job.Death.class);
+      second.fit(storage, "job", 1);
+
+      assertThat(second.progress).startsWith(32L).isEqualTo(whole.progress.subList(3, Job.BATCHES));
+      assertThat(second.trainer.getTrainingResult().getEvaluations())
+          .containsKeys("train_loss", "train_Accuracy")
+          .isEqualTo(whole.trainer.getTrainingResult().getEvaluations());
+    }
+  }
+
+  @Test
+  void aFinishedJobThatIsStartedAgainGivesTheSameResult(StorageManager storage) throws Exception {
+    List<Object> results = new ArrayList<>();
+    for (int start = 0; start < 2; start++) {
+      try (Job job = new Job(Job.Recipe.ADAM);
+          Run run = Job.run(storage, "job");
+          DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+        FitResult result = checkpoints.fit(2, job.data, job.data);
+        TrainingResult djl = job.trainer.getTrainingResult();
+        assertThat(result.history()).containsOnlyKeys(1, 2).containsEntry(2, result.lastMetrics());
+        assertThat(result.lastMetrics().get("val_acc").floatValue())
+            .isEqualTo(djl.getValidateEvaluation("Accuracy"));
+        results.add(List.of(result.history(), djl.getEpoch(), djl.getEvaluations()));
+      }
+    }
+    assertThat(results.get(1)).isEqualTo(results.get(0));
+    assertThat(storage.list()).hasSize(2);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void easyTrainFitIsWarnedOfAtItsFirstBatch(boolean resumed, StorageManager storage)
+      throws Throwable {
+    try (Job job = new Job(Job.Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      if (resumed) {
+        checkpoints.resume();
+      }
+      job.dieAtBatch = 1;
+      assertThat(
+              Job.logOf(
+                  () ->
+                      assertThrows(
+                          Job.Death.class, () -> EasyTrain.fit(job.trainer, 1, job.data, null))))
+          .containsOnlyOnce("nothing is saved");
+    }
+  }
+
+  @Test
+  void properUseAndAClosedCheckpointerGiveNoWarning(StorageManager storage) throws Throwable {
+    try (Job job = new Job(Job.Recipe.ADAM)) {
+      String log =
+          Job.logOf(
+              () -> {
+                job.fit(storage, "job", 3);
+                EasyTrain.fit(job.trainer, 1, job.data, null);
+              });
+      assertThat(log).contains("Saved").doesNotContain("nothing is saved");
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aStepWithTheBestMetricsIsSavedWithThem(boolean inFit, StorageManager storage)
+      throws Exception {
+    Iterator<Double> scores = List.of(1.0, 3.0, 2.0).iterator();
+    try (Job job = new Job(Job.Recipe.ADAM);
+        Run run =
+            Run.builder(storage, "job").retain(RetentionPolicy.best(3, "bleu", MAX)).build()) {
+      DjlCheckpointer.Builder builder =
+          job.checkpoints(run).everySteps(1000).mode(SaveMode.FOREGROUND);
+      try (DjlCheckpointer checkpoints =
+          (inFit ? builder.measureEvery(3, () -> Map.of("bleu", scores.next())) : builder)
+              .build()) {
+        if (inFit) {
+          checkpoints.fit(1, job.data, null);
+        } else {
+          checkpoints.resume();
+          for (int step = 1; step <= 10; step++) {
+            assertThat(
+                    step % 3 == 0
+                        ? checkpoints.afterStep(Map.of("bleu", scores.next()))
+                        : checkpoints.afterStep())
+                .isTrue();
+          }
+          checkpoints.save();
+        }
+      }
+    }
+    assertThat(storage.list())
+        .map(saved -> saved.step().orElseThrow() + " " + saved.metrics().get("bleu"))
+        .containsExactly("3 1.0", "6 3.0", "10 null");
+  }
+}
