@@ -9,7 +9,7 @@ import dev.cairn.djl.internal.loop.StopRule;
  * When {@link DjlCheckpointer#fit} gives up on a metric. Immutable: each setting returns a copy.
  *
  * <pre>{@code
- * builder.stopEarly(EarlyStopping.after(3, "val_loss", MIN).endOnBest());
+ * builder.stopEarly(EarlyStopping.patience(3, "val_loss", MIN).endOnBest());
  * }</pre>
  *
  * <p>The rule is applied to the epochs of all starts of the job. So a job that has stopped stays
@@ -27,7 +27,7 @@ public final class EarlyStopping {
    *
    * @throws IllegalArgumentException if the number of epochs is zero or negative
    */
-  public static EarlyStopping after(int epochs, String metric, RetentionPolicy.Mode mode) {
+  public static EarlyStopping patience(int epochs, String metric, RetentionPolicy.Mode mode) {
     if (epochs <= 0) {
       throw new IllegalArgumentException("The number of epochs must be positive, but is " + epochs);
     }

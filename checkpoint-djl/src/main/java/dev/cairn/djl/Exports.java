@@ -32,7 +32,7 @@ public final class Exports {
   }
 
   /**
-   * Writes {@code model.safetensors} under {@linkplain Weights#torchNames PyTorch's names}, for
+   * Writes {@code model.safetensors} under {@linkplain Weights#torchNamesOf PyTorch's names}, for
    * {@code load_state_dict(strict=True)}.
    */
   public static void toPyTorch(Model model, Path directory) throws IOException {
@@ -42,7 +42,7 @@ public final class Exports {
   /**
    * Writes {@code model.safetensors} for a PyTorch module that names its parts otherwise.
    *
-   * @param rename gives the module's name for each that {@link Weights#torchNames} gives
+   * @param rename gives the module's name for each that {@link Weights#torchNamesOf} gives
    * @throws IllegalArgumentException if two tensors get one name
    */
   public static void toPyTorch(Model model, Path directory, UnaryOperator<String> rename)

@@ -91,7 +91,7 @@ public final class Weights {
    * sequential or parallel block are numbered from 0. Those of any other block keep the names that
    * were given to {@code addChildBlock}, as a module's attributes do.
    */
-  public static UnaryOperator<String> torchNames(Block block) {
+  public static UnaryOperator<String> torchNamesOf(Block block) {
     return new TorchNames(block);
   }
 

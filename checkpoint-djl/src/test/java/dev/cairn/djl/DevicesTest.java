@@ -140,6 +140,23 @@ class DevicesTest {
   }
 
   @Test
+  void weightsThatTheLoopChangesItselfReachEveryDeviceAtOnce(StorageManager storage)
+      throws Exception {
+    try (Replicated job = new Replicated(2);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints =
+            DjlCheckpointer.builder(run, job.trainer, job.optimizer).build()) {
+      checkpoints.resume();
+      EasyTrain.trainBatch(job.trainer, checkpoints.batches(job.data).iterator().next());
+      job.trainer.step();
+      job.model.getBlock().getParameters().valueAt(0).getArray().stopGradient().muli(0.5f);
+      assertThat(job.copiesAgree()).isFalse();
+      checkpoints.afterStep();
+      assertThat(job.copiesAgree()).isTrue();
+    }
+  }
+
+  @Test
   void whatCannotBeKeptEqualIsRefused(StorageManager storage) throws Exception {
     try (Job script = new Job(Job.Recipe.SCRIPT);
         Replicated job = new Replicated(2);

@@ -68,7 +68,7 @@ class EarlyStoppingTest {
   @Test
   void patienceIsCountedAcrossRestartsAndAStoppedJobStaysStopped(StorageManager storage)
       throws Exception {
-    EarlyStopping rule = EarlyStopping.after(3, "val_acc", MAX);
+    EarlyStopping rule = EarlyStopping.patience(3, "val_acc", MAX);
     for (int start = 0; start < 4; start++) {
       assertThatThrownBy(() -> fit(storage, "job", 9, rule, 17)).isInstanceOf(Job.Death.class);
     }
@@ -82,14 +82,14 @@ class EarlyStoppingTest {
       assertThat(result.bestMetrics("val_acc", MIN)).isEqualTo(result.history().get(1));
       assertThat(ending).isEqualTo(weights.get(7));
     }
-    assertThat(fit(storage, "job", 9, EarlyStopping.after(4, "val_acc", MAX), -1))
+    assertThat(fit(storage, "job", 9, EarlyStopping.patience(4, "val_acc", MAX), -1))
         .hasToString("finished at step 90 (epoch 9, batch 0)");
   }
 
   @Test
   void theBestWeightsOutliveRetentionAndEndUpInTheModelAndTheLastCheckpoint(StorageManager storage)
       throws Exception {
-    EarlyStopping rule = EarlyStopping.after(3, "val_acc", MAX).minDelta(0.5).endOnBest();
+    EarlyStopping rule = EarlyStopping.patience(3, "val_acc", MAX).minDelta(0.5).endOnBest();
     assertThatThrownBy(() -> fit(storage, "job", 9, rule, 47)).isInstanceOf(Job.Death.class);
     for (int start = 0; start < 2; start++) {
       assertThat(fit(storage, "job", 9, rule, -1).position().epoch()).isEqualTo(5);
@@ -109,7 +109,7 @@ class EarlyStoppingTest {
   @ValueSource(booleans = {false, true})
   void trainingOnAfterEndingOnTheBestStartsFromTheLastStep(
       boolean stillStops, StorageManager storage) throws Exception {
-    EarlyStopping rule = EarlyStopping.after(9, "val_acc", MAX).endOnBest();
+    EarlyStopping rule = EarlyStopping.patience(9, "val_acc", MAX).endOnBest();
     fit(storage, "job", 3, rule, -1);
     assertThat(ending).isEqualTo(weights.get(2));
     fit(storage, "job", 6, stillStops ? rule : null, -1);
@@ -119,7 +119,23 @@ class EarlyStoppingTest {
 
   @Test
   void aMetricThatIsNotMeasuredIsRefusedBeforeTheFirstBatch(StorageManager storage) {
-    assertThatThrownBy(() -> fit(storage, "job", 3, EarlyStopping.after(1, "val_accuracy", MAX), 0))
+    assertThatThrownBy(
+            () -> fit(storage, "job", 3, EarlyStopping.patience(1, "val_accuracy", MAX), 0))
         .hasMessageContainingAll("val_accuracy", "[train_loss, val_acc, val_loss]");
+  }
+
+  @Test
+  void aBestEpochFromBeforeTheRuleIsWarnedOf(StorageManager storage) throws Throwable {
+    fit(storage, "job", 2, null, -1);
+    assertThat(
+            Job.logOf(
+                () ->
+                    fit(
+                        storage,
+                        "job",
+                        3,
+                        EarlyStopping.patience(5, "val_acc", MAX).endOnBest(),
+                        -1)))
+        .contains("Epoch 2 has the best val_acc", "those of epoch 3");
   }
 }

@@ -5,13 +5,18 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.TrainingResult;
+import ai.djl.training.evaluator.Evaluator;
+import ai.djl.training.listener.EvaluatorTrainingListener;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.testkit.StorageExtension;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
@@ -122,5 +127,64 @@ class ListenersTest {
     assertThat(storage.list())
         .map(saved -> saved.step().orElseThrow() + " " + saved.metrics().get("bleu"))
         .containsExactly("3 1.0", "6 3.0", "10 null");
+  }
+
+  /** Always reads 1, from a count that is inherited and a sum of its own. */
+  private static final class One extends Evaluator {
+    private final Map<String, Object> sums = new HashMap<>();
+    private final boolean hidden;
+
+    One(boolean hidden) {
+      super("one");
+      this.hidden = hidden;
+    }
+
+    @Override
+    public NDArray evaluate(NDList labels, NDList predictions) {
+      return labels.head();
+    }
+
+    @Override
+    public void addAccumulator(String key) {
+      totalInstances.put(key, 0L);
+      sums.put(key, hidden ? "0" : 0);
+    }
+
+    @Override
+    public void updateAccumulator(String key, NDList labels, NDList predictions) {
+      totalInstances.merge(key, 1L, Long::sum);
+      double sum = Double.parseDouble(sums.get(key).toString()) + 1;
+      sums.put(key, hidden ? Double.toString(sum) : sum);
+    }
+
+    @Override
+    public void resetAccumulator(String key) {
+      addAccumulator(key);
+    }
+
+    @Override
+    public float getAccumulator(String key) {
+      return Float.parseFloat(sums.get(key).toString()) / totalInstances.get(key);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void anEvaluatorOfTheUsersIsRestoredWholeOrNotAtAll(boolean hidden, StorageManager storage)
+      throws Throwable {
+    try (Job first = new Job(Job.Recipe.ADAM);
+        Job second = new Job(Job.Recipe.ADAM)) {
+      for (Job job : List.of(first, second)) {
+        job.trainer.getEvaluators().add(new One(hidden));
+        new EvaluatorTrainingListener().onTrainingBegin(job.trainer);
+      }
+      first.dieAtBatch = 7;
+      assertThatThrownBy(() -> first.fit(storage, "job", 1)).isInstanceOf(Job.Death.class);
+      assertThat(
+              Job.logOf(() -> second.fit(storage, "job", 1))
+                  .contains("evaluator one cannot be reached"))
+          .isEqualTo(hidden);
+      assertThat(second.trainer.getTrainingResult().getTrainEvaluation("one")).isEqualTo(1);
+    }
   }
 }

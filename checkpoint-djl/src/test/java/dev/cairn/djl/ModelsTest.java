@@ -1,11 +1,16 @@
 package dev.cairn.djl;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatCode;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
+import ai.djl.training.EasyTrain;
+import ai.djl.training.GradientCollector;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
 import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
@@ -120,6 +125,64 @@ class ModelsTest {
       }
       try (DjlCheckpointer second = other.checkpoints(run).build()) {
         assertThat(second.resume()).isPresent();
+      }
+    }
+  }
+
+  @Test
+  void optimizersThatShareAScheduleFindItWhereTheFasterLeftIt(StorageManager storage)
+      throws Exception {
+    List<Map<String, ByteBuffer>> endings = new ArrayList<>();
+    for (Map.Entry<String, Integer> start :
+        List.of(Map.entry("job", 1), Map.entry("job", 2), Map.entry("unbroken", 2))) {
+      Tracker drops =
+          Tracker.multiFactor()
+              .setBaseValue(0.05f)
+              .setSteps(new int[] {15, 99})
+              .optFactor(0.1f)
+              .build();
+      try (Job slow =
+              new Job(Job.Recipe.ADAM, Optimizer.sgd().setLearningRateTracker(drops).build(), 6);
+          Job fast =
+              new Job(Job.Recipe.ADAM, Optimizer.sgd().setLearningRateTracker(drops).build(), 6);
+          Run run = Job.run(storage, start.getKey());
+          DjlCheckpointer checkpoints =
+              slow.checkpoints(run).add("fast", fast.trainer, fast.optimizer).build()) {
+        checkpoints.fit(
+            start.getValue(),
+            slow.data,
+            null,
+            (epochs, metrics) -> {
+              assertThatCode(() -> EasyTrain.fit(fast.trainer, 2, fast.data, null))
+                  .doesNotThrowAnyException();
+              return true;
+            });
+
+        endings.add(slow.weights());
+      }
+    }
+    assertThat(endings.get(1)).isEqualTo(endings.get(2));
+  }
+
+  @Test
+  void aLearnedArrayThatIsMadeLateComesBackWithItsGradient(StorageManager storage)
+      throws Exception {
+    for (boolean first : List.of(true, false)) {
+      AtomicReference<NDArray> heat = new AtomicReference<>();
+      try (Job job = new Job(Job.Recipe.ADAM);
+          Run run = Job.run(storage, "job");
+          DjlCheckpointer checkpoints =
+              job.checkpoints(run).track("heat", heat::get, heat::set).build()) {
+        checkpoints.resume();
+        if (first) {
+          heat.set(job.trainer.getManager().create(3f));
+          heat.get().setRequiresGradient(true);
+          try (GradientCollector collector = job.trainer.newGradientCollector()) {
+            collector.backward(heat.get().square());
+          }
+          checkpoints.save();
+        }
+        assertThat(heat.get().getGradient().getFloat()).isEqualTo(6);
       }
     }
   }

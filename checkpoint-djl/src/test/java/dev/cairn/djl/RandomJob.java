@@ -289,7 +289,7 @@ final class RandomJob implements AutoCloseable {
     if (loop == Loop.FIT) {
       builder.accumulate(accumulation);
       if (choose("stops early", false, true)) {
-        builder.stopEarly(EarlyStopping.after(2, "val_acc", MAX).endOnBest());
+        builder.stopEarly(EarlyStopping.patience(2, "val_acc", MAX).endOnBest());
       }
     }
     try (DjlCheckpointer checkpoints = builder.build()) {

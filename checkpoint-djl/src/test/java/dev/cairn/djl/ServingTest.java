@@ -161,7 +161,7 @@ class ServingTest {
               .build();
       trainer.initialize(new Shape(1, 5));
       if (warmStart != null) {
-        warmStart.named(Weights.torchNames(model.getBlock())).loadInto(model);
+        warmStart.named(Weights.torchNamesOf(model.getBlock())).loadInto(model);
       }
       float[] before = predict(model);
       try (DjlCheckpointer checkpoints = DjlCheckpointer.builder(run, trainer, adam).build()) {
@@ -286,5 +286,15 @@ class ServingTest {
                 "net.load_state_dict(load_file(sys.argv[1] + '/torch/model.safetensors'), strict=True)\n",
                 directory))
         .containsExactly(tuned, within(1e-5f));
+  }
+
+  @Test
+  void aBidirectionalLayerThatDjlGetsWrongIsWarnedOf() throws Throwable {
+    try (Model model = Model.newInstance("both", Device.cpu())) {
+      model.setBlock(LSTM.builder().setStateSize(4).setNumLayers(1).optBidirectional(true).build());
+      model.getBlock().initialize(model.getNDManager(), DataType.FLOAT32, new Shape(1, 2, 4));
+      assertThat(Job.logOf(() -> Exports.toPyTorch(model, directory)))
+          .contains("optHasBiases(false)");
+    }
   }
 }

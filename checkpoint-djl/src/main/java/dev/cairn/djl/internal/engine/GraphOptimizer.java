@@ -19,15 +19,11 @@ public final class GraphOptimizer {
 
   private GraphOptimizer() {}
 
+  /** It stays off, because the setting before cannot be read. DJL's property overrides it. */
   public static void switchOff(Engine engine) {
     callPyTorch(engine, "setGraphExecutorOptimize", false);
     if (Boolean.getBoolean(PROPERTY)) {
       log.warn("With {}=true, a TorchScript module may not resume bit for bit", PROPERTY);
     }
-  }
-
-  /** DJL applies its property, if that is set, before every forward pass. */
-  public static void switchOn(Engine engine) {
-    callPyTorch(engine, "setGraphExecutorOptimize", true);
   }
 }

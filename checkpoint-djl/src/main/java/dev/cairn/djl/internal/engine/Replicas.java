@@ -60,11 +60,6 @@ public final class Replicas implements AutoCloseable {
     return server instanceof OnFirstDevice taken ? taken.usual() : server;
   }
 
-  public static boolean isStatistic(Parameter parameter) {
-    return parameter.getType() == Parameter.Type.RUNNING_MEAN
-        || parameter.getType() == Parameter.Type.RUNNING_VAR;
-  }
-
   private List<NDArray> copiesOf(Parameter parameter) {
     return Arrays.stream(trainer.getDevices())
         .map(device -> store.getValue(parameter, device, true))
@@ -84,16 +79,18 @@ public final class Replicas implements AutoCloseable {
   }
 
   /**
-   * Leaves the other devices with nothing that the first lacks. This happens at every place where a
-   * save could fall, so that the result does not depend on where one does.
+   * Gives the other devices the first one's values, and it their gradients. This happens at every
+   * place where a save could fall, so that the result does not depend on where one does.
    *
    * @param stepped whether a step has just used up the gradients
    */
   public void settle(boolean stepped) {
     for (Parameter parameter : parameters) {
-      if (isStatistic(parameter)) {
+      // A step has passed on the parameters that it trains, but not what else has changed.
+      if (!stepped || !parameter.requiresGradient()) {
         broadcast(copiesOf(parameter));
-      } else if (!stepped) {
+      }
+      if (!stepped) {
         gather(copiesOf(parameter), Gradients::pending);
       }
     }

@@ -85,7 +85,7 @@ public final class TensorMemory {
   static boolean isZero(NDArray array, NDManager parent) {
     try (NDManager scope = parent.newSubManager()) {
       for (NDArray piece : pieces(array, scope)) {
-        if (isOnCpu(piece) ? !isZero(piece.toByteBuffer(true)) : piece.neq(0).any().getBoolean()) {
+        if (isOnCpu(piece) ? !isZero(piece.toByteBuffer(true)) : piece.any().getBoolean()) {
           return false;
         }
       }

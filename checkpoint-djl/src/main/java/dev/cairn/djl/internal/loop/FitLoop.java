@@ -107,6 +107,9 @@ final class FitLoop {
   private void finish(int total, EpochListener listener, boolean trained) throws IOException {
     state.best.putInModel(true);
     state.best.epoch().ifPresent(best -> cursor.metrics = best.metrics());
+    if (stopRule != null) {
+      stopRule.warnIfMissed(cursor.history, state.best);
+    }
     state.models.broadcast();
     if (cursor.finishingTotal != total) {
       listener.onFinish();

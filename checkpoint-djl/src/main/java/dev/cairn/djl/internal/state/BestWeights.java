@@ -123,6 +123,10 @@ public final class BestWeights {
     }
   }
 
+  void close() {
+    manager.close();
+  }
+
   void clear() {
     copy.forEach(tensor -> tensor.array().close());
     copy = List.of();

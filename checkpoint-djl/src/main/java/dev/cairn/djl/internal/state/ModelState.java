@@ -1,12 +1,14 @@
 package dev.cairn.djl.internal.state;
 
+import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
+
+import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.util.Pair;
 import dev.cairn.djl.internal.engine.LiveTensor;
-import dev.cairn.djl.internal.engine.Replicas;
 import dev.cairn.djl.internal.engine.TorchScriptModule;
 import java.io.Closeable;
 import java.io.IOException;
@@ -18,10 +20,14 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** A block's parameters and buffers, under names that are the same in every process. */
 final class ModelState implements Closeable {
   static final String FAMILY = "model";
+
+  private static final Logger log = LoggerFactory.getLogger(ModelState.class);
 
   private final Block block;
   private final Map<String, TorchScriptModule> scripts = new LinkedHashMap<>();
@@ -37,9 +43,23 @@ final class ModelState implements Closeable {
       tensors(scope);
       findScripts("", block);
       tensors(scope);
+      warnOfBidirectionalBiases(manager.getEngine());
     } catch (IOException | RuntimeException e) {
       close();
       throw e;
+    }
+  }
+
+  /**
+   * DJL passes the weights of both directions before their biases, which PyTorch does not expect.
+   */
+  private void warnOfBidirectionalBiases(Engine engine) {
+    for (String name : parameters().keySet()) {
+      if (isPyTorch(engine) && name.endsWith("r_0_i2h_BIAS")) {
+        log.warn(
+            "{} is in a bidirectional layer with biases, for which DJL gives PyTorch the parameters in the wrong order. Its outputs are wrong and cannot be repeated. Build it with optHasBiases(false)",
+            name);
+      }
     }
   }
 
@@ -71,7 +91,8 @@ final class ModelState implements Closeable {
     List<LiveTensor> tensors = new ArrayList<>();
     for (Map.Entry<String, Parameter> named : parameters().entrySet()) {
       Parameter parameter = named.getValue();
-      boolean statistic = Replicas.isStatistic(parameter);
+      Parameter.Type type = parameter.getType();
+      boolean statistic = type == Parameter.Type.RUNNING_MEAN || type == Parameter.Type.RUNNING_VAR;
       // A forward pass may change whatever has no gradient, as in a momentum encoder.
       boolean trained = parameter.requiresGradient() && !statistic;
       tensors.add(new LiveTensor(named.getKey(), parameter.getArray(), trained, !statistic));

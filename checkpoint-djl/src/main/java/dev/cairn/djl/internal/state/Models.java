@@ -21,7 +21,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
-import org.jspecify.annotations.Nullable;
 
 /** All the models of a checkpoint. The first is the one that {@code fit} trains. */
 public final class Models implements Closeable {
@@ -29,7 +28,6 @@ public final class Models implements Closeable {
       "The optimizer has state for parameters outside the trainer's model, which would be lost. Give the other trainer to the builder's add(name, trainer, optimizer)";
 
   private final List<TrainedModel> all = new ArrayList<>();
-  private @Nullable Engine pinned;
 
   Models(List<ModelSetup> setups) throws IOException {
     try {
@@ -168,11 +166,10 @@ public final class Models implements Closeable {
     return opened;
   }
 
-  /** Makes TorchScript modules compute the same at every call on this thread, until the close. */
+  /** Makes TorchScript modules compute the same at every call on this thread. */
   void pinScripts(Engine engine) {
     if (isPyTorch(engine) && all.stream().anyMatch(model -> model.weights.hasScripts())) {
       GraphOptimizer.switchOff(engine);
-      pinned = engine;
     }
   }
 
@@ -189,9 +186,7 @@ public final class Models implements Closeable {
 
   @Override
   public void close() throws IOException {
-    if (pinned != null) {
-      GraphOptimizer.switchOn(pinned);
-    }
+
     // Two models may hold one TorchScript module, which the first has changed and must change back.
     while (!all.isEmpty()) {
       all.remove(all.size() - 1).close();

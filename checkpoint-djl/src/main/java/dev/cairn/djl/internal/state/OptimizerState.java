@@ -13,8 +13,6 @@ import ai.djl.training.optimizer.Adam;
 import ai.djl.training.optimizer.AdamW;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.optimizer.Sgd;
-import ai.djl.training.tracker.MultiFactorTracker;
-import ai.djl.training.tracker.WarmUpTracker;
 import dev.cairn.djl.StatefulOptimizer;
 import dev.cairn.djl.internal.engine.DjlReflection;
 import dev.cairn.djl.internal.engine.LiveTensor;
@@ -46,7 +44,7 @@ final class OptimizerState {
   private final Optimizer optimizer;
   private final NDManager manager;
   private final StatefulOptimizer state;
-  private final Runnable rewindSchedule;
+  private final Schedule schedule;
   private final Map<String, String> settings = new TreeMap<>();
 
   private record BuiltIn(String kind, Map<String, Map<String, Map<Device, NDArray>>> slots)
@@ -58,10 +56,10 @@ final class OptimizerState {
     recordSettings(Optimizer.class, "weightDecays", "rescaleGrad", "clipGrad");
     if (optimizer instanceof StatefulOptimizer custom) {
       state = custom;
-      rewindSchedule = () -> {};
+      schedule = Schedule.NONE;
     } else {
       state = builtIn(optimizer.getClass());
-      rewindSchedule = rewinder(readField(optimizer, optimizer.getClass(), "learningRateTracker"));
+      schedule = Schedule.of(readField(optimizer, optimizer.getClass(), "learningRateTracker"));
     }
     if (state.kind().isBlank()) {
       throw new IllegalArgumentException(
@@ -91,22 +89,11 @@ final class OptimizerState {
             .formatted(type.getName()));
   }
 
-  /**
-   * One of DJL's schedules catches up with a later count, but never goes back to an earlier one.
-   */
-  private static Runnable rewinder(Object tracker) {
-    if (tracker instanceof WarmUpTracker) {
-      return rewinder(readField(tracker, WarmUpTracker.class, "mainTracker"));
-    }
-    if (!(tracker instanceof MultiFactorTracker)) {
-      return () -> {};
-    }
-    Object value = readField(tracker, MultiFactorTracker.class, "baseValue");
-    Object index = readField(tracker, MultiFactorTracker.class, "stepIndex");
-    return () -> {
-      writeField(tracker, MultiFactorTracker.class, "baseValue", value);
-      writeField(tracker, MultiFactorTracker.class, "stepIndex", index);
-    };
+  /** Call this when every optimizer is prepared, because several may share one schedule. */
+  void catchUp() {
+    schedule
+        .catchUp()
+        .accept(DjlReflection.<Integer>readField(optimizer, Optimizer.class, "numUpdate"));
   }
 
   private void recordSettings(Class<?> declarer, String... fields) {
@@ -271,7 +258,7 @@ final class OptimizerState {
     }
     // DJL's schedules are functions of this count, so it is their position too.
     writeField(optimizer, Optimizer.class, "numUpdate", saved.numUpdate());
-    rewindSchedule.run();
+    schedule.rewind().run();
     state.restoreValues(saved.values());
     return targets;
   }

@@ -31,8 +31,7 @@ public final class TorchNames implements UnaryOperator<String> {
           "gamma", "weight",
           "beta", "bias",
           "runningMean", "running_mean",
-          "runningVar", "running_var",
-          "embedding", "weight");
+          "runningVar", "running_var");
 
   private final Map<String, String> names = new HashMap<>();
   private final Map<String, String> scriptPrefixes = new HashMap<>();
@@ -81,20 +80,26 @@ public final class TorchNames implements UnaryOperator<String> {
     return names.getOrDefault(name, name);
   }
 
-  /** Translates a name without its block, taking every parent for a sequence. */
+  /**
+   * Translates a name without its block, taking every parent for a sequence. It knows only the
+   * leaves that version 0.1.0 did, because files are stored under these names.
+   */
   public static String inSequence(String djlName) {
     StringBuilder name = new StringBuilder();
     int end = 0;
     for (Matcher child = CHILD.matcher(djlName); child.find(); end = child.end()) {
       name.append(Long.parseLong(child.group(1)) - 1).append('.');
     }
-    return name + (end == 0 ? djlName : leaf(djlName.substring(end)));
+    return name
+        + (end == 0
+            ? djlName
+            : LEAVES.getOrDefault(djlName.substring(end), djlName.substring(end)));
   }
 
   private static String leaf(String name) {
     Matcher recurrent = RECURRENT.matcher(name);
     if (!recurrent.matches()) {
-      return LEAVES.getOrDefault(name, name);
+      return name.equals("embedding") ? "weight" : LEAVES.getOrDefault(name, name);
     }
     return "%s_%sh_l%s%s"
         .formatted(

@@ -13,6 +13,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.TreeMap;
 import java.util.function.Consumer;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
@@ -58,6 +59,15 @@ public final class TrackedArrays {
     return tensors;
   }
 
+  /** Returns the arrays that take gradients, such as a temperature that the user's code learns. */
+  Map<String, NDArray> learned() {
+    Map<String, NDArray> learned = new TreeMap<>();
+    tensors().stream()
+        .filter(tensor -> tensor.array().hasGradient())
+        .forEach(tensor -> learned.put(tensor.name(), tensor.array()));
+    return learned;
+  }
+
   private boolean isReplaced(String name) {
     Access access = arrays.get(name);
     return access != null && access.setter() != null;
@@ -76,7 +86,8 @@ public final class TrackedArrays {
   }
 
   /** A setter always gets a new array, because the getter's may still be one of the weights. */
-  void load(StoredTensors stored, Device device, NDManager manager) throws IOException {
+  void load(StoredTensors stored, List<String> learned, Device device, NDManager manager)
+      throws IOException {
     Map<String, LiveTensor> targets = new LinkedHashMap<>();
     tensors().forEach(tensor -> targets.put(tensor.name(), tensor));
     for (String name : stored.names().stream().filter(this::isReplaced).toList()) {
@@ -84,7 +95,7 @@ public final class TrackedArrays {
       NDArray array =
           TensorMemory.allocate(
               stored.get(name), old == null ? device : old.array().getDevice(), manager);
-      if (old != null && old.array().hasGradient()) {
+      if (learned.contains(name)) {
         array.setRequiresGradient(true);
       }
       targets.put(name, LiveTensor.of(name, array));

@@ -180,6 +180,7 @@ final class TrainedModel implements Closeable {
       details.addPropertiesTo(model);
     }
     if (training != null) {
+      training.optimizer().catchUp();
       if (cursor.step > 0) {
         // DJL refuses gradients that sum to zero, but an unbroken run is past that check.
         writeField(training.trainer(), Trainer.class, "gradientsChecked", true);

@@ -31,6 +31,7 @@ import org.jspecify.annotations.Nullable;
  * @param details the rest of the first model's record
  * @param models the further models, by name, or null if there is only one
  * @param writers how many ranks wrote the checkpoint, or null for one
+ * @param learned the tracked arrays that take gradients, or null for none
  */
 record TrainingRecord(
     int formatVersion,
@@ -50,6 +51,7 @@ record TrainingRecord(
     @Nullable Details details,
     @Nullable Map<String, ModelRecord> models,
     @Nullable Integer writers,
+    @Nullable List<String> learned,
     @Nullable Kept bestWeights,
     @Nullable List<MeasuredEpoch> history) {
   static final String FILE = "training.json";

@@ -4,6 +4,7 @@ import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
 import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
 import static java.util.Objects.requireNonNull;
 
+import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
@@ -81,7 +82,7 @@ public final class TrainingState implements Closeable {
     this.tracked = new TrackedArrays(arrays);
     this.gradients = new PendingGradients(ranks);
     this.models = new Models(setups);
-    this.best = new BestWeights(models::tensors, manager);
+    this.best = new BestWeights(models::tensors, manager.newSubManager(Device.cpu()));
   }
 
   public Version version() {
@@ -122,11 +123,7 @@ public final class TrainingState implements Closeable {
 
   private Map<String, NDArray> withGradients(boolean stepped) {
     Map<String, NDArray> arrays = models.withGradients(stepped);
-    for (LiveTensor tensor : tracked.tensors()) {
-      if (tensor.array().hasGradient()) {
-        arrays.put("tracked:" + tensor.name(), tensor.array());
-      }
-    }
+    tracked.learned().forEach((name, array) -> arrays.put("tracked:" + name, array));
     return arrays;
   }
 
@@ -151,6 +148,7 @@ public final class TrainingState implements Closeable {
         first.details(),
         further.isEmpty() ? null : further,
         writers == 1 ? null : writers,
+        tracked.learned().isEmpty() ? null : List.copyOf(tracked.learned().keySet()),
         best.kept,
         cursor.history.epochs());
   }
@@ -220,7 +218,11 @@ public final class TrainingState implements Closeable {
       for (Map.Entry<TrainedModel, TrainedModel.Stored> model : stored.entrySet()) {
         model.getKey().loadTensors(model.getValue(), scope);
       }
-      tracked.load(storedTracked, trainer.getDevices()[0], manager);
+      tracked.load(
+          storedTracked,
+          Objects.requireNonNullElse(saved.learned(), List.of()),
+          trainer.getDevices()[0],
+          manager);
       gradients.load(
           files, Objects.requireNonNullElse(saved.writers(), 1), withGradients(false), scope);
       best.load(saved.bestWeights(), files);
@@ -245,7 +247,7 @@ public final class TrainingState implements Closeable {
 
   @Override
   public void close() throws IOException {
-    best.clear();
+    best.close();
     models.close();
   }
 }

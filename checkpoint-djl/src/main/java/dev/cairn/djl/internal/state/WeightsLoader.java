@@ -165,6 +165,11 @@ public record WeightsLoader(
             targets,
             name -> only != null || used.contains(name) || name.endsWith(TorchNames.BATCH_COUNT),
             conversion));
+    if (targets.stream().map(LiveTensor::name).noneMatch(stored.names()::contains)) {
+      differences.add(
+          0,
+          "no name matches. Translate the model's with named(), as Weights.torchNamesOf does for PyTorch's");
+    }
     if (chosen.isEmpty() || !differences.isEmpty()) {
       throw new IncompatibleCheckpointException(
           source.toString(), chosen.isEmpty() ? List.of("no parameter is selected") : differences);
