@@ -18,6 +18,7 @@
     <module>checkpoint-sharedfs</module>
     <module>checkpoint-s3</module>
     <module>checkpoint-gcs</module>
+    <module>checkpoint-tensors</module>
     <module>checkpoint-djl</module>
     <module>checkpoint-config</module>
     <module>samples</module>
@@ -80,6 +81,11 @@
       <dependency>
         <groupId>dev.cairn</groupId>
         <artifactId>checkpoint-gcs</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-tensors</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

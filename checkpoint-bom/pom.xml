@@ -33,6 +33,11 @@
       </dependency>
       <dependency>
         <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-tensors</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
         <artifactId>checkpoint-djl</artifactId>
         <version>${project.version}</version>
       </dependency>

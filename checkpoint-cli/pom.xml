@@ -22,6 +22,10 @@
     </dependency>
     <dependency>
       <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-tensors</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
       <artifactId>checkpoint-sharedfs</artifactId>
       <scope>runtime</scope>
     </dependency>

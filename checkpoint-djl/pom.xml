@@ -21,6 +21,10 @@
       <artifactId>checkpoint-core</artifactId>
     </dependency>
     <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-tensors</artifactId>
+    </dependency>
+    <dependency>
       <groupId>ai.djl</groupId>
       <artifactId>api</artifactId>
     </dependency>

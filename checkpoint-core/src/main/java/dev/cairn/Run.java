@@ -162,6 +162,7 @@ public final class Run implements Closeable {
    * @throws CheckpointNotFoundException if there is no such checkpoint
    * @throws CorruptCheckpointException if it is damaged
    * @throws UnsupportedFormatException if a later version of Cairn wrote it
+   * @throws IllegalArgumentException if it is {@linkplain StorageMetadata#partial partial}
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
     return run.resumes.from(storageId, Checkpoint.loading(loader), false);

@@ -3,6 +3,7 @@ package dev.cairn;
 import dev.cairn.internal.admin.Copier;
 import dev.cairn.internal.admin.DeterminedImport;
 import dev.cairn.internal.admin.Diagnosis;
+import dev.cairn.internal.admin.Slimming;
 import dev.cairn.internal.admin.Verification;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Names;
@@ -242,7 +243,7 @@ public class StorageManager implements Closeable {
    *
    * @return the copy, which has the original's step, labels and metrics
    * @throws CorruptCheckpointException if the checkpoint is damaged. The writer is then left alone.
-   * @throws IllegalArgumentException if the checkpoint belongs to no run
+   * @throws IllegalArgumentException if the checkpoint belongs to no run, or is partial
    */
   public final StorageMetadata rollback(String storageId) throws IOException {
     return Rollback.to(new OpenCheckpoint(store, Names.checkId(storageId)));
@@ -258,6 +259,25 @@ public class StorageManager implements Closeable {
    */
   public final StorageMetadata fork(String storageId, String run) throws IOException {
     return Rollback.into(Names.checkRun(run), new OpenCheckpoint(store, Names.checkId(storageId)));
+  }
+
+  /**
+   * Stores a copy of a checkpoint without some of its files, such as the optimizer's. The copy has
+   * the original's time, step, labels, metrics and pin. It is {@linkplain StorageMetadata#partial
+   * partial} and belongs to no run, so no resume picks it. A repeat verifies the copy, and returns
+   * it.
+   *
+   * @param drop is given the name of each file
+   * @return the copy
+   * @throws CheckpointExistsException if the new id is taken by something else
+   * @throws CorruptCheckpointException if a file that is kept is damaged
+   * @throws IllegalArgumentException if no file or every file would be dropped, or if the new id
+   *     has the form of a run's
+   */
+  public final StorageMetadata slim(String storageId, String newId, Predicate<String> drop)
+      throws IOException {
+    return new Slimming(new OpenCheckpoint(store, Names.checkId(storageId)), Names.checkId(newId))
+        .without(drop);
   }
 
   /**

@@ -135,6 +135,14 @@ public final class StorageMetadata {
     return "true".equals(labels.get(Labels.DIVERGED));
   }
 
+  /**
+   * Returns whether this is a {@linkplain StorageManager#slim slimmed} copy or an average, which
+   * lacks part of a job's state. No run goes on from it.
+   */
+  public boolean partial() {
+    return "true".equals(labels.get(Labels.PARTIAL));
+  }
+
   /** Returns a builder that starts from these values. */
   public Builder toBuilder() {
     Builder copy = new Builder(storageId);

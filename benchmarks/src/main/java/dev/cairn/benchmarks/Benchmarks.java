@@ -58,6 +58,7 @@ public final class Benchmarks implements Callable<Integer> {
         ScaleCases.run(bench);
       } else {
         DiskCases.run(bench);
+        TensorCases.run(bench);
         TrainingCases.run(bench);
         CloudCases.run(bench);
         if (only.pattern().contains(GoodputCase.NAME) && bench.wants(GoodputCase.NAME)) {

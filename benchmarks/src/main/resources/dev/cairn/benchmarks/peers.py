@@ -5,10 +5,13 @@ import shutil
 import sys
 import time
 import warnings
+from functools import cache
 
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
+from torch.distributed.checkpoint._consolidate_hf_safetensors import consolidate_safetensors_files
+from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
 warnings.simplefilter("ignore")
 directory, layers, width = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
@@ -61,7 +64,54 @@ def dcp_stall():
     return seconds
 
 
+class PartPlanner(dcp.DefaultLoadPlanner):
+    """Asks for one rank's parts, as a DTensor would, without the cost of a process group."""
+
+    def __init__(self, offsets: torch.Size) -> None:
+        super().__init__()
+        self.offsets = offsets
+
+    def create_local_plan(self) -> dcp.LoadPlan:
+        items = []
+        for name, part in self.state_dict.items():
+            chunk = dcp.ChunkStorageMetadata(self.offsets, part.size())
+            items += create_read_items_for_chunk_list(name, self.metadata.state_dict_metadata[name], [chunk])
+        return dcp.LoadPlan(items)
+
+
+@cache
+def parts(axis: int, rank: int) -> dict[str, torch.Tensor]:
+    return {name: value.chunk(3, axis)[rank].clone() for name, value in state.items()}
+
+
+def dcp_reshard(axis: str, source: str) -> float:
+    seconds = 0.0
+    for rank in range(3):
+        own = parts(int(axis), rank)
+        offsets = [0, 0]
+        offsets[int(axis)] = rank * -(-width // 3)
+        reader = dcp.HuggingFaceStorageReader(source, thread_count=2)
+        start = time.perf_counter()
+        dcp.load(own, storage_reader=reader, planner=PartPlanner(torch.Size(offsets)), no_dist=True)
+        seconds += time.perf_counter() - start
+    return seconds
+
+
+def dcp_consolidate(sync: str, source: str) -> float:
+    folder = fresh("consolidated")
+
+    def action() -> None:
+        consolidate_safetensors_files(source, folder, dict.fromkeys(state, 1), num_threads=2)
+        for name in os.listdir(folder) if sync == "1" else []:
+            with open(os.path.join(folder, name), "rb") as file:
+                os.fsync(file.fileno())
+
+    return timed(action)
+
+
 trials = {
+    "dcp-reshard": dcp_reshard,
+    "dcp-consolidate": dcp_consolidate,
     "safetensors-save": lambda: save("safetensors", save_file),
     "torch-save": lambda: save("torch", torch.save),
     "dcp-save": dcp_save,
@@ -70,4 +120,5 @@ trials = {
     "torch-load": lambda: load("torch", torch.load, torch.save),
 }
 for line in sys.stdin:
-    print(trials[line.strip()](), flush=True)
+    trial, *arguments = line.strip().split(" ", 2)
+    print(trials[trial](*arguments), flush=True)

@@ -18,11 +18,13 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.charset.CharacterCodingException;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.TreeMap;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -42,7 +44,11 @@ public final class SafetensorsHeader {
       JsonFactory.builder()
           .disable(JsonFactory.Feature.CANONICALIZE_FIELD_NAMES)
           .streamReadConstraints(
-              StreamReadConstraints.builder().maxNestingDepth(8).maxNameLength(4096).build())
+              StreamReadConstraints.builder()
+                  .maxNestingDepth(8)
+                  .maxNameLength(4096)
+                  .maxStringLength(MAX_BYTES)
+                  .build())
           .build();
 
   /**
@@ -66,16 +72,23 @@ public final class SafetensorsHeader {
   }
 
   private final List<Tensor> tensors;
+  private final Map<String, String> metadata;
   private final long dataStart;
 
-  private SafetensorsHeader(List<Tensor> tensors, long dataStart) {
+  private SafetensorsHeader(List<Tensor> tensors, Map<String, String> metadata, long dataStart) {
     this.tensors = List.copyOf(tensors);
+    this.metadata = Collections.unmodifiableMap(metadata);
     this.dataStart = dataStart;
   }
 
   /** Returns the tensors in the order of their bytes. */
   public List<Tensor> tensors() {
     return tensors;
+  }
+
+  /** Returns the texts under {@code __metadata__}. */
+  public Map<String, String> metadata() {
+    return metadata;
   }
 
   /** Returns the position in the file from which the tensors' offsets count. */
@@ -85,11 +98,21 @@ public final class SafetensorsHeader {
 
   /** Returns the bytes that precede these tensors' data in a file. */
   public static byte[] encode(List<Tensor> tensors) throws IOException {
+    return encode(tensors, Map.of("format", "pt"));
+  }
+
+  /**
+   * Returns the bytes that precede these tensors' data in a file with this {@code __metadata__}.
+   */
+  public static byte[] encode(List<Tensor> tensors, Map<String, String> metadata)
+      throws IOException {
     ByteArrayOutputStream json = new ByteArrayOutputStream();
     try (JsonGenerator out = JSON.createGenerator(json)) {
       out.writeStartObject();
       out.writeObjectFieldStart(METADATA);
-      out.writeStringField("format", "pt");
+      for (Map.Entry<String, String> entry : new TreeMap<>(metadata).entrySet()) {
+        out.writeStringField(entry.getKey(), entry.getValue());
+      }
       out.writeEndObject();
       for (Tensor tensor : tensors) {
         out.writeObjectFieldStart(tensor.name());
@@ -142,7 +165,8 @@ public final class SafetensorsHeader {
         throw new StreamConstraintsException(
             "its header is over the limit of " + MAX_BYTES + " bytes");
       }
-      List<Tensor> tensors = parse(in.readNBytes((int) length));
+      Map<String, String> metadata = new LinkedHashMap<>();
+      List<Tensor> tensors = parse(in.readNBytes((int) length), metadata);
       tensors.sort(Comparator.comparingLong(Tensor::offset).thenComparingLong(Tensor::size));
       long end = 0;
       for (Tensor tensor : tensors) {
@@ -152,7 +176,7 @@ public final class SafetensorsHeader {
       check(
           end == fileSize - 8 - length,
           "its tensors need " + end + " bytes but it holds " + (fileSize - 8 - length));
-      return new SafetensorsHeader(tensors, 8 + length);
+      return new SafetensorsHeader(tensors, metadata, 8 + length);
     } catch (JsonProcessingException | CharacterCodingException e) {
       String reason =
           e instanceof JsonProcessingException j ? j.getOriginalMessage() : "it is not UTF-8";
@@ -160,7 +184,7 @@ public final class SafetensorsHeader {
     }
   }
 
-  private static List<Tensor> parse(byte[] json) throws IOException {
+  private static List<Tensor> parse(byte[] json, Map<String, String> metadata) throws IOException {
     Map<String, Tensor> tensors = new LinkedHashMap<>();
     try (JsonParser in =
         JSON.createParser(
@@ -169,7 +193,7 @@ public final class SafetensorsHeader {
       for (String name; (name = in.nextFieldName()) != null; ) {
         in.nextToken();
         if (name.equals(METADATA)) {
-          in.skipChildren();
+          readMetadata(in, metadata);
         } else {
           check(tensors.put(name, tensor(name, in)) == null, "it names ", name, " twice");
           check(tensors.size() <= MAX_TENSORS, "it is over the limit of 200,000 tensors");
@@ -178,6 +202,21 @@ public final class SafetensorsHeader {
       check(in.nextToken() == null, "there is text after its header");
     }
     return new ArrayList<>(tensors.values());
+  }
+
+  /** The format allows only texts here, but no reader needs to refuse a file for anything else. */
+  private static void readMetadata(JsonParser in, Map<String, String> metadata) throws IOException {
+    if (in.currentToken() != JsonToken.START_OBJECT) {
+      in.skipChildren();
+      return;
+    }
+    for (String key; (key = in.nextFieldName()) != null; in.skipChildren()) {
+      if (in.nextToken() == JsonToken.VALUE_STRING) {
+        metadata.put(key, in.getText());
+        check(
+            metadata.size() <= MAX_TENSORS, "it is over the limit of 200,000 entries of metadata");
+      }
+    }
   }
 
   private static Tensor tensor(String name, JsonParser in) throws IOException {

@@ -6,17 +6,16 @@ import ai.djl.Model;
 import ai.djl.nn.Block;
 import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.djl.internal.engine.Conversion;
 import dev.cairn.djl.internal.state.ModelSetup;
 import dev.cairn.djl.internal.state.TorchNames;
 import dev.cairn.djl.internal.state.WeightsLoader;
 import dev.cairn.djl.internal.state.WeightsSource;
-import dev.cairn.djl.internal.tensors.Conversion;
 import java.io.IOException;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.function.Predicate;
-import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 
 /**
@@ -38,13 +37,13 @@ public final class Weights {
     this.loader = loader;
   }
 
-  private Weights(Supplier<WeightsSource> source) {
+  private Weights(WeightsSource source) {
     this(new WeightsLoader(source, name -> name, null, false, Conversion.WIDENING));
   }
 
   /** Returns the weights in a checkpoint's {@code model.safetensors}, or in its shards. */
   public static Weights of(Checkpoint checkpoint) {
-    return new Weights(() -> WeightsSource.of(checkpoint, ""));
+    return new Weights(WeightsSource.of(checkpoint, ""));
   }
 
   /**
@@ -55,22 +54,23 @@ public final class Weights {
    */
   public static Weights of(Checkpoint checkpoint, String model) {
     ModelSetup.checkName(model);
-    return new Weights(() -> WeightsSource.of(checkpoint, model));
+    return new Weights(WeightsSource.of(checkpoint, model));
   }
 
   /**
    * Returns the weights in a safetensors file, in the shards that an index file names, or in a
-   * directory with {@code model.safetensors} or its index. Such files have no checksums.
+   * directory with {@code model.safetensors}, its index or the slices of PyTorch DCP. Such files
+   * have no checksums.
    */
   public static Weights of(Path path) {
-    return new Weights(() -> WeightsSource.of(path));
+    return new Weights(WeightsSource.of(path));
   }
 
   /** Looks each of the model's names up under the stored name that this function gives. */
   public Weights named(UnaryOperator<String> storedName) {
     return new Weights(
         new WeightsLoader(
-            loader.where(),
+            loader.source(),
             requireNonNull(storedName),
             loader.only(),
             loader.onePass(),
@@ -102,7 +102,7 @@ public final class Weights {
   public Weights only(Predicate<String> modelNames) {
     return new Weights(
         new WeightsLoader(
-            loader.where(),
+            loader.source(),
             loader.names(),
             requireNonNull(modelNames),
             loader.onePass(),
@@ -116,7 +116,7 @@ public final class Weights {
   public Weights inOnePass() {
     return new Weights(
         new WeightsLoader(
-            loader.where(), loader.names(), loader.only(), true, loader.conversion()));
+            loader.source(), loader.names(), loader.only(), true, loader.conversion()));
   }
 
   /**
@@ -126,7 +126,7 @@ public final class Weights {
   public Weights narrowing() {
     return new Weights(
         new WeightsLoader(
-            loader.where(), loader.names(), loader.only(), loader.onePass(), Conversion.ANY));
+            loader.source(), loader.names(), loader.only(), loader.onePass(), Conversion.ANY));
   }
 
   /**

@@ -24,6 +24,7 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
+@Tag("large")
 class LargeModelTest {
   private static void roundTrip(Path root, long rows, long columns, String... options)
       throws IOException {
@@ -44,7 +45,6 @@ class LargeModelTest {
   }
 
   @Test
-  @Tag("large")
   void aTensorAboveTwoGibibytesSavesAndRestores(@TempDir Path root) throws IOException {
     roundTrip(root, 1 << 15, 18_000);
   }

@@ -14,12 +14,14 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 @EnabledOnOs(value = OS.LINUX, disabledReason = "It reads its resident memory from /proc")
+@Tag("large")
 class LeakTest {
   @Test
   void aThousandSavesAndRestoresLeakNoThreadsDescriptorsOrNativeMemory(@TempDir Path root)

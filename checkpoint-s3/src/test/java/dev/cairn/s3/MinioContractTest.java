@@ -14,8 +14,10 @@ import java.util.Optional;
 import java.util.UUID;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.io.TempDir;
 
+@Tag("external")
 class MinioContractTest extends StorageContract {
   private static Optional<S3Server> server = Optional.empty();
 

@@ -5,7 +5,9 @@ import com.google.common.jimfs.Jimfs;
 import dev.cairn.spi.Backend;
 import dev.cairn.testkit.StorageContract;
 import java.io.IOException;
+import org.junit.jupiter.api.Tag;
 
+@Tag("large")
 class JimfsContractTest extends StorageContract {
   @Override
   protected Backend newBackend() throws IOException {

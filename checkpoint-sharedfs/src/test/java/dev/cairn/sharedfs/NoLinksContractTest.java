@@ -6,9 +6,11 @@ import dev.cairn.StorageManager;
 import dev.cairn.spi.Backend;
 import dev.cairn.testkit.StorageContract;
 import java.io.IOException;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /** The contract on a mount that has neither links nor rename, as Mountpoint for S3 does. */
+@Tag("large")
 class NoLinksContractTest extends StorageContract {
   @Override
   protected Backend newBackend() throws IOException {

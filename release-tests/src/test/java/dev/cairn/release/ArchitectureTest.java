@@ -52,7 +52,6 @@ class ArchitectureTest {
   private static final List<Layer> ADAPTER =
       List.of(
           values("dev.cairn.djl", "SaveMode|StatefulOptimizer|EpochListener|\\w+Exception"),
-          layer("dev.cairn.djl.internal.tensors"),
           layer("dev.cairn.djl.internal.engine"),
           layer("dev.cairn.djl.internal.state"),
           layer("dev.cairn.djl.internal.save"),
@@ -70,7 +69,14 @@ class ArchitectureTest {
           module("checkpoint-sharedfs", apiOverInternals("dev.cairn.sharedfs")),
           module("checkpoint-s3", apiOverInternals("dev.cairn.s3"), "software.amazon.awssdk.."),
           module("checkpoint-gcs", apiOverInternals("dev.cairn.gcs"), "com.google.."),
-          module("checkpoint-djl", ADAPTER, "ai.djl..", "com.google.gson.."),
+          module(
+              "checkpoint-tensors",
+              List.of(
+                  values("dev.cairn.tensors", "TensorInfo|Region|TensorPart|\\w+Exception"),
+                  layer("dev.cairn.tensors.internal"),
+                  layer("dev.cairn.tensors")),
+              "com.fasterxml.jackson.core.."),
+          module("checkpoint-djl", ADAPTER, "dev.cairn.tensors", "ai.djl..", "com.google.gson.."),
           module(
               "checkpoint-config",
               apiOverInternals("dev.cairn.config"),
@@ -84,7 +90,12 @@ class ArchitectureTest {
                   layer("dev.cairn.testkit")),
               "org.junit.jupiter.api.."),
           module(
-              "checkpoint-cli", apiOverInternals("dev.cairn.cli"), "dev.cairn.config", "picocli"),
+              "checkpoint-cli",
+              apiOverInternals("dev.cairn.cli"),
+              "dev.cairn.config",
+              "dev.cairn.tensors",
+              "com.fasterxml.jackson.core..",
+              "picocli"),
           module(
               "test-support",
               List.of(layer("dev.cairn.support")),
@@ -107,6 +118,7 @@ class ArchitectureTest {
               "benchmarks",
               List.of(layer("dev.cairn.benchmarks")),
               "dev.cairn.djl",
+              "dev.cairn.tensors",
               "dev.cairn.support",
               "ai.djl..",
               "com.google..",
@@ -183,17 +195,6 @@ class ArchitectureTest {
                 .and(not(resideInAPackage("ai.djl.pytorch..")))
                 .or(describe("are its own", type -> !module.layerOf(type).isEmpty())))
         .check(module.classes());
-  }
-
-  @Test
-  void theTensorFilesKnowNothingOfDjl() {
-    noClasses()
-        .that()
-        .resideInAPackage("dev.cairn.djl.internal.tensors")
-        .should()
-        .dependOnClassesThat()
-        .resideInAPackage("ai.djl..")
-        .check(read(Stream.of(output("checkpoint-djl", "classes"))));
   }
 
   @Test

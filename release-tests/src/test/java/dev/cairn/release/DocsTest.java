@@ -44,6 +44,7 @@ class DocsTest {
       import dev.cairn.djl.*;
       import dev.cairn.s3.*;
       import dev.cairn.spi.*;
+      import dev.cairn.tensors.*;
       import dev.cairn.testkit.*;
       import java.io.IOException;
       import java.nio.ByteBuffer;

@@ -6,11 +6,15 @@ import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.StoreScope;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.config.StoreConfig;
 import dev.cairn.spi.SafetensorsHeader;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
+import dev.cairn.tensors.MalformedTensorsException;
+import dev.cairn.tensors.TensorInfo;
+import dev.cairn.tensors.Tensors;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -18,6 +22,9 @@ import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -70,6 +77,38 @@ public enum Parsers {
                 .allMatch(tensor -> tensor.size() >= 0 && tensor.offset() + tensor.size() <= 25));
       } catch (SafetensorsHeader.MalformedException refused) {
         require(refused.getMessage().startsWith("the file"));
+      }
+    }
+  },
+
+  SLICES(
+      """
+      {"w": {"saved_offsets": [0, 0], "global_shape": [4, 3]}, "b": {"saved_offsets": []}}
+      {"w": {"saved_offsets": [2, 0]}, "b": {"saved_offsets": [], "global_shape": []}}
+      """) {
+    /** Takes each line as the places of one rank's slices. */
+    @Override
+    void parse(byte[] input) throws IOException {
+      List<SafetensorsHeader.Tensor> entries =
+          List.of(
+              new SafetensorsHeader.Tensor("w", "F32", List.of(2L, 3L), 0, 24),
+              new SafetensorsHeader.Tensor("b", "U8", List.of(), 24, 1));
+      try (StorageManager storage = StorageManager.of(new InMemoryBackend());
+          StoreScope scope = storage.storePath("a")) {
+        int rank = 0;
+        for (String places : (new String(input, UTF_8) + "\n").lines().limit(4).toList()) {
+          byte[] header = SafetensorsHeader.encode(entries, Map.of("DCP_SHARDING_INFO", places));
+          scope.write(
+              "shard-0000" + ++rank + "-model-00001-of-00001.safetensors",
+              Arrays.copyOf(header, header.length + 25));
+        }
+        Tensors tensors = Tensors.of(storage.checkpoint(scope.commit().storageId()));
+        for (TensorInfo tensor : tensors.list()) {
+          require(tensor.elements() <= 6L * rank);
+          tensors.read(tensor.name(), tensor.whole(), tensor.dtype());
+        }
+      } catch (MalformedTensorsException refused) {
+        require(refused.getMessage().contains("/a"));
       }
     }
   },

@@ -16,12 +16,14 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Real ranks as processes, with nothing but their environment between them. */
 @EnabledIf(value = "hasLibgomp", disabledReason = "Rabit needs the system's libgomp")
+@Tag("external")
 class DistributedTest {
   private static final List<Object> JOB =
       List.of("--limit", 384, "--until-epoch", 3, "--save-every-steps", 1);

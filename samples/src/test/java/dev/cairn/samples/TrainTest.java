@@ -19,6 +19,7 @@ import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -140,6 +141,7 @@ class TrainTest {
   }
 
   @Test
+  @Tag("large")
   void onlyTheUriChangesOnS3AndOnGcs() throws Exception {
     try (Server s3 = S3Server.s3proxy();
         Server gcs = new GcsServer()) {

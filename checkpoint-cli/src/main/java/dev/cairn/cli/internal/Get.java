@@ -3,12 +3,9 @@ package dev.cairn.cli.internal;
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import java.io.IOException;
-import java.nio.file.FileSystems;
 import java.nio.file.Path;
-import java.nio.file.PathMatcher;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.Predicate;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -42,31 +39,14 @@ final class Get extends Subcommand {
 
   @Override
   public Integer call() throws IOException {
-    List<Predicate<String>> filters = globs.stream().map(Get::filter).toList();
+    globs.forEach(Globs::ofFiles); // A malformed one is wrong usage, whatever the store holds.
     try (StorageManager storage = open(store)) {
       Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
-      for (int i = 0; i < globs.size(); i++) {
-        if (checkpoint.metadata().resources().keySet().stream().noneMatch(filters.get(i))) {
-          throw new IOException("Nothing in " + checkpoint + " matches " + globs.get(i));
-        }
-      }
-      checkpoint.restoreTo(directory, filters.stream().reduce(Predicate::or).orElse(name -> true));
+      checkpoint.restoreTo(
+          directory,
+          Globs.anyOf(
+              globs, Globs::ofFiles, checkpoint.metadata().resources().keySet(), checkpoint));
     }
     return 0;
-  }
-
-  private static Predicate<String> filter(String glob) {
-    PathMatcher matcher =
-        FileSystems.getDefault().getPathMatcher("glob:" + glob.replaceAll("^\\./|/$", ""));
-    return name -> {
-      for (Path path = Path.of(name); path != null; path = path.getParent()) {
-        if (matcher.matches(path)
-            || matcher.matches(path.getFileName())
-            || matcher.matches(Path.of(".").resolve(path))) {
-          return true;
-        }
-      }
-      return false;
-    };
   }
 }

@@ -66,7 +66,9 @@ final class Ls extends Subcommand {
     Stream<String> values =
         checkpoint.metrics().entrySet().stream()
             .map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
-    return Stream.concat(checkpoint.diverged() ? Stream.of("DIVERGED") : Stream.empty(), values)
+    Stream<String> marks =
+        Stream.of(checkpoint.diverged() ? "DIVERGED" : "", checkpoint.partial() ? "PARTIAL" : "");
+    return Stream.concat(marks.filter(mark -> !mark.isEmpty()), values)
         .collect(Collectors.joining(" "));
   }
 

@@ -63,10 +63,10 @@ final class Put extends Subcommand {
 
   @Override
   public Integer call() throws IOException {
-    if (LATEST.equals(id)) {
-      throw new IllegalArgumentException(
-          "'latest' stands for the newest checkpoint, and cannot be an id");
-    } else if (!Files.isDirectory(directory)) {
+    if (id != null) {
+      checkNewId(id);
+    }
+    if (!Files.isDirectory(directory)) {
       throw new IOException(
           directory + (Files.exists(directory) ? " is not a directory" : " does not exist"));
     }

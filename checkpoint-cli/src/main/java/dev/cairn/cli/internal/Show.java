@@ -3,12 +3,17 @@ package dev.cairn.cli.internal;
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.tensors.MalformedTensorsException;
+import dev.cairn.tensors.TensorInfo;
+import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -45,8 +50,44 @@ final class Show extends Subcommand {
               "Tensors in " + file.getKey(), tensors(checkpoint, file.getKey(), file.getValue()));
         }
       }
+      showFamilies(checkpoint);
     }
     return 0;
+  }
+
+  /** Puts slices together, which the files above show one by one, and counts the elements. */
+  private void showFamilies(Checkpoint checkpoint) throws IOException {
+    List<List<String>> counts = new ArrayList<>();
+    for (String family : Tensors.families(checkpoint)) {
+      try {
+        Tensors tensors = Tensors.of(checkpoint, family);
+        List<List<String>> sliced = new ArrayList<>();
+        for (TensorInfo tensor : tensors.list()) {
+          int files = tensors.filesOf(tensor.name()).size();
+          if (files > 1) {
+            sliced.add(
+                List.of(
+                    "  " + tensor.name(),
+                    tensor.dtype(),
+                    tensor.shape().toString(),
+                    "in " + files + " files"));
+          }
+        }
+        if (!sliced.isEmpty()) {
+          section("Global shapes in " + family, sliced);
+        }
+        long elements = tensors.list().stream().mapToLong(TensorInfo::elements).sum();
+        counts.add(
+            List.of(
+                "  " + family,
+                String.format(Locale.ROOT, "%,d in %,d tensors", elements, tensors.list().size())));
+      } catch (MalformedTensorsException e) {
+        counts.add(List.of("  " + family, LocalFiles.reason(e)));
+      }
+    }
+    if (!counts.isEmpty()) {
+      section("Parameters", counts);
+    }
   }
 
   private void section(String heading, List<List<String>> rows) {

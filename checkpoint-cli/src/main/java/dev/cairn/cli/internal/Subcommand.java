@@ -78,7 +78,11 @@ abstract class Subcommand implements Callable<Integer> {
       if (!id.equals(LATEST)) {
         return id;
       }
-      List<StorageMetadata> all = list(storage);
+      List<StorageMetadata> listed = list(storage);
+      // A slimmed copy or an average is the latest only where there is nothing else.
+      boolean anyWhole = !listed.stream().allMatch(StorageMetadata::partial);
+      List<StorageMetadata> all =
+          listed.stream().filter(each -> !(anyWhole && each.partial())).toList();
       Set<String> runs = new TreeSet<>();
       all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
       boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
@@ -88,7 +92,7 @@ abstract class Subcommand implements Callable<Integer> {
         throw new IllegalArgumentException(
             "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
       }
-      checkNoneIsRefused(storage, all);
+      checkNoneIsRefused(storage, listed);
       return all.get(all.size() - 1).storageId();
     }
 
@@ -108,6 +112,14 @@ abstract class Subcommand implements Callable<Integer> {
         }
       }
     }
+  }
+
+  static String checkNewId(String id) {
+    if (id.equals(LATEST)) {
+      throw new IllegalArgumentException(
+          "'latest' stands for the newest checkpoint, and cannot be an id");
+    }
+    return id;
   }
 
   CairnCommand cairn() {

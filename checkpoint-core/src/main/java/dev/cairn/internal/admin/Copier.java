@@ -84,15 +84,17 @@ public final class Copier {
 
   /** Streams a checkpoint's files, verified, into a draft. */
   public static void copyFiles(OpenCheckpoint source, DraftFiles draft) throws IOException {
+    copyFiles(source, source.manifest().directories(), source.files(name -> true), draft);
+  }
+
+  static void copyFiles(
+      OpenCheckpoint source, List<String> directories, List<StoredFile> files, DraftFiles draft)
+      throws IOException {
     Function<StoredFile, Uploads.Incoming> incoming =
         file ->
             new Uploads.Incoming(
                 file.name(), file.size(), () -> source.newChannel(file, 0, file.size()));
-    draft
-        .uploads()
-        .copyIn(
-            source.manifest().directories(),
-            source.files(name -> true).stream().map(incoming).toList());
+    draft.uploads().copyIn(directories, files.stream().map(incoming).toList());
   }
 
   /** Gives a committed copy the source's pin and late metrics. */
@@ -127,7 +129,7 @@ public final class Copier {
     throw new CheckpointNotFoundException(source + " was replaced while being read");
   }
 
-  private void copyAdditions() throws IOException {
+  void copyAdditions() throws IOException {
     List<BlobInfo> additions = new ArrayList<>(from.backend().walk(Layout.directory(id)));
     additions.removeIf(blob -> !isAddition(blob.key().substring(Layout.directory(id).length())));
     Set<String> present =

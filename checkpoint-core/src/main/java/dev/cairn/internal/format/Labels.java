@@ -10,5 +10,13 @@ public final class Labels {
   /** The id of the checkpoint that a rollback or a fork has copied. */
   public static final String COPY_OF = "cairn.copy_of";
 
+  /**
+   * {@code true} if the checkpoint lacks part of a job's state, so that no run may go on from it.
+   */
+  public static final String PARTIAL = "cairn.partial";
+
+  /** The id of the checkpoint of which this one has only some files. */
+  public static final String SLIM_OF = "cairn.slim_of";
+
   private Labels() {}
 }

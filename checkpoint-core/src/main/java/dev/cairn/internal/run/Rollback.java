@@ -16,7 +16,17 @@ import java.util.Optional;
 public final class Rollback {
   private Rollback() {}
 
+  static OpenCheckpoint refuseIfPartial(OpenCheckpoint source) {
+    if (source.metadata().partial()) {
+      throw new IllegalArgumentException(
+          source
+              + " is slimmed or averaged, and lacks part of a job's state, so no run can go on from it. Load its weights as a warm start instead");
+    }
+    return source;
+  }
+
   public static StorageMetadata to(OpenCheckpoint source) throws IOException {
+    refuseIfPartial(source);
     String run =
         source
             .metadata()
@@ -29,7 +39,7 @@ public final class Rollback {
   }
 
   public static StorageMetadata into(String run, OpenCheckpoint source) throws IOException {
-    OpenStore store = source.store();
+    OpenStore store = refuseIfPartial(source).store();
     if (!source.metadata().run().equals(Optional.of(run))) {
       for (RunId id : new Catalog(store).series(run)) {
         if (new Catalog(store).isCommitted(id.id())) {

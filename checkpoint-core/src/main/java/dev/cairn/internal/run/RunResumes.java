@@ -88,7 +88,7 @@ public final class RunResumes {
   private <T> Resumption.Loaded<T> loadWhole(String id, Io.Mapping<OpenCheckpoint, T> loader)
       throws IOException {
     run.saves.await();
-    OpenCheckpoint checkpoint = run.stores.open(Names.checkId(id));
+    OpenCheckpoint checkpoint = Rollback.refuseIfPartial(run.stores.open(Names.checkId(id)));
     T value = loader.apply(checkpoint);
     checkpoint.verifyUnread(checkpoint.files(file -> true));
     return new Resumption.Loaded<>(checkpoint, value);

@@ -4,10 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.types.DataType;
-import dev.cairn.djl.internal.tensors.NamedTensor;
-import dev.cairn.spi.SafetensorsHeader;
-import java.util.Arrays;
-import java.util.List;
+import dev.cairn.tensors.TensorInfo;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
@@ -21,8 +18,8 @@ import java.util.stream.Collectors;
  *     while the next forward and backward pass runs
  * @param replicated whether every rank holds the same values, so that any of them may write it
  */
-public record LiveTensor(String name, NDArray array, boolean changesOnlyInStep, boolean replicated)
-    implements NamedTensor {
+public record LiveTensor(
+    String name, NDArray array, boolean changesOnlyInStep, boolean replicated) {
   // bf16 is missing on purpose: DJL's PyTorch engine aborts the JVM on it.
   private static final Map<DataType, String> DTYPES =
       Map.of(
@@ -60,20 +57,18 @@ public record LiveTensor(String name, NDArray array, boolean changesOnlyInStep, 
     return array.size() * array.getDataType().getNumOfBytes();
   }
 
-  @Override
-  public long bytes() {
-    return bytes(array);
+  public TensorInfo info() {
+    return TensorInfo.of(
+        name, requireNonNull(DTYPES.get(array.getDataType())), array.getShape().getShape());
   }
 
-  @Override
-  public int elementBytes() {
-    return array.getDataType().getNumOfBytes();
-  }
-
-  @Override
-  public SafetensorsHeader.Tensor entryAt(long offset) {
-    List<Long> shape = Arrays.stream(array.getShape().getShape()).boxed().toList();
-    String dtype = requireNonNull(DTYPES.get(array.getDataType()));
-    return new SafetensorsHeader.Tensor(name, dtype, shape, offset, bytes());
+  /** Says how a stored tensor differs from this one, if it does. */
+  public Optional<String> differenceFrom(TensorInfo stored) {
+    TensorInfo own = info();
+    return own.dtype().equals(stored.dtype()) && own.shape().equals(stored.shape())
+        ? Optional.empty()
+        : Optional.of(
+            "%s is %s %s here, but %s %s there"
+                .formatted(name, own.dtype(), own.shape(), stored.dtype(), stored.shape()));
   }
 }

@@ -6,14 +6,15 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.Shape;
-import dev.cairn.djl.internal.tensors.ByteSink;
-import dev.cairn.djl.internal.tensors.ByteSource;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.tensors.Region;
+import dev.cairn.tensors.TensorInfo;
+import dev.cairn.tensors.TensorPart;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.Iterator;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -34,6 +35,10 @@ public final class TensorMemory {
   private static final ByteBuffer ZEROS = ByteBuffer.allocate(16 << 10);
 
   private record Staged(NDArray piece, NDArray copy) {}
+
+  private interface Source {
+    void fill(List<TensorPart> parts) throws IOException;
+  }
 
   private TensorMemory() {}
 
@@ -73,7 +78,7 @@ public final class TensorMemory {
   }
 
   /** Returns a new tensor with any content, which no {@link NDScope} of the caller's will free. */
-  public static NDArray allocate(SafetensorsHeader.Tensor like, Device device, NDManager manager) {
+  public static NDArray allocate(TensorInfo like, Device device, NDManager manager) {
     NDArray array =
         manager.create(
             new Shape(like.shape()), LiveTensor.dataType(like.dtype()).orElseThrow(), device);
@@ -106,54 +111,49 @@ public final class TensorMemory {
   /** Overwrites tensors in place with the stored ones of the same names. */
   public static void load(StoredTensors stored, List<LiveTensor> targets, NDManager parent)
       throws IOException {
-    for (StoredTensors.Span<LiveTensor> span : stored.spans(targets)) {
-      fill(span.tensors(), parent, span.source());
-    }
+    fill(targets, parent, stored::read);
   }
 
-  /** Overwrites tensors in place with consecutive bytes, in as few reads as memory allows. */
-  private static void fill(List<LiveTensor> tensors, NDManager parent, ByteSource source)
+  /** Overwrites tensors in place, in as few reads as memory allows. */
+  private static void fill(List<LiveTensor> tensors, NDManager parent, Source source)
       throws IOException {
     try (NDManager scope = parent.newSubManager()) {
-      List<ByteBuffer> buffers = new ArrayList<>();
+      List<TensorPart> parts = new ArrayList<>();
       List<Staged> staged = new ArrayList<>();
-      long offset = 0;
       long stagedBytes = 0;
       for (LiveTensor tensor : tensors) {
+        TensorInfo info = tensor.info();
+        Iterator<Region> regions = regions(tensor.array()).iterator();
         for (NDArray piece : pieces(tensor.array(), scope)) {
-          ByteBuffer own = isOnCpu(piece) ? ownMemory(piece, scope) : null;
-          if (own != null) {
-            buffers.add(own);
-            continue;
+          ByteBuffer memory = isOnCpu(piece) ? ownMemory(piece, scope) : null;
+          if (memory == null) {
+            NDArray copy = scope.create(piece.getShape(), piece.getDataType(), Device.cpu());
+            staged.add(new Staged(piece, copy));
+            memory = copy.toByteBuffer(true);
+            stagedBytes += LiveTensor.bytes(piece);
           }
-          NDArray copy = scope.create(piece.getShape(), piece.getDataType(), Device.cpu());
-          staged.add(new Staged(piece, copy));
-          buffers.add(copy.toByteBuffer(true));
-          stagedBytes += LiveTensor.bytes(piece);
+          parts.add(new TensorPart(info, regions.next(), memory));
           if (stagedBytes >= PIECE_BYTES) {
-            offset += flush(source, offset, buffers, staged);
+            flush(source, parts, staged);
             stagedBytes = 0;
           }
         }
       }
-      flush(source, offset, buffers, staged);
+      flush(source, parts, staged);
     }
   }
 
-  private static long flush(
-      ByteSource source, long offset, List<ByteBuffer> buffers, List<Staged> staged)
+  private static void flush(Source source, List<TensorPart> parts, List<Staged> staged)
       throws IOException {
-    long count = buffers.stream().mapToLong(ByteBuffer::remaining).sum();
-    source.read(offset, buffers);
+    source.fill(parts);
     for (Staged one : staged) {
       try (NDArray copy = one.copy();
           NDArray moved = copy.toDevice(one.piece().getDevice(), true)) {
         one.piece().set(new NDIndex().addEllipseDim(), moved);
       }
     }
-    buffers.clear();
+    parts.clear();
     staged.clear();
-    return count;
   }
 
   /**
@@ -184,8 +184,9 @@ public final class TensorMemory {
     fill(
         tensors.stream().filter(tensor -> tensor.array().getDataType().isFloating()).toList(),
         parent,
-        (offset, buffers) -> {
-          for (ByteBuffer buffer : buffers) {
+        parts -> {
+          for (TensorPart part : parts) {
+            ByteBuffer buffer = part.buffer();
             while (buffer.hasRemaining()) {
               buffer.put(ones, 0, Math.min(ones.length, buffer.remaining()));
             }
@@ -193,30 +194,31 @@ public final class TensorMemory {
         });
   }
 
-  /** Cuts a tensor along its leading axes, which gives views whatever its strides are. */
-  private static List<NDArray> pieces(NDArray array, NDManager scope) {
-    List<NDArray> pieces = new ArrayList<>();
-    if (array.size() > 0) {
-      NDArray view = array.stopGradient();
-      view.attach(scope);
-      cut(view, pieces);
-    }
-    return pieces;
+  private static List<Region> regions(NDArray array) {
+    List<Long> shape = Arrays.stream(array.getShape().getShape()).boxed().toList();
+    return new Region(Collections.nCopies(shape.size(), 0L), shape)
+        .chunks(PIECE_BYTES / array.getDataType().getNumOfBytes());
   }
 
-  private static void cut(NDArray view, List<NDArray> pieces) {
-    if (LiveTensor.bytes(view) <= PIECE_BYTES) {
-      pieces.add(view);
-      return;
+  /** Cuts a tensor along its leading axes, which gives views whatever its strides are. */
+  private static List<NDArray> pieces(NDArray array, NDManager scope) {
+    if (array.size() == 0) {
+      return List.of();
     }
-    long rows = view.getShape().get(0);
-    long rowsPerPiece = PIECE_BYTES / (LiveTensor.bytes(view) / rows);
-    for (long row = 0; row < rows; row += Math.max(1, rowsPerPiece)) {
-      if (rowsPerPiece == 0) {
-        cut(view.get(new NDIndex().addIndices(row)), pieces);
-      } else {
-        pieces.add(view.get(new NDIndex().addSliceDim(row, Math.min(rows, row + rowsPerPiece))));
+    NDArray view = array.stopGradient();
+    view.attach(scope);
+    if (LiveTensor.bytes(array) <= PIECE_BYTES) {
+      return List.of(view);
+    }
+    List<NDArray> pieces = new ArrayList<>();
+    for (Region region : regions(array)) {
+      NDIndex index = new NDIndex();
+      for (int axis = 0; axis < region.shape().size(); axis++) {
+        index.addSliceDim(
+            region.offsets().get(axis), region.offsets().get(axis) + region.shape().get(axis));
       }
+      pieces.add(view.get(index));
     }
+    return pieces;
   }
 }

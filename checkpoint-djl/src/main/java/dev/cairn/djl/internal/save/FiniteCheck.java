@@ -1,9 +1,8 @@
 package dev.cairn.djl.internal.save;
 
-import dev.cairn.djl.internal.engine.LiveTensor;
-import dev.cairn.djl.internal.tensors.ByteSink;
-import dev.cairn.djl.internal.tensors.Shard;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.djl.internal.engine.ByteSink;
+import dev.cairn.djl.internal.engine.LiveShard;
+import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -35,7 +34,7 @@ final class FiniteCheck implements ByteSink {
           "F32", new Bits(4, 0x7F80_0000, 0x7F_FFFF),
           "F64", new Bits(8, 0x7FF0_0000_0000_0000L, 0xF_FFFF_FFFF_FFFFL));
 
-  private final Shard<LiveTensor> shard;
+  private final LiveShard shard;
   private final ByteSink next;
   private final long[] words = new long[1024];
   private int index;
@@ -43,7 +42,7 @@ final class FiniteCheck implements ByteSink {
   private long element;
   private boolean diverged;
 
-  FiniteCheck(Shard<LiveTensor> shard, ByteSink next) {
+  FiniteCheck(LiveShard shard, ByteSink next) {
     this.shard = shard;
     this.next = next;
   }
@@ -55,13 +54,13 @@ final class FiniteCheck implements ByteSink {
   @Override
   public void accept(ByteBuffer bytes) throws IOException {
     for (int at = bytes.position(); at < bytes.limit(); ) {
-      while (position == shard.entries().get(index).size()) {
+      while (position == shard.file().tensors().get(index).bytes()) {
         index++;
         position = 0;
       }
-      SafetensorsHeader.Tensor entry = shard.entries().get(index);
+      TensorInfo entry = shard.file().tensors().get(index);
       int length =
-          (int) Math.min(Math.min(PIECE_BYTES, bytes.limit() - at), entry.size() - position);
+          (int) Math.min(Math.min(PIECE_BYTES, bytes.limit() - at), entry.bytes() - position);
       next.accept(bytes.slice(at, length));
       Bits bits = TYPES.get(entry.dtype());
       if (bits != null && !diverged) {

@@ -6,11 +6,9 @@ import ai.djl.ndarray.NDManager;
 import dev.cairn.Run;
 import dev.cairn.SaveResult;
 import dev.cairn.djl.SaveMode;
-import dev.cairn.djl.internal.engine.LiveTensor;
-import dev.cairn.djl.internal.engine.TensorMemory;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.state.Capture;
 import dev.cairn.djl.internal.state.TrainingState;
-import dev.cairn.djl.internal.tensors.Shard;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
@@ -49,7 +47,7 @@ public final class Saver implements Closeable {
     boolean committed;
     boolean abandoned;
 
-    Save(boolean sharded, Capture capture, Shard.Content<LiveTensor> content) {
+    Save(boolean sharded, Capture capture, LiveLayout.Content content) {
       this.sharded = sharded;
       this.writer = new StateWriter(capture, content, labels, state.cursor.metrics);
     }
@@ -185,13 +183,7 @@ public final class Saver implements Closeable {
   private void saveNow(
       Capture capture, boolean sharded, NDManager scope, long start, boolean optional)
       throws IOException {
-    Shard.Content<LiveTensor> live =
-        (shard, sink) -> {
-          for (LiveTensor tensor : shard.tensors()) {
-            TensorMemory.copyTo(tensor.array(), scope, sink);
-          }
-        };
-    Save save = new Save(sharded, capture, live);
+    Save save = new Save(sharded, capture, LiveLayout.Content.live(scope));
     SaveResult result;
     if (sharded) {
       result = run.saveOnAllRanks(save.step, save.writer);

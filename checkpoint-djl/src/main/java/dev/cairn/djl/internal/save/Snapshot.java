@@ -3,10 +3,10 @@ package dev.cairn.djl.internal.save;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.ndarray.NDManager;
+import dev.cairn.djl.internal.engine.ByteSink;
+import dev.cairn.djl.internal.engine.LiveShard;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.ByteSink;
-import dev.cairn.djl.internal.tensors.Shard;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -38,10 +38,9 @@ final class Snapshot {
    *
    * @param scope keeps the tensors' memory alive; close it after {@link #complete}
    */
-  Snapshot(List<Shard<LiveTensor>> shards, SnapshotMemory memory, NDManager scope)
-      throws IOException {
+  Snapshot(List<LiveShard> shards, SnapshotMemory memory, NDManager scope) throws IOException {
     this.memory = memory;
-    for (Shard<LiveTensor> shard : shards) {
+    for (LiveShard shard : shards) {
       List<ByteBuffer> content = new ArrayList<>();
       for (LiveTensor tensor : shard.tensors()) {
         if (tensor.changesOnlyInStep() && TensorMemory.isOnCpu(tensor.array())) {
@@ -51,7 +50,7 @@ final class Snapshot {
           TensorMemory.copyTo(tensor.array(), scope, bytes -> plan(bytes, content, Snapshot::run));
         }
       }
-      contents.put(shard.name(), content);
+      contents.put(shard.file().file(), content);
     }
     copied = new CountDownLatch(pending.size());
   }
@@ -87,9 +86,9 @@ final class Snapshot {
     }
   }
 
-  void copyTo(Shard<LiveTensor> shard, ByteSink sink) throws IOException {
+  void copyTo(LiveShard shard, ByteSink sink) throws IOException {
     complete();
-    for (ByteBuffer bytes : requireNonNull(contents.get(shard.name()))) {
+    for (ByteBuffer bytes : requireNonNull(contents.get(shard.file().file()))) {
       sink.accept(bytes.duplicate());
     }
   }

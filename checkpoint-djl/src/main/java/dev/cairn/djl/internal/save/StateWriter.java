@@ -2,10 +2,10 @@ package dev.cairn.djl.internal.save;
 
 import dev.cairn.Draft;
 import dev.cairn.Run;
-import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.ByteSink;
+import dev.cairn.djl.internal.engine.LiveLayout;
+import dev.cairn.djl.internal.engine.LiveShard;
 import dev.cairn.djl.internal.state.Capture;
-import dev.cairn.djl.internal.tensors.ByteSink;
-import dev.cairn.djl.internal.tensors.Shard;
 import java.io.IOException;
 import java.util.Map;
 
@@ -14,7 +14,7 @@ import java.util.Map;
  */
 record StateWriter(
     Capture capture,
-    Shard.Content<LiveTensor> content,
+    LiveLayout.Content content,
     Map<String, String> labels,
     Map<String, Double> metrics)
     implements Run.Writer {
@@ -23,19 +23,17 @@ record StateWriter(
     draft.framework("djl").format("safetensors");
     labels.forEach(draft::label);
     metrics.forEach(draft::metric);
-    for (Shard<LiveTensor> shard : capture.shards()) {
-      shard.write(
-          draft,
-          Capture.holdsWeights(shard) ? (weights, sink) -> check(weights, sink, draft) : content);
+    for (LiveLayout layout : capture.layouts()) {
+      layout.writeTo(draft, (shard, sink) -> copy(shard, sink, draft));
     }
     for (Map.Entry<String, byte[]> file : capture.smallFiles().entrySet()) {
       draft.write(file.getKey(), file.getValue());
     }
   }
 
-  private void check(Shard<LiveTensor> weights, ByteSink sink, Draft draft) throws IOException {
-    FiniteCheck check = new FiniteCheck(weights, sink);
-    content.copyTo(weights, check);
+  private void copy(LiveShard shard, ByteSink sink, Draft draft) throws IOException {
+    FiniteCheck check = new FiniteCheck(shard, sink);
+    content.copyTo(shard, Capture.holdsWeights(shard) ? check : sink);
     if (check.diverged()) {
       draft.markDiverged();
     }

@@ -4,11 +4,11 @@ import static java.util.Objects.requireNonNull;
 
 import ai.djl.Device;
 import ai.djl.ndarray.NDManager;
+import dev.cairn.Checkpoint;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.ShardLayout;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
@@ -99,25 +99,25 @@ public final class BestWeights {
             tensor ->
                 new LiveTensor(
                     tensor.name(),
-                    TensorMemory.allocate(tensor.entryAt(0), Device.cpu(), manager),
+                    TensorMemory.allocate(tensor.info(), Device.cpu(), manager),
                     true,
                     tensor.replicated()))
         .toList();
   }
 
-  void addTo(ShardLayout<LiveTensor> layout) {
+  void addTo(LiveLayout layout) {
     if (kept != null) {
       layout.add(kept.family(), copy);
     }
   }
 
   /** Replaces the copy with a checkpoint's, whose models are known to fit. */
-  void load(@Nullable Kept saved, TensorFiles files) throws IOException {
+  void load(@Nullable Kept saved, Checkpoint checkpoint) throws IOException {
     clear();
     if (saved != null) {
       try (NDManager scope = manager.newSubManager()) {
         copy = allocateLike(live.apply(scope));
-        TensorMemory.load(StoredTensors.open(files, saved.family()), copy, scope);
+        TensorMemory.load(StoredTensors.open(checkpoint, saved.family()), copy, scope);
       }
       kept = saved;
     }

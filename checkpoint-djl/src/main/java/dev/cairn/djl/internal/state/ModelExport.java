@@ -7,16 +7,13 @@ import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDManager;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import dev.cairn.Ranks;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
-import dev.cairn.djl.internal.engine.TensorMemory;
 import dev.cairn.djl.internal.engine.TorchScriptModule;
-import dev.cairn.djl.internal.tensors.ByteSink;
-import dev.cairn.djl.internal.tensors.Shard;
 import dev.cairn.spi.LocalFiles;
-import dev.cairn.spi.SafetensorsHeader;
 import java.io.IOException;
 import java.io.OutputStream;
-import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
@@ -101,28 +98,9 @@ public final class ModelExport {
               tensor.name() + " and another tensor would both be named " + name);
         }
       }
-      Shard<LiveTensor> shard =
-          Shard.of(ModelState.FAMILY + Shard.EXTENSION, List.copyOf(renamed.values()));
-      publish(
-          directory,
-          staged -> {
-            try (FileChannel out =
-                FileChannel.open(
-                    staged.resolve(shard.name()),
-                    StandardOpenOption.CREATE_NEW,
-                    StandardOpenOption.WRITE)) {
-              ByteSink sink =
-                  bytes -> {
-                    while (bytes.hasRemaining()) {
-                      out.write(bytes);
-                    }
-                  };
-              sink.accept(ByteBuffer.wrap(SafetensorsHeader.encode(shard.entries())));
-              for (LiveTensor tensor : shard.tensors()) {
-                TensorMemory.copyTo(tensor.array(), scope, sink);
-              }
-            }
-          });
+      LiveLayout layout = new LiveLayout(Ranks.single(), Long.MAX_VALUE);
+      layout.add(ModelState.FAMILY, List.copyOf(renamed.values()));
+      publish(directory, staged -> layout.writeTo(staged, LiveLayout.Content.live(scope)));
     }
   }
 

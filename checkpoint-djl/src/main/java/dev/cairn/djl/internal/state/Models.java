@@ -6,11 +6,11 @@ import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import ai.djl.training.Trainer;
+import dev.cairn.Checkpoint;
 import dev.cairn.djl.internal.engine.GraphOptimizer;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.Replicas;
-import dev.cairn.djl.internal.tensors.ShardLayout;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -132,7 +132,7 @@ public final class Models implements Closeable {
     return arrays;
   }
 
-  Map<String, ModelRecord> capture(ShardLayout<LiveTensor> layout, NDManager scope) {
+  Map<String, ModelRecord> capture(LiveLayout layout, NDManager scope) {
     if (!coverTheOptimizers()) {
       throw new IllegalStateException(FOREIGN_STATE);
     }
@@ -143,7 +143,10 @@ public final class Models implements Closeable {
 
   /** Opens each model's part of a checkpoint, and adds what does not fit to the differences. */
   Map<TrainedModel, TrainedModel.Stored> open(
-      Map<String, ModelRecord> saved, TensorFiles files, List<String> differences, NDManager scope)
+      Map<String, ModelRecord> saved,
+      Checkpoint checkpoint,
+      List<String> differences,
+      NDManager scope)
       throws IOException {
     Map<TrainedModel, TrainedModel.Stored> opened = new LinkedHashMap<>();
     Map<String, ModelRecord> unused = new TreeMap<>(saved);
@@ -152,7 +155,7 @@ public final class Models implements Closeable {
       if (record == null) {
         differences.add("the model " + model.name + " was added to the builder, but is not stored");
       } else {
-        TrainedModel.Stored stored = model.open(record, files);
+        TrainedModel.Stored stored = model.open(record, checkpoint);
         differences.addAll(model.differences(stored, scope));
         opened.put(model, stored);
       }

@@ -16,9 +16,9 @@ import ai.djl.training.optimizer.Sgd;
 import dev.cairn.djl.StatefulOptimizer;
 import dev.cairn.djl.internal.engine.DjlReflection;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.tensors.TensorInfo;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashMap;
@@ -238,7 +238,7 @@ final class OptimizerState {
     for (String name : stored.names()) {
       Parameter parameter = requireNonNull(parameters.get(parameterOf(name)));
       Device device = parameter.getArray().getDevice();
-      SafetensorsHeader.Tensor entry = stored.get(name);
+      TensorInfo entry = stored.get(name);
       LiveTensor target = existing.get(name);
       if (target != null && target.differenceFrom(entry).isEmpty()) {
         existing.remove(name);

@@ -2,13 +2,13 @@ package dev.cairn.djl.internal.state;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import dev.cairn.Checkpoint;
 import dev.cairn.Ranks;
 import dev.cairn.djl.internal.engine.Gradients;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.ShardLayout;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -36,14 +36,14 @@ final class PendingGradients {
   }
 
   /** Lays out this rank's gradients of these arrays, in no file at all if none is pending. */
-  ShardLayout<LiveTensor> capture(
+  LiveLayout capture(
       Map<String, NDArray> arrays, int writers, long maxShardBytes, NDManager scope) {
     List<LiveTensor> pending = new ArrayList<>();
     arrays.forEach(
         (name, array) ->
             Gradients.pending(array, scope)
                 .ifPresent(found -> pending.add(LiveTensor.of(name, found))));
-    ShardLayout<LiveTensor> layout = new ShardLayout<>(0, 1, maxShardBytes);
+    LiveLayout layout = new LiveLayout(Ranks.single(), maxShardBytes);
     if (!pending.isEmpty()) {
       layout.add(ownFamily(), pending);
       if (writers < ranks.worldSize() && !warned) {
@@ -60,10 +60,10 @@ final class PendingGradients {
    *
    * @param writers how many ranks wrote the checkpoint
    */
-  void load(TensorFiles files, int writers, Map<String, NDArray> arrays, NDManager scope)
+  void load(Checkpoint checkpoint, int writers, Map<String, NDArray> arrays, NDManager scope)
       throws IOException {
     boolean own = writers == ranks.worldSize();
-    StoredTensors stored = StoredTensors.open(files, own ? ownFamily() : FAMILY);
+    StoredTensors stored = StoredTensors.open(checkpoint, own ? ownFamily() : FAMILY);
     List<LiveTensor> targets = new ArrayList<>();
     arrays.forEach(
         (name, array) -> {
@@ -74,7 +74,7 @@ final class PendingGradients {
         });
     TensorMemory.load(stored, targets, scope);
     if (!own && !targets.isEmpty() && ranks.isChief()) {
-      log.warn("Every rank goes on from the chief's pending gradients in {}", files);
+      log.warn("Every rank goes on from the chief's pending gradients in {}", checkpoint);
     }
   }
 }

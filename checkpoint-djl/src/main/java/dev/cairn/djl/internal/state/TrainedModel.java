@@ -8,13 +8,12 @@ import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
 import ai.djl.training.Trainer;
 import ai.djl.training.optimizer.Optimizer;
+import dev.cairn.Checkpoint;
 import dev.cairn.StorageMetadata;
-import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.Replicas;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.ShardLayout;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -103,7 +102,7 @@ final class TrainedModel implements Closeable {
   }
 
   /** Adds the model's tensors to a layout, and returns the rest of its state. */
-  ModelRecord capture(ShardLayout<LiveTensor> layout, NDManager scope) {
+  ModelRecord capture(LiveLayout layout, NDManager scope) {
     layout.add(ModelSetup.family(name, ModelState.FAMILY), weights.tensors(scope));
     OptimizerRecord optimizer = null;
     Map<String, String> listeners = Map.of();
@@ -122,11 +121,11 @@ final class TrainedModel implements Closeable {
             model.getDataType(), inputShapes, new TreeMap<>(model.getProperties()), listeners));
   }
 
-  Stored open(ModelRecord record, TensorFiles files) throws IOException {
+  Stored open(ModelRecord record, Checkpoint checkpoint) throws IOException {
     return new Stored(
         record,
-        StoredTensors.open(files, ModelSetup.family(name, ModelState.FAMILY)),
-        StoredTensors.open(files, ModelSetup.family(name, OptimizerState.FAMILY)));
+        StoredTensors.open(checkpoint, ModelSetup.family(name, ModelState.FAMILY)),
+        StoredTensors.open(checkpoint, ModelSetup.family(name, OptimizerState.FAMILY)));
   }
 
   List<String> differences(Stored stored, NDManager scope) {

@@ -8,13 +8,14 @@ import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
+import dev.cairn.Checkpoint;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.djl.IncompatibleCheckpointException;
 import dev.cairn.djl.internal.state.BestWeights.Kept;
 import dev.cairn.djl.internal.state.ModelRecord.Details;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.IOException;
-import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -91,14 +92,30 @@ record TrainingRecord(
     return json;
   }
 
-  static TrainingRecord read(TensorFiles checkpoint) throws IOException {
-    if (!checkpoint.has(FILE) || checkpoint.size(FILE) > MAX_BYTES) {
+  static TrainingRecord read(Checkpoint checkpoint) throws IOException {
+    boolean readable =
+        checkpoint.metadata().resources().getOrDefault(FILE, Long.MAX_VALUE) <= MAX_BYTES;
+    return parse(readable ? checkpoint.readAllBytes(FILE) : null, checkpoint);
+  }
+
+  /** Reads the record of a checkpoint that was restored into a directory. */
+  static TrainingRecord read(Path directory) throws IOException {
+    Path file = directory.resolve(FILE);
+    return parse(
+        Files.isRegularFile(file) && Files.size(file) <= MAX_BYTES
+            ? Files.readAllBytes(file)
+            : null,
+        directory);
+  }
+
+  private static TrainingRecord parse(byte @Nullable [] bytes, Object checkpoint)
+      throws IOException {
+    if (bytes == null) {
       String missing =
           "it has no " + FILE + " of DjlCheckpointer's. To load weights alone, use Weights";
       throw new IncompatibleCheckpointException(checkpoint.toString(), List.of(missing));
     }
-    byte[] bytes = new byte[(int) checkpoint.size(FILE)];
-    checkpoint.read(FILE, 0, List.of(ByteBuffer.wrap(bytes)));
+
     String text = new String(bytes, UTF_8);
     try {
       JsonObject json = JsonParser.parseString(text).getAsJsonObject();

@@ -14,11 +14,9 @@ import dev.cairn.Ranks;
 import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
 import dev.cairn.djl.IncompatibleCheckpointException;
-import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.LiveLayout;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
-import dev.cairn.djl.internal.tensors.ShardLayout;
-import dev.cairn.djl.internal.tensors.StoredTensors;
-import dev.cairn.djl.internal.tensors.TensorFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -28,7 +26,6 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.TreeMap;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -97,28 +94,26 @@ public final class TrainingState implements Closeable {
   /** Lays the state out for {@code writers} ranks, and returns this rank's part. */
   public Capture capture(int writers, long maxShardBytes, NDManager scope) throws IOException {
     models.settle(cursor.justStepped);
-    ShardLayout<LiveTensor> layout = new ShardLayout<>(ranks.rank(), writers, maxShardBytes);
+    LiveLayout layout = new LiveLayout(writers == 1 ? Ranks.single() : ranks, maxShardBytes);
     Map<String, ModelRecord> records = models.capture(layout, scope);
     if (!tracked.isEmpty()) {
       layout.add(TrackedArrays.FAMILY, tracked.tensors());
     }
     best.addTo(layout);
-    ShardLayout<LiveTensor> pending =
+    LiveLayout pending =
         gradients.capture(withGradients(cursor.justStepped), writers, maxShardBytes, scope);
     if (cursor.inStep && pending.ownShards().isEmpty()) {
       log.warn(
           "Saving at {} with a batch that was taken, but not counted by afterStep(). A resume will skip it",
           cursor.place());
     }
-    Map<String, byte[]> smallFiles = new TreeMap<>(pending.indexes());
+    Map<String, byte[]> smallFiles = new TreeMap<>();
     if (ranks.isChief()) {
       smallFiles.putAll(user.files);
-      smallFiles.putAll(layout.indexes());
+
       smallFiles.put(TrainingRecord.FILE, describe(records, writers).encode());
     }
-    return new Capture(
-        Stream.concat(layout.ownShards().stream(), pending.ownShards().stream()).toList(),
-        smallFiles);
+    return new Capture(List.of(layout, pending), smallFiles);
   }
 
   private Map<String, NDArray> withGradients(boolean stepped) {
@@ -199,9 +194,9 @@ public final class TrainingState implements Closeable {
   }
 
   private StorageMetadata load(Checkpoint checkpoint) throws IOException {
-    TensorFiles files = new TensorFiles.InCheckpoint(checkpoint);
-    TrainingRecord saved = TrainingRecord.read(files);
-    StoredTensors storedTracked = StoredTensors.open(files, TrackedArrays.FAMILY);
+
+    TrainingRecord saved = TrainingRecord.read(checkpoint);
+    StoredTensors storedTracked = StoredTensors.open(checkpoint, TrackedArrays.FAMILY);
     Map<String, byte[]> userFiles = new HashMap<>();
     for (String name : saved.files()) {
       userFiles.put(name, checkpoint.readAllBytes(name));
@@ -209,7 +204,7 @@ public final class TrainingState implements Closeable {
     try (NDManager scope = manager.newSubManager()) {
       List<String> differences = new ArrayList<>();
       Map<TrainedModel, TrainedModel.Stored> stored =
-          models.open(saved.allModels(), files, differences, scope);
+          models.open(saved.allModels(), checkpoint, differences, scope);
       differences.addAll(tracked.differences(storedTracked));
       if (!differences.isEmpty()) {
         throw new IncompatibleCheckpointException(checkpoint.toString(), differences);
@@ -224,8 +219,8 @@ public final class TrainingState implements Closeable {
           trainer.getDevices()[0],
           manager);
       gradients.load(
-          files, Objects.requireNonNullElse(saved.writers(), 1), withGradients(false), scope);
-      best.load(saved.bestWeights(), files);
+          checkpoint, Objects.requireNonNullElse(saved.writers(), 1), withGradients(false), scope);
+      best.load(saved.bestWeights(), checkpoint);
       if (!keepsBest) {
         // Training goes on from its last step, which the optimizer's state belongs to.
         best.putInModel(false);

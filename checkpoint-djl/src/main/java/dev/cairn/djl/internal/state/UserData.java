@@ -3,7 +3,6 @@ package dev.cairn.djl.internal.state;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonPrimitive;
-import dev.cairn.djl.internal.tensors.Shard;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
@@ -37,7 +36,7 @@ public final class UserData {
   public void putFile(String name, byte[] content) {
     String folded = name.toLowerCase(Locale.ROOT);
     if (!FILE_NAME.matcher(name).matches()
-        || folded.contains(Shard.EXTENSION)
+        || folded.contains(".safetensors")
         || folded.equals(TrainingRecord.FILE)) {
       throw new IllegalArgumentException(
           "The file name '%s' is reserved, or is not made of letters, digits, '.', '_' and '-'"

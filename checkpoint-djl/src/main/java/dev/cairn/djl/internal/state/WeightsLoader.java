@@ -9,11 +9,11 @@ import ai.djl.training.initializer.Initializer;
 import ai.djl.util.Pair;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.djl.IncompatibleCheckpointException;
+import dev.cairn.djl.internal.engine.Conversion;
 import dev.cairn.djl.internal.engine.LiveTensor;
+import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
 import dev.cairn.djl.internal.state.ModelRecord.Details;
-import dev.cairn.djl.internal.tensors.Conversion;
-import dev.cairn.djl.internal.tensors.StoredTensors;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -24,7 +24,6 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.function.Predicate;
-import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -38,7 +37,7 @@ import org.slf4j.LoggerFactory;
  * @param only selects among the model's names, or is null if all must match one to one
  */
 public record WeightsLoader(
-    Supplier<WeightsSource> where,
+    WeightsSource source,
     UnaryOperator<String> names,
     @Nullable Predicate<String> only,
     boolean onePass,
@@ -51,13 +50,13 @@ public record WeightsLoader(
       throw new IllegalArgumentException(
           "The model has no block. Call setBlock, or load its TorchScript module, first");
     }
-    WeightsSource source = where.get();
+
     StoredTensors stored = source.open();
     boolean blank =
         !model.getBlock().getParameters().values().stream().allMatch(Parameter::isInitialized);
-    Optional<Details> details = blank ? source.details() : detailsIfWhole(source);
+    Optional<Details> details = blank ? source.details() : detailsIfWhole();
     if (blank) {
-      initialize(model, source, details.orElse(null));
+      initialize(model, details.orElse(null));
     }
     try (NDManager scope = model.getNDManager().newSubManager();
         ModelState state = new ModelState(model.getBlock(), scope)) {
@@ -65,9 +64,9 @@ public record WeightsLoader(
           state.tensors(scope).stream().filter(t -> isChosen(t.name())).toList();
       boolean touched = blank;
       try {
-        List<LiveTensor> targets = match(chosen, state.ties(), stored, source);
+        List<LiveTensor> targets = match(chosen, state.ties(), stored);
         if (!onePass) {
-          stored.verify(targets);
+          source.verify(stored.filesOf(targets));
         }
         touched = true;
         TensorMemory.load(stored, targets, scope);
@@ -89,7 +88,7 @@ public record WeightsLoader(
   }
 
   /** Whole weights can be rescued from a checkpoint whose other files are damaged. */
-  private Optional<Details> detailsIfWhole(WeightsSource source) throws IOException {
+  private Optional<Details> detailsIfWhole() throws IOException {
     try {
       return only == null ? source.details() : Optional.empty();
     } catch (CorruptCheckpointException e) {
@@ -99,7 +98,7 @@ public record WeightsLoader(
   }
 
   /** Initializes the block as its trainer did, but draws no values that would be overwritten. */
-  private void initialize(Model model, WeightsSource source, @Nullable Details details) {
+  private void initialize(Model model, @Nullable Details details) {
     List<List<Long>> shapes = details == null ? null : details.inputShapes();
     if (details == null || shapes == null) {
       throw new IllegalArgumentException(
@@ -131,10 +130,7 @@ public record WeightsLoader(
 
   /** Returns the tensors under their stored names, with one target for each shared parameter. */
   private List<LiveTensor> match(
-      List<LiveTensor> chosen,
-      Collection<List<String>> ties,
-      StoredTensors stored,
-      WeightsSource source)
+      List<LiveTensor> chosen, Collection<List<String>> ties, StoredTensors stored)
       throws IOException {
     Map<String, List<String>> aliases = new HashMap<>();
     ties.forEach(tied -> tied.forEach(name -> aliases.put(name, tied)));

@@ -1,4 +1,4 @@
-package dev.cairn.djl.internal.tensors;
+package dev.cairn.djl.internal.engine;
 
 import java.io.IOException;
 import java.nio.ByteBuffer;

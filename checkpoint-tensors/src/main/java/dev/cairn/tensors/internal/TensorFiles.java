@@ -1,4 +1,4 @@
-package dev.cairn.djl.internal.tensors;
+package dev.cairn.tensors.internal;
 
 import dev.cairn.Checkpoint;
 import java.io.EOFException;
@@ -11,6 +11,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -18,29 +19,32 @@ import java.util.stream.Stream;
  * Where safetensors files are read from: a checkpoint, which verifies them, or a plain directory.
  */
 public interface TensorFiles {
-  boolean has(String name);
+  /**
+   * Returns the names of the files that start with a directory's, which is empty or ends in '/'.
+   */
+  Set<String> namesIn(String directory) throws IOException;
 
-  Set<String> names() throws IOException;
+  boolean has(String name);
 
   long size(String name) throws IOException;
 
   InputStream open(String name) throws IOException;
 
+  /** Fills buffers, one after the other. Their positions do not move. */
   void read(String name, long offset, List<ByteBuffer> buffers) throws IOException;
-
-  /** Checks files against their checksums, where there are any. */
-  void verify(Set<String> names) throws IOException;
 
   /** The files of a checkpoint. */
   record InCheckpoint(Checkpoint checkpoint) implements TensorFiles {
     @Override
-    public boolean has(String name) {
-      return checkpoint.metadata().resources().containsKey(name);
+    public Set<String> namesIn(String directory) {
+      return checkpoint.metadata().resources().keySet().stream()
+          .filter(name -> name.startsWith(directory))
+          .collect(Collectors.toCollection(TreeSet::new));
     }
 
     @Override
-    public Set<String> names() {
-      return checkpoint.metadata().resources().keySet();
+    public boolean has(String name) {
+      return checkpoint.metadata().resources().containsKey(name);
     }
 
     @Override
@@ -59,11 +63,6 @@ public interface TensorFiles {
     }
 
     @Override
-    public void verify(Set<String> names) throws IOException {
-      checkpoint.verify(names::contains);
-    }
-
-    @Override
     public String toString() {
       return checkpoint.toString();
     }
@@ -71,16 +70,21 @@ public interface TensorFiles {
 
   /** The files of a directory. Links are followed, because Hugging Face's cache is made of them. */
   record InDirectory(Path directory) implements TensorFiles {
+    /** The JDK reads into a heap buffer through a native one of the same size, which it keeps. */
+    private static final int BYTES_AT_ONCE = 256 << 10;
+
     @Override
-    public boolean has(String name) {
-      return Files.isRegularFile(directory.resolve(name));
+    public Set<String> namesIn(String below) throws IOException {
+      try (Stream<Path> entries = Files.list(directory.resolve(below))) {
+        return entries
+            .map(entry -> below + entry.getFileName())
+            .collect(Collectors.toCollection(TreeSet::new));
+      }
     }
 
     @Override
-    public Set<String> names() throws IOException {
-      try (Stream<Path> entries = Files.list(directory)) {
-        return entries.map(entry -> entry.getFileName().toString()).collect(Collectors.toSet());
-      }
+    public boolean has(String name) {
+      return Files.isRegularFile(directory.resolve(name));
     }
 
     @Override
@@ -98,17 +102,16 @@ public interface TensorFiles {
       try (SeekableByteChannel in = Files.newByteChannel(directory.resolve(name))) {
         in.position(offset);
         for (ByteBuffer buffer : buffers) {
-          while (buffer.hasRemaining()) {
-            if (in.read(buffer) < 0) {
+          for (int at = buffer.position(); at < buffer.limit(); ) {
+            int count = in.read(buffer.slice(at, Math.min(BYTES_AT_ONCE, buffer.limit() - at)));
+            if (count < 0) {
               throw new EOFException(directory.resolve(name) + " became shorter while being read");
             }
+            at += count;
           }
         }
       }
     }
-
-    @Override
-    public void verify(Set<String> names) {}
 
     @Override
     public String toString() {

@@ -1,0 +1,71 @@
+package dev.cairn.internal.admin;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.commit.CheckpointWriter;
+import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.Catalog;
+import dev.cairn.internal.store.OpenStore;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Predicate;
+
+/** Stores a copy of a checkpoint that has only some of its files. */
+public record Slimming(OpenCheckpoint source, String newId) {
+  public StorageMetadata without(Predicate<String> drop) throws IOException {
+    List<StoredFile> kept = source.files(drop.negate());
+    if (kept.isEmpty() || kept.size() == source.manifest().files().size()) {
+      throw new IllegalArgumentException(
+          "That would drop %s file of %s".formatted(kept.isEmpty() ? "every" : "no", source));
+    } else if (RunId.parse(newId).isPresent()) {
+      throw new IllegalArgumentException(
+          newId + " is the id of a run's checkpoint, which a resume could pick");
+    }
+    OpenStore store = source.store();
+    Copier copier = new Copier(source, store, newId);
+    if (!isStored(kept)) {
+      try (CheckpointWriter writer =
+          new CheckpointWriter(store, PendingCommit.ofChosen(store, newId), description(), false)) {
+        Copier.copyFiles(source, List.of(), kept, writer.files());
+        copier.copyAdditions();
+        writer.commit(manifest -> manifest);
+      }
+    }
+    copier.passOnNotes();
+    return new Catalog(store).entry(newId).metadata();
+  }
+
+  private StorageMetadata description() {
+    return source.manifest().storedAs(newId).metadata().toBuilder()
+        .label(Labels.PARTIAL, "true")
+        .label(Labels.SLIM_OF, source.id())
+        .build();
+  }
+
+  /** A copy that is here already counts only if it is whole: the source may be deleted next. */
+  private boolean isStored(List<StoredFile> kept) throws IOException {
+    try {
+      OpenCheckpoint present = new OpenCheckpoint(source.store(), newId);
+      Map<String, StoredFile> files = present.manifest().files();
+      boolean same =
+          present.metadata().labels().equals(description().labels())
+              && files.size() == kept.size()
+              && kept.stream()
+                  .allMatch(
+                      file ->
+                          files.containsKey(file.name())
+                              && file.sameContent(files.get(file.name())));
+      if (same) {
+        present.verify(name -> true);
+      }
+      return same;
+    } catch (CheckpointNotFoundException e) {
+      return false;
+    }
+  }
+}

@@ -1,0 +1,123 @@
+package dev.cairn.tensors.internal;
+
+import dev.cairn.tensors.MalformedTensorsException;
+import java.io.IOException;
+import java.util.List;
+import java.util.Locale;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
+import java.util.SortedSet;
+import java.util.TreeSet;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * The names of one family's files. The family {@code model} is one of:
+ *
+ * <ul>
+ *   <li>{@code model.safetensors}
+ *   <li>{@code model-00001-of-00002.safetensors} and so on, with {@code
+ *       model.safetensors.index.json}, as Hugging Face shards whole tensors
+ *   <li>{@code shard-00001-model-00001-of-00001.safetensors} and so on, as PyTorch DCP stores each
+ *       rank's slices
+ * </ul>
+ */
+public record FileNames(String family) {
+  public static final String MODEL = "model";
+  public static final String EXTENSION = ".safetensors";
+  static final String INDEX = EXTENSION + ".index.json";
+
+  private static final Pattern FILE =
+      Pattern.compile(
+          "(?s)(.*/)?(?:shard-(?<rank>[0-9]{5,9})-(?=.+-of-))?(?<base>[^/]+?)(?:-(?<number>[0-9]{5,9})-of-(?<count>[0-9]{5,9}))?\\.safetensors");
+  private static final Pattern PICKLE =
+      Pattern.compile("(?is).*\\.(bin|pt|pth|ckpt|pkl|pickle|distcp)");
+
+  /** What a file's name says. The count is 0 for a family's only file. */
+  record Parsed(String family, boolean slices, int count) {}
+
+  static Optional<Parsed> parse(String name) {
+    Matcher file = FILE.matcher(name);
+    if (!file.matches()) {
+      return Optional.empty();
+    }
+    String count = file.group("count");
+    return Optional.of(
+        new Parsed(
+            Objects.requireNonNullElse(file.group(1), "") + file.group("base"),
+            file.group("rank") != null,
+            count == null ? 0 : Integer.parseInt(count)));
+  }
+
+  /**
+   * Returns the families among these files. The shards that an index names belong to its family.
+   */
+  public static SortedSet<String> families(TensorFiles files) throws IOException {
+    SortedSet<String> families = new TreeSet<>();
+    Set<String> names = files.namesIn("");
+    for (String index : List.copyOf(names)) {
+      if (index.endsWith(INDEX)) {
+        families.add(index.substring(0, index.length() - INDEX.length()));
+        try {
+          names.removeAll(Set.copyOf(ShardIndex.read(files, index).values()));
+        } catch (MalformedTensorsException e) {
+          // Opening that family says what is wrong with it.
+        }
+      }
+    }
+    names.forEach(name -> parse(name).ifPresent(file -> families.add(file.family())));
+    return families;
+  }
+
+  /** Refuses a family whose files would be taken for another's. */
+  public static String checkFamily(String family) {
+    if (!parse(family + EXTENSION).equals(Optional.of(new Parsed(family, false, 0)))
+        || !new FileNames(family).owns(new FileNames(family).shard(1, 2))) {
+      throw new IllegalArgumentException("'" + family + "' cannot name a family of tensors");
+    }
+    return family;
+  }
+
+  static boolean isPickle(String name) {
+    return PICKLE.matcher(name).matches();
+  }
+
+  public static String directoryOf(String name) {
+    return name.substring(0, name.lastIndexOf('/') + 1);
+  }
+
+  /** Returns whether a file is one of this family's, by its name. */
+  public boolean owns(String name) {
+    return name.equals(index())
+        || name.equals(headers())
+        || parse(name).filter(file -> file.family().equals(family)).isPresent();
+  }
+
+  public String single() {
+    return family + EXTENSION;
+  }
+
+  public String index() {
+    return family + INDEX;
+  }
+
+  public String headers() {
+    return family + ".slice-headers";
+  }
+
+  /** Takes the shard's number from 1. */
+  public String shard(int number, int count) {
+    return String.format(Locale.ROOT, "%s-%05d-of-%05d%s", family, number, count, EXTENSION);
+  }
+
+  public String slices(int rank, int number, int count) {
+    String directory = directoryOf(family);
+    return String.format(
+        Locale.ROOT,
+        "%sshard-%05d-%s",
+        directory,
+        rank + 1,
+        shard(number, count).substring(directory.length()));
+  }
+}
