@@ -37,13 +37,22 @@ public final class Checkpoint {
     return open.metadata();
   }
 
+  /**
+   * Returns the size of the blocks in which a file is verified, and so fetched. It is usually 4
+   * MiB.
+   */
+  public int blockSize(String name) throws NoSuchFileException {
+    return open.file(name).blockSize();
+  }
+
   /** Streams a file. No byte is handed out before it is verified, and no local disk is used. */
   public ReadableByteChannel newChannel(String name) throws IOException {
     return newChannel(name, 0, open.file(name).size());
   }
 
   /**
-   * Streams part of a file, fetching only the 4 MiB blocks that the range touches.
+   * Streams part of a file, fetching only the {@linkplain #blockSize blocks} that the range
+   * touches.
    *
    * @throws IndexOutOfBoundsException if the range is not inside the file
    */

@@ -44,6 +44,15 @@ public sealed interface Draft permits StoreScope, OpenDraft {
    */
   WritableByteChannel newChannel(String name, long size) throws IOException;
 
+  /**
+   * Opens a new file of a known size that has a checksum for every {@code blockSize} bytes, instead
+   * of every 4 MiB. A read fetches whole blocks, so smaller ones suit a file of which readers want
+   * parts. Each block takes about 12 bytes of the manifest, which is limited to 64 MiB.
+   *
+   * @param blockSize from 4 KiB to 16 MiB
+   */
+  WritableByteChannel newChannel(String name, long size, int blockSize) throws IOException;
+
   /** Writes a whole file. */
   Draft write(String name, byte[] content) throws IOException;
 

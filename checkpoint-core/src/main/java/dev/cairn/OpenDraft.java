@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.format.StoredFile;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
@@ -28,15 +29,20 @@ final class OpenDraft implements Draft {
 
   @Override
   public WritableByteChannel newChannel(String name) throws IOException {
-    return files.open(name, -1);
+    return files.open(name, -1, StoredFile.BLOCK_SIZE);
   }
 
   @Override
   public WritableByteChannel newChannel(String name, long size) throws IOException {
+    return newChannel(name, size, StoredFile.BLOCK_SIZE);
+  }
+
+  @Override
+  public WritableByteChannel newChannel(String name, long size, int blockSize) throws IOException {
     if (size < 0) {
       throw new IllegalArgumentException("The size of " + name + " is negative: " + size);
     }
-    return files.open(name, size);
+    return files.open(name, size, blockSize);
   }
 
   @Override

@@ -52,6 +52,11 @@ public final class StoreScope implements Draft, Closeable {
   }
 
   @Override
+  public WritableByteChannel newChannel(String name, long size, int blockSize) throws IOException {
+    return files.newChannel(name, size, blockSize);
+  }
+
+  @Override
   public StoreScope write(String name, byte[] content) throws IOException {
     files.write(name, content);
     return this;

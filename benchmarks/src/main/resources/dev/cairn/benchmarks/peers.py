@@ -78,6 +78,9 @@ class PartPlanner(dcp.DefaultLoadPlanner):
             items += create_read_items_for_chunk_list(name, self.metadata.state_dict_metadata[name], [chunk])
         return dcp.LoadPlan(items)
 
+    def lookup_tensor(self, index: dcp.metadata.MetadataIndex) -> torch.Tensor:
+        return self.state_dict[index.fqn]
+
 
 @cache
 def parts(axis: int, rank: int) -> dict[str, torch.Tensor]:

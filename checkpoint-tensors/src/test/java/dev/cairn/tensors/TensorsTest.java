@@ -2,14 +2,19 @@ package dev.cairn.tensors;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
+import dev.cairn.Checkpoint;
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.nio.channels.Channels;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
@@ -37,6 +42,36 @@ class TensorsTest {
     tensors.read(columns);
     assertThat(backend.history().size() - before).isEqualTo(3);
     assertThat(columns).allMatch(part -> part.equals(Grids.part(wide, part.region())));
+  }
+
+  @Test
+  void slicesHaveSmallBlocksThatEveryWayOfReadingAndCopyingKnows(
+      StorageManager storage, FaultyBackend backend) throws Exception {
+    TensorInfo table = TensorInfo.of("table", "I64", 9, 1 << 17);
+    Checkpoint saved = Grids.saveSlices(storage, List.of(List.of(Grids.whole(table))));
+    String file = "shard-00001-model-00001-of-00001.safetensors";
+    assertThat(saved.blockSize(file)).isEqualTo(256 << 10);
+    int before = backend.history().size();
+    assertThat(Channels.newInputStream(saved.newChannel(file)).readAllBytes())
+        .isEqualTo(saved.readAllBytes(file));
+    assertThat(backend.history().size() - before)
+        .as("requests, for 37 blocks read twice")
+        .isEqualTo(5);
+
+    String id = saved.metadata().storageId();
+    assertThat(storage.slim(id, "slim", name -> !name.equals(file)))
+        .isEqualTo(storage.slim(id, "slim", name -> !name.equals(file)));
+    assertThat(
+            Grids.read(Tensors.of(storage.checkpoint("slim")), "table").equals(Grids.whole(table)))
+        .isTrue();
+
+    Blobs.flipBit(backend, id + "/files/" + file);
+    assertThatThrownBy(saved::verify).isInstanceOf(CorruptCheckpointException.class);
+    assertThat(table.whole().chunks(1 << 17))
+        .as("the rows that lie in the damaged block")
+        .filteredOn(
+            row -> catchThrowable(() -> Tensors.of(saved).read("table", row, "I64")) != null)
+        .hasSizeBetween(1, 2);
   }
 
   @Test

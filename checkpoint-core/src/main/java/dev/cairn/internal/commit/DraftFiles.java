@@ -58,11 +58,11 @@ public final class DraftFiles implements Closeable {
   }
 
   /** Opens a new file of this size, or of -1 if that is unknown. */
-  public WritableByteChannel open(String name, long size) throws IOException {
+  public WritableByteChannel open(String name, long size, int blockSize) throws IOException {
     FileUpload upload;
     synchronized (this) {
       checkOpen();
-      upload = uploads.register(name, size);
+      upload = uploads.register(name, size, blockSize);
     }
     return upload.open();
   }

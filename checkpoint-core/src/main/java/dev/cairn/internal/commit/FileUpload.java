@@ -26,7 +26,7 @@ public final class FileUpload implements WritableByteChannel {
   private final String name;
   private final long expectedSize;
   private final boolean shared;
-  private final BlockChecksums checksums = new BlockChecksums();
+  private final BlockChecksums checksums;
 
   // Null once it has ended, and while another rank is writing the same name.
   private @Nullable BlobWriter writer;
@@ -41,6 +41,12 @@ public final class FileUpload implements WritableByteChannel {
    *     the chief compares everybody's checksums.
    */
   public FileUpload(OpenStore store, String id, String name, long expectedSize, boolean shared) {
+    this(store, id, name, expectedSize, shared, StoredFile.BLOCK_SIZE);
+  }
+
+  FileUpload(
+      OpenStore store, String id, String name, long expectedSize, boolean shared, int blockSize) {
+    this.checksums = new BlockChecksums(blockSize);
     this.store = store;
     this.id = id;
     this.name = name;

@@ -41,10 +41,10 @@ public final class Uploads {
     this.shared = shared;
   }
 
-  synchronized FileUpload register(String name, long size) {
+  synchronized FileUpload register(String name, long size, int blockSize) {
     Names.checkResource(name);
     Names.checkCount(files.size() + 1);
-    FileUpload upload = new FileUpload(store, id, name, size, shared);
+    FileUpload upload = new FileUpload(store, id, name, size, shared, blockSize);
     if (name.endsWith("/") || files.putIfAbsent(name, upload) != null) {
       throw new IllegalArgumentException(
           "The name " + Names.quote(name) + " is a directory's, or is in " + id + " already");
@@ -63,7 +63,9 @@ public final class Uploads {
     directories.addAll(newDirectories);
     // All are registered first, so that a failure part-way also fails the commit.
     Map<String, FileUpload> targets = new HashMap<>();
-    incoming.forEach(file -> targets.put(file.name(), register(file.name(), file.size())));
+    incoming.forEach(
+        file ->
+            targets.put(file.name(), register(file.name(), file.size(), StoredFile.BLOCK_SIZE)));
     Progress progress = store.progress(id, incoming.stream().mapToLong(Incoming::size).sum());
     Io.Task<Incoming> copy =
         file -> requireNonNull(targets.get(file.name())).copy(file.source(), progress);

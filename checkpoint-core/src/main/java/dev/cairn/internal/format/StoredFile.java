@@ -45,6 +45,11 @@ public final class StoredFile {
     return blockSize;
   }
 
+  /** Returns how many blocks make up one of the usual size, which is the least worth a request. */
+  public int blocksPerRequest() {
+    return Math.max(1, BLOCK_SIZE / blockSize);
+  }
+
   public int blockCount() {
     return blocks.length;
   }
@@ -76,7 +81,10 @@ public final class StoredFile {
   }
 
   public boolean sameContent(StoredFile other) {
-    return size == other.size && Arrays.equals(blocks, other.blocks);
+    return size == other.size
+        && (blockSize == other.blockSize
+            ? Arrays.equals(blocks, other.blocks)
+            : checksum() == other.checksum());
   }
 
   /** Returns x to the power of 8 * bytes, modulo the polynomial. */

@@ -63,7 +63,9 @@ final class BlockReader {
   /** Each request costs a round trip, so spans are as long as still leaves one for every worker. */
   List<Span> spans(StoredFile file, int first, int end) {
     int share = (end - first) / store.workers().width();
-    int length = Math.max(LEAST_BLOCKS_PER_SPAN, Math.min(share, MOST_BLOCKS_PER_SPAN));
+    int unit = file.blocksPerRequest();
+    int length =
+        Math.max(LEAST_BLOCKS_PER_SPAN * unit, Math.min(share, MOST_BLOCKS_PER_SPAN * unit));
     List<Span> spans = new ArrayList<>();
     for (int block = first; block < end; block += length) {
       spans.add(new Span(file, block, Math.min(end, block + length)));

@@ -67,13 +67,17 @@ final class VerifiedChannel implements ReadableByteChannel {
     }
     // Reading ahead starts slowly, so that a look at a header fetches one block only.
     int depth = Math.min(blocksTaken++, MAX_READ_AHEAD);
+    int step = depth == 0 ? 1 : file.blocksPerRequest();
     while (nextBlock < endBlock && ahead.size() <= depth) {
-      int block = nextBlock++;
+      BlockReader.Span span =
+          new BlockReader.Span(file, nextBlock, Math.min(endBlock, nextBlock + step));
+      nextBlock = span.end();
       ByteBuffer buffer =
           spare.isEmpty()
-              ? ByteBuffer.allocate((int) Math.min(file.blockSize(), end - start))
+              ? ByteBuffer.allocate(
+                  (int) Math.min((long) file.blockSize() * file.blocksPerRequest(), end - start))
               : spare.remove();
-      ahead.add(workers.start(() -> fetch(block, buffer)));
+      ahead.add(workers.start(() -> fetch(span, buffer)));
     }
     try {
       return workers.join(ahead.remove());
@@ -83,13 +87,10 @@ final class VerifiedChannel implements ReadableByteChannel {
     }
   }
 
-  private ByteBuffer fetch(int block, ByteBuffer buffer) throws IOException {
-    long from = Math.max(start, file.start(block));
-    buffer.clear().limit((int) (Math.min(end, file.start(block + 1)) - from));
-    reader.read(
-        new BlockReader.Span(file, block, block + 1),
-        new Scatter(from, List.of(buffer)),
-        Progress.NONE);
+  private ByteBuffer fetch(BlockReader.Span span, ByteBuffer buffer) throws IOException {
+    long from = Math.max(start, file.start(span.first()));
+    buffer.clear().limit((int) (Math.min(end, file.start(span.end())) - from));
+    reader.read(span, new Scatter(from, List.of(buffer)), Progress.NONE);
     return buffer;
   }
 

@@ -22,13 +22,11 @@ import java.util.stream.IntStream;
  * block that none needs not at all.
  *
  * <p>A long stretch of a file that is wanted as it is goes straight into the caller's buffers. All
- * else is picked out of one block at a time.
+ * else is picked out of a window of neighbouring blocks.
  */
 public final class BatchRead {
-  /** The size of the blocks in which a checkpoint is written and verified. */
-  private static final int BLOCK_BYTES = 4 << 20;
-
-  private static final long LEAST_DIRECT_BYTES = 2L * BLOCK_BYTES;
+  private static final int WINDOW_BYTES = 4 << 20;
+  private static final int LEAST_DIRECT_BYTES = 1 << 20;
 
   // Direct memory is freed only by the collector, so windows are kept rather than dropped.
   private static final BlockingQueue<ByteBuffer> IDLE = new ArrayBlockingQueue<>(Parallel.WIDTH);
@@ -72,7 +70,13 @@ public final class BatchRead {
       compare(overlap);
     }
     List<Parallel.Task> fetches = new ArrayList<>();
-    byFile.forEach((file, gathers) -> plan(file, gathers, fetches));
+    for (Map.Entry<String, List<Gather>> file : byFile.entrySet()) {
+      plan(
+          file.getKey(),
+          Math.min(WINDOW_BYTES, files.blockSize(file.getKey())),
+          file.getValue(),
+          fetches);
+    }
     Parallel.forEach(fetches, Parallel.Task::run);
   }
 
@@ -86,7 +90,7 @@ public final class BatchRead {
             IntStream.range(0, shared.shape().size())
                 .mapToLong(axis -> Regions.end(shared, axis))
                 .toArray());
-    for (Region chunk : shared.chunks(LEAST_DIRECT_BYTES * Byte.SIZE / tensor.elementBits())) {
+    for (Region chunk : shared.chunks(2L * WINDOW_BYTES * Byte.SIZE / tensor.elementBits())) {
       TensorPart first = TensorPart.allocate(tensor, chunk);
       TensorPart second = TensorPart.allocate(tensor, chunk);
       BatchRead both = new BatchRead(files);
@@ -101,7 +105,7 @@ public final class BatchRead {
     }
   }
 
-  private void plan(String file, List<Gather> gathers, List<Parallel.Task> fetches) {
+  private void plan(String file, int blockSize, List<Gather> gathers, List<Parallel.Task> fetches) {
     gathers.sort(Comparator.comparingLong(gather -> gather.start));
     Map<Long, List<Segment>> byBlock = new TreeMap<>();
     for (int first = 0, end; first < gathers.size(); first = end) {
@@ -111,23 +115,32 @@ public final class BatchRead {
       }
       List<Gather> stretch = gathers.subList(first, end);
       long start = stretch.get(0).start;
-      if (stretch.get(0).isDirect() && gathers.get(end - 1).end - start >= LEAST_DIRECT_BYTES) {
+      if (stretch.get(0).isDirect()
+          && gathers.get(end - 1).end - start >= Math.max(LEAST_DIRECT_BYTES, 2 * blockSize)) {
         fetches.add(() -> files.read(file, start, stretch.stream().map(Gather::landing).toList()));
       } else {
-        stretch.forEach(gather -> divide(gather, byBlock));
+        stretch.forEach(gather -> divide(gather, blockSize, byBlock));
       }
     }
-    byBlock.values().forEach(segments -> fetches.add(() -> pick(file, segments)));
+    List<List<Segment>> windows = new ArrayList<>();
+    for (Map.Entry<Long, List<Segment>> block : byBlock.entrySet()) {
+      if (!byBlock.containsKey(block.getKey() - 1)
+          || block.getKey() % (WINDOW_BYTES / blockSize) == 0) {
+        windows.add(new ArrayList<>());
+      }
+      windows.get(windows.size() - 1).addAll(block.getValue());
+    }
+    windows.forEach(segments -> fetches.add(() -> pick(file, segments)));
   }
 
   private static boolean adjoin(Gather one, Gather next) {
     return one.isDirect() && next.isDirect() && one.end == next.start;
   }
 
-  private static void divide(Gather gather, Map<Long, List<Segment>> byBlock) {
+  private static void divide(Gather gather, int blockSize, Map<Long, List<Segment>> byBlock) {
     for (long first = 0, end; first < gather.elements; first = end) {
-      long block = gather.positionOf(first) / BLOCK_BYTES;
-      end = gather.firstFrom((block + 1) * BLOCK_BYTES, first);
+      long block = gather.positionOf(first) / blockSize;
+      end = gather.firstFrom((block + 1) * blockSize, first);
       byBlock.computeIfAbsent(block, key -> new ArrayList<>()).add(new Segment(gather, first, end));
     }
   }
@@ -144,7 +157,7 @@ public final class BatchRead {
     // In a file that is not aligned, the last element reaches into the next block.
     ByteBuffer window =
         Objects.requireNonNullElseGet(
-            IDLE.poll(), () -> ByteBuffer.allocateDirect(BLOCK_BYTES + Long.BYTES));
+            IDLE.poll(), () -> ByteBuffer.allocateDirect(WINDOW_BYTES + Long.BYTES));
     try {
       window.clear().limit((int) (end - start)).order(ByteOrder.LITTLE_ENDIAN);
       files.read(file, start, List.of(window));

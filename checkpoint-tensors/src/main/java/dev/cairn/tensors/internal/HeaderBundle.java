@@ -14,7 +14,7 @@ import java.util.Map;
 
 /**
  * A copy of the headers of all ranks' files, in one small file. A checkpoint is read in whole
- * blocks, so without it every reader would fetch 4 MiB of every rank's file only to find its way.
+ * blocks, so without it every reader would fetch a block of every rank's file only to find its way.
  *
  * <p>It has the number of files in four bytes, and then for each the name as {@link
  * DataOutputStream#writeUTF} writes it, the size in eight bytes, and the header.

@@ -5,13 +5,10 @@ import static java.util.Objects.requireNonNull;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
-import java.nio.ByteBuffer;
-import java.nio.channels.FileChannel;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.StandardOpenOption;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Set;
@@ -55,36 +52,13 @@ public final class NewFiles implements Closeable {
         Files.createDirectories(requireNonNull(target.getParent()))
             .resolve(".cairn-tmp-" + UUID.randomUUID());
     hidden.put(target, temporary);
-    try (FileChannel out =
-        FileChannel.open(temporary, StandardOpenOption.CREATE_NEW, StandardOpenOption.WRITE)) {
-      content.writeTo(new Whole(out));
+    try (SyncedFile out = new SyncedFile(temporary)) {
+      content.writeTo(out);
       if (out.size() != size) {
         throw new IOException(
             "%s was to have %s bytes, but got %s".formatted(target, size, out.size()));
       }
-      out.force(true);
-    }
-  }
-
-  /** A channel that takes all that it is given, as a draft's does. */
-  private record Whole(FileChannel file) implements WritableByteChannel {
-    @Override
-    public int write(ByteBuffer bytes) throws IOException {
-      int count = bytes.remaining();
-      while (bytes.hasRemaining()) {
-        file.write(bytes);
-      }
-      return count;
-    }
-
-    @Override
-    public boolean isOpen() {
-      return file.isOpen();
-    }
-
-    @Override
-    public void close() throws IOException {
-      file.close();
+      out.sync();
     }
   }
 

@@ -35,6 +35,12 @@ import java.util.TreeSet;
 public final class SlicePlan {
   private static final String PLACE = "the slices of this save";
 
+  /** Every reader reads the manifest, so the blocks are small only as long as they are few. */
+  private static final long MOST_SMALL_BLOCKS = 1 << 16;
+
+  private static final int LEAST_BLOCK_BYTES = 256 << 10;
+  private static final int MOST_BLOCK_BYTES = 4 << 20;
+
   private final FileNames names;
   private final Run run;
   private final String families;
@@ -223,13 +229,25 @@ public final class SlicePlan {
 
   /** Writes this rank's files. It can be called again after a failure. */
   public void writeTo(Draft draft) throws IOException {
+    long total =
+        files.values().stream()
+            .flatMap(List::stream)
+            .mapToLong(slice -> SliceHeader.asStored(slice).bytes())
+            .sum();
+    // A reader at another world size starts and ends inside blocks, at every tensor.
+    int blockSize =
+        (int)
+            Math.max(
+                LEAST_BLOCK_BYTES,
+                Math.min(MOST_BLOCK_BYTES, 2 * Long.highestOneBit(total / MOST_SMALL_BLOCKS)));
     for (String file : ownFiles) {
       List<Slice> slices = requireNonNull(files.get(file));
       List<ByteBuffer> content =
           new ArrayList<>(List.of(ByteBuffer.wrap(SliceHeader.encode(slices))));
       slices.forEach(slice -> content.add(requireNonNull(own.get(slice)).buffer()));
       try (WritableByteChannel out =
-          draft.newChannel(file, content.stream().mapToLong(ByteBuffer::remaining).sum())) {
+          draft.newChannel(
+              file, content.stream().mapToLong(ByteBuffer::remaining).sum(), blockSize)) {
         for (ByteBuffer bytes : content) {
           out.write(bytes);
         }

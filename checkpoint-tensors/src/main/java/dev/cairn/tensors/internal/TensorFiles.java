@@ -28,6 +28,9 @@ public interface TensorFiles {
 
   long size(String name) throws IOException;
 
+  /** Returns the unit in which a file is fetched. */
+  int blockSize(String name) throws IOException;
+
   InputStream open(String name) throws IOException;
 
   /** Fills buffers, one after the other. Their positions do not move. */
@@ -50,6 +53,11 @@ public interface TensorFiles {
     @Override
     public long size(String name) {
       return checkpoint.metadata().resources().getOrDefault(name, 0L);
+    }
+
+    @Override
+    public int blockSize(String name) throws IOException {
+      return checkpoint.blockSize(name);
     }
 
     @Override
@@ -90,6 +98,11 @@ public interface TensorFiles {
     @Override
     public long size(String name) throws IOException {
       return Files.size(directory.resolve(name));
+    }
+
+    @Override
+    public int blockSize(String name) {
+      return BYTES_AT_ONCE;
     }
 
     @Override
