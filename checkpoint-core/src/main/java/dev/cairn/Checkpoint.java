@@ -38,8 +38,8 @@ public final class Checkpoint {
   }
 
   /**
-   * Returns the size of the blocks in which a file is verified, and so fetched. It is usually 4
-   * MiB.
+   * Returns the size of the blocks in which a file is verified, and so fetched. For a file of
+   * several blocks it is usually 4 MiB.
    */
   public int blockSize(String name) throws NoSuchFileException {
     return open.file(name).blockSize();

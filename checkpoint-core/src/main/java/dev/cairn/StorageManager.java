@@ -200,7 +200,7 @@ public class StorageManager implements Closeable {
   /**
    * Works out what a policy would delete across the whole root, and changes nothing. Whatever the
    * policy, the plan keeps the newest checkpoint of each run, the newest outside any run, and all
-   * that are pinned, known to be damaged or not fully readable.
+   * that are pinned, partial, known to be damaged or not fully readable.
    */
   public final Plan plan(RetentionPolicy policy) throws IOException {
     return new Plan(
@@ -267,7 +267,7 @@ public class StorageManager implements Closeable {
    * partial} and belongs to no run, so no resume picks it. A repeat verifies the copy, and returns
    * it.
    *
-   * @param drop is given the name of each file
+   * @param drop is given the name of each file and directory
    * @return the copy
    * @throws CheckpointExistsException if the new id is taken by something else
    * @throws CorruptCheckpointException if a file that is kept is damaged

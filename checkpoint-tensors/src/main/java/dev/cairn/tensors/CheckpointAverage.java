@@ -31,6 +31,8 @@ import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Stores the mean of several checkpoints' models, verified and streamed.
@@ -40,6 +42,7 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  */
 public final class CheckpointAverage {
+  private static final Logger log = LoggerFactory.getLogger(CheckpointAverage.class);
   private static final int BATCH_BYTES = 32 << 20;
   private static final long MAX_SHARD_BYTES = 5_000_000_000L;
 
@@ -124,6 +127,13 @@ public final class CheckpointAverage {
     for (Checkpoint source : sources) {
       Tensors.families(source).stream().filter(Models::isModel).forEach(names::add);
     }
+    List<String> others =
+        Tensors.families(last).stream()
+            .filter(family -> !Models.isModel(family) && !family.endsWith("optimizer"))
+            .toList();
+    if (!names.isEmpty() && !others.isEmpty()) {
+      log.warn("The average leaves out {}, which are not models by their names", others);
+    }
     ShardLayout layout = new ShardLayout(Ranks.single(), MAX_SHARD_BYTES);
     for (String family : names.isEmpty() ? Set.of(FileNames.MODEL) : names) {
       List<Tensors> all = new ArrayList<>();
@@ -132,6 +142,7 @@ public final class CheckpointAverage {
       }
       Tensors newest = all.get(all.size() - 1);
       for (Tensors other : all) {
+        other.family.requireComplete();
         checkAlike(other, newest);
       }
       families.put(family, all);

@@ -21,15 +21,16 @@ import org.jspecify.annotations.Nullable;
  * @param tensors the tensors that were added, removed or changed, or that hold NaN
  */
 public record CheckpointDiff(
-    List<Change> metadata, List<Change> files, List<TensorChange> tensors) {
+    List<Change<String>> metadata, List<Change<Long>> files, List<TensorChange> tensors) {
   /**
    * One value or file that differs.
    *
+   * @param <T> a text, or a size in bytes
    * @param name what differs
    * @param before its value or size in the first checkpoint, or null if that lacks it
    * @param after the same in the second
    */
-  public record Change(String name, @Nullable String before, @Nullable String after) {}
+  public record Change<T>(String name, @Nullable T before, @Nullable T after) {}
 
   /**
    * One tensor. The changes are over the elements that are NaN on neither side. They are NaN if

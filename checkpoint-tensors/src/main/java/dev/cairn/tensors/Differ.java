@@ -48,16 +48,14 @@ final class Differ {
   CheckpointDiff run() throws IOException {
     Map<String, Long> oldFiles = before.metadata().resources();
     Map<String, Long> newFiles = after.metadata().resources();
-    List<CheckpointDiff.Change> files = new ArrayList<>();
+    List<CheckpointDiff.Change<Long>> files = new ArrayList<>();
     Progress progress = progressOf(after.metadata().totalBytes());
     for (String name : union(oldFiles.keySet(), newFiles.keySet())) {
       Long size = oldFiles.get(name);
       if (size == null
           || !size.equals(newFiles.get(name))
           || !haveSameBytes(name, size, progress)) {
-        files.add(
-            new CheckpointDiff.Change(
-                name, Objects.toString(size, null), Objects.toString(newFiles.get(name), null)));
+        files.add(new CheckpointDiff.Change<>(name, size, newFiles.get(name)));
       }
     }
     List<CheckpointDiff.TensorChange> tensors = new ArrayList<>();
@@ -79,12 +77,12 @@ final class Differ {
     return all;
   }
 
-  private List<CheckpointDiff.Change> metadataChanges() {
+  private List<CheckpointDiff.Change<String>> metadataChanges() {
     Map<String, String> old = fields(before.metadata());
     Map<String, String> now = fields(after.metadata());
     return union(old.keySet(), now.keySet()).stream()
         .filter(name -> !Objects.equals(old.get(name), now.get(name)))
-        .map(name -> new CheckpointDiff.Change(name, old.get(name), now.get(name)))
+        .map(name -> new CheckpointDiff.Change<>(name, old.get(name), now.get(name)))
         .toList();
   }
 

@@ -126,6 +126,7 @@ public final class TensorExport {
     }
     ShardLayout layout = new ShardLayout(Ranks.single(), maxShardBytes);
     for (Map.Entry<String, Tensors> source : sources.entrySet()) {
+      source.getValue().family.requireComplete();
       List<TensorInfo> tensors =
           source.getValue().list().stream().filter(this::isWanted).map(this::converted).toList();
       if (!tensors.isEmpty()) {

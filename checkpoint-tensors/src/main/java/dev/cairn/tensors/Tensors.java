@@ -15,6 +15,7 @@ import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.SortedSet;
 import java.util.stream.Collectors;
@@ -87,6 +88,14 @@ public final class Tensors {
   /** Returns the names of a checkpoint's families. */
   public static SortedSet<String> families(Checkpoint checkpoint) throws IOException {
     return FileNames.families(new TensorFiles.InCheckpoint(checkpoint));
+  }
+
+  /**
+   * Returns the family that a shard, an index or another of a family's files belongs to, by its
+   * name.
+   */
+  public static Optional<String> familyOf(String file) {
+    return FileNames.familyOf(file);
   }
 
   /** Returns every tensor, in the order in which they are stored. */

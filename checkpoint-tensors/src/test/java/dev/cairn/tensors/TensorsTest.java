@@ -1,5 +1,6 @@
 package dev.cairn.tensors;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -18,7 +19,9 @@ import java.nio.channels.Channels;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -64,6 +67,8 @@ class TensorsTest {
     assertThat(
             Grids.read(Tensors.of(storage.checkpoint("slim")), "table").equals(Grids.whole(table)))
         .isTrue();
+
+    assertThat(storage.checkpoint("slim").blockSize(file)).isEqualTo(256 << 10);
 
     Blobs.flipBit(backend, id + "/files/" + file);
     assertThatThrownBy(saved::verify).isInstanceOf(CorruptCheckpointException.class);
@@ -159,5 +164,37 @@ class TensorsTest {
     Files.delete(directory.resolve("model-00002-of-00002.safetensors"));
     assertThatThrownBy(() -> Tensors.of(directory))
         .hasMessageContaining("model-00002-of-00002.safetensors is missing");
+  }
+
+  @Test
+  void aWholeFileIsReadDespiteALeftoverShardAndMetadataFromItsPast(@TempDir Path directory)
+      throws IOException {
+    byte[] header =
+        SafetensorsHeader.encode(
+            List.of(new SafetensorsHeader.Tensor("renamed", "F32", List.of(1L), 0, 4)),
+            Map.of("DCP_SHARDING_INFO", "{\"old\": {\"saved_offsets\": [0]}}"));
+    Path file =
+        Files.write(
+            directory.resolve("model.safetensors"), Arrays.copyOf(header, header.length + 4));
+    Files.copy(file, directory.resolve("model-00001-of-00002.safetensors"));
+    assertThat(Grids.read(Tensors.of(directory), "renamed")).isEqualTo(Grids.floats("renamed", 0));
+    Files.copy(file, directory.resolve("model-00002-of-00002.safetensors"));
+    assertThatThrownBy(() -> Tensors.of(directory)).hasMessageContaining("has both");
+  }
+
+  @Test
+  void aTensorThatOnlyTheIndexHasFailsAnExport(StorageManager storage, @TempDir Path directory)
+      throws IOException {
+    try (StoreScope scope = storage.storePath("a")) {
+      Grids.write(scope, "part", 4, Grids.floats("x", 1));
+      scope
+          .write(
+              "model.safetensors.index.json",
+              "{\"weight_map\": {\"x\": \"part.safetensors\", \"y\": \"part.safetensors\"}}"
+                  .getBytes(UTF_8))
+          .commit();
+    }
+    assertThatThrownBy(() -> TensorExport.of(storage.checkpoint("a")).writeTo(directory))
+        .hasMessageContaining("puts y in part.safetensors, which lacks it");
   }
 }

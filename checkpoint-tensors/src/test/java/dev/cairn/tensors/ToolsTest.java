@@ -138,7 +138,7 @@ class ToolsTest {
     CheckpointDiff diff = CheckpointDiff.between(first, storage.checkpoint("b"), SILENT);
     assertThat(diff.isEqual()).isFalse();
     assertThat(diff.metadata())
-        .containsExactly(new CheckpointDiff.Change("metric.loss", null, "2.0"));
+        .containsExactly(new CheckpointDiff.Change<>("metric.loss", null, "2.0"));
     assertThat(diff.files()).map(CheckpointDiff.Change::name).containsExactly("model.safetensors");
     assertThat(diff.tensors())
         .map(

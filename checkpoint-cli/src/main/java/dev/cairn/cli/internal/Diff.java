@@ -9,7 +9,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
-import java.util.function.UnaryOperator;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -55,8 +55,7 @@ final class Diff extends Subcommand {
           diff.metadata().stream().map(change -> row(change, text -> text)));
       section(
           List.of("FILE", "BEFORE", "AFTER"),
-          diff.files().stream()
-              .map(change -> row(change, size -> Terminal.size(Long.parseLong(size)))));
+          diff.files().stream().map(change -> row(change, Terminal::size)));
       section(
           List.of("TENSOR", "FAMILY", "LARGEST CHANGE", "RELATIVE", "NOTE"),
           diff.tensors().stream().map(Diff::row));
@@ -73,7 +72,7 @@ final class Diff extends Subcommand {
     }
   }
 
-  private static List<String> row(CheckpointDiff.Change change, UnaryOperator<String> format) {
+  private static <T> List<String> row(CheckpointDiff.Change<T> change, Function<T, String> format) {
     return List.of(
         change.name(),
         Optional.ofNullable(change.before()).map(format).orElse("-"),

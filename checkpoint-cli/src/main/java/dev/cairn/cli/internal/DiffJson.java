@@ -7,8 +7,6 @@ import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;
 import java.io.StringWriter;
 import java.util.List;
-import java.util.Optional;
-import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /** What {@code diff --json} prints. As in {@code ls}, numbers that are not finite are strings. */
@@ -20,8 +18,8 @@ final class DiffJson {
     try (JsonGenerator out = new JsonFactory().createGenerator(text)) {
       out.writeStartObject();
       out.writeBooleanField("equal", diff.isEqual());
-      write(out, "metadata", diff.metadata(), value -> value);
-      write(out, "files", diff.files(), Long::valueOf);
+      write(out, "metadata", diff.metadata());
+      write(out, "files", diff.files());
       out.writeArrayFieldStart("tensors");
       for (CheckpointDiff.TensorChange change : diff.tensors()) {
         out.writeStartObject();
@@ -43,17 +41,14 @@ final class DiffJson {
   }
 
   private static void write(
-      JsonGenerator out,
-      String field,
-      List<CheckpointDiff.Change> changes,
-      Function<String, Object> value)
+      JsonGenerator out, String field, List<? extends CheckpointDiff.Change<?>> changes)
       throws IOException {
     out.writeArrayFieldStart(field);
-    for (CheckpointDiff.Change change : changes) {
+    for (CheckpointDiff.Change<?> change : changes) {
       out.writeStartObject();
       out.writeStringField("name", change.name());
-      out.writeObjectField("before", Optional.ofNullable(change.before()).map(value).orElse(null));
-      out.writeObjectField("after", Optional.ofNullable(change.after()).map(value).orElse(null));
+      out.writeObjectField("before", change.before());
+      out.writeObjectField("after", change.after());
       out.writeEndObject();
     }
     out.writeEndArray();

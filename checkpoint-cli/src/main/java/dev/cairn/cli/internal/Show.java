@@ -15,6 +15,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Parameters;
@@ -25,6 +26,8 @@ import picocli.CommandLine.Parameters;
         "Shows a checkpoint's metadata, files and tensors. It reads only the files' headers.",
     footer = "  cairn show ./checkpoints latest --run mnist")
 final class Show extends Subcommand {
+  private static final int MOST_FAMILIES = 1_000;
+
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
 
@@ -58,7 +61,9 @@ final class Show extends Subcommand {
   /** Puts slices together, which the files above show one by one, and counts the elements. */
   private void showFamilies(Checkpoint checkpoint) throws IOException {
     List<List<String>> counts = new ArrayList<>();
-    for (String family : Tensors.families(checkpoint)) {
+    Set<String> families = Tensors.families(checkpoint);
+    // So many are a dataset rather than a model, and each would search all the names again.
+    for (String family : families.size() > MOST_FAMILIES ? Set.<String>of() : families) {
       try {
         Tensors tensors = Tensors.of(checkpoint, family);
         List<List<String>> sliced = new ArrayList<>();

@@ -1,12 +1,19 @@
 package dev.cairn.cli.internal;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CheckpointPinnedException;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -18,7 +25,7 @@ import picocli.CommandLine.Parameters;
     name = "slim",
     description =
         "Stores a copy of a checkpoint without some files, and prints its id. It keeps the metrics and the pin. No run can go on from it.",
-    footer = "  cairn slim ./checkpoints latest --drop 'optimizer*' --replace")
+    footer = "  cairn slim ./checkpoints baseline --drop optimizer --replace")
 final class Slim extends Subcommand {
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
@@ -30,7 +37,8 @@ final class Slim extends Subcommand {
       names = "--drop",
       required = true,
       paramLabel = "GLOB",
-      description = "The files to leave out. Without a slash, at any depth. Repeatable.")
+      description =
+          "The files, or families of tensors, to leave out. Without a slash, at any depth. Repeatable.")
   private List<String> globs = new ArrayList<>();
 
   @Option(
@@ -46,27 +54,78 @@ final class Slim extends Subcommand {
 
   @Override
   public Integer call() throws IOException {
+    if (replace && id.equals(LATEST)) {
+      throw new IllegalArgumentException(
+          "--replace needs an id, because a repeat with 'latest' would delete the one before it too");
+    }
     try (StorageManager storage = open(store)) {
-      Checkpoint source = storage.checkpoint(latest.resolveExactly(storage, id));
-      StorageMetadata original = source.metadata();
-      Predicate<String> drop =
-          Globs.anyOf(globs, Globs::ofFiles, original.resources().keySet(), source);
+      String original = latest.resolveExactly(storage, id);
       StorageMetadata copy =
-          storage.slim(
-              original.storageId(),
-              newId == null ? original.storageId() + "-slim" : checkNewId(newId),
-              drop);
+          slim(storage, original, newId == null ? original + "-slim" : checkNewId(newId));
       terminal().print(copy.storageId());
       if (replace) {
-        // A pin that was made while the copy was written has not moved, and still stops the delete.
-        if (copy.pinned()) {
-          storage.unpin(original.storageId());
-        }
-        storage.delete(original);
-        noteWhereTheRunStands(storage, original);
+        delete(storage, original, copy);
+        noteWhereTheRunStands(storage, StorageMetadata.builder(original).build());
       }
     }
     return 0;
+  }
+
+  private StorageMetadata slim(StorageManager storage, String original, String copyId)
+      throws IOException {
+    try {
+      return storage.slim(original, copyId, dropped(storage.checkpoint(original)));
+    } catch (CheckpointNotFoundException gone) {
+      // An earlier call may have been interrupted while it deleted the original.
+      return storage.list().stream()
+          .filter(
+              each ->
+                  replace
+                      && each.storageId().equals(copyId)
+                      && original.equals(each.labels().get("cairn.slim_of")))
+          .findAny()
+          .orElseThrow(() -> gone);
+    }
+  }
+
+  /**
+   * A glob matches a file by its own name or its family's, and a family goes whole or not at all.
+   */
+  private Predicate<String> dropped(Checkpoint source) throws IOException {
+    Set<String> names = source.metadata().resources().keySet();
+    Function<String, Predicate<String>> kind =
+        glob -> {
+          Predicate<String> matches = Globs.ofFiles(glob);
+          return name -> matches.test(name) || Tensors.familyOf(name).filter(matches).isPresent();
+        };
+    Predicate<String> drop = Globs.anyOf(globs, kind, names, source);
+    Map<String, String> firstFiles = new HashMap<>();
+    for (String name : names) {
+      String first =
+          Tensors.familyOf(name)
+              .map(family -> firstFiles.computeIfAbsent(family, key -> name))
+              .orElse(name);
+      if (drop.test(first) != drop.test(name)) {
+        throw new IllegalArgumentException(
+            "That would drop only one of %s and %s, which belong together. To drop both, give --drop %s"
+                .formatted(first, name, Tensors.familyOf(name).orElseThrow()));
+      }
+    }
+    return drop;
+  }
+
+  /** A pin that was made after the copy has not moved to it, and still stops the delete. */
+  private static void delete(StorageManager storage, String original, StorageMetadata copy)
+      throws IOException {
+    try {
+      storage.delete(original);
+    } catch (CheckpointPinnedException e) {
+      if (!copy.pinned()) {
+        throw e;
+      }
+      storage.unpin(original);
+      storage.delete(original);
+    }
   }
 
   private void noteWhereTheRunStands(StorageManager storage, StorageMetadata deleted)

@@ -18,6 +18,7 @@ import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.io.StringWriter;
 import java.nio.ByteBuffer;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -170,7 +171,11 @@ class TensorCommandsTest {
     String last = ids.get(1);
     storage.pin(last);
     storage.addMetric(last, "bleu", 30);
-    String slim = cairn(0, "slim", store, "latest", "--drop", "*optimizer*");
+    String slim = cairn(0, "slim", store, "latest", "--drop", "optimizer*");
+    assertThat(cairn(2, "slim", store, "latest", "--drop", "optimizer", "--replace"))
+        .contains("needs an id");
+    assertThat(cairn(2, "slim", store, last, "--drop", "shard-*-optimizer-*"))
+        .contains("give --drop optimizer");
     assertThat(cairn(1, "slim", store, last, "--drop", "config.json", "--replace")).contains(slim);
     assertThat(cairn(2, "slim", store, last, "--drop", "*", "--id", "empty"))
         .contains("every file");
@@ -185,8 +190,10 @@ class TensorCommandsTest {
                 "--id",
                 last.replace("job", "other")))
         .contains("a resume could pick");
-    assertThat(cairn(0, "slim", store, last, "--drop", "*optimizer*", "--replace"))
-        .contains(slim, "would now resume from " + ids.get(0));
+    for (int repeat = 0; repeat < 2; repeat++) {
+      assertThat(cairn(0, "slim", store, last, "--drop", "optimizer", "--replace"))
+          .contains(slim, "would now resume from " + ids.get(0));
+    }
 
     StorageMetadata copy = storage.checkpoint(slim).metadata();
     assertThat(copy.resources().keySet()).hasSize(4).noneMatch(name -> name.contains("optimizer"));
@@ -204,12 +211,19 @@ class TensorCommandsTest {
   }
 
   @Test
-  void aSlimmedCopyDoesNotTakeThePlaceOfTheNewestWholeCheckpoint() throws IOException {
-    try (StoreScope scope = storage.storePath("whole")) {
-      scope.write("a", new byte[1]).write("b", new byte[1]).commit();
+  void partialCheckpointsTakeNoPlaceInAPolicyAndAreKept() throws IOException {
+    for (String id : List.of("a", "b", "c")) {
+      try (StoreScope scope = storage.storePath(id)) {
+        Files.createDirectory(scope.path().resolve("empty"));
+        scope.write("kept", new byte[1]).write("sub/dropped", new byte[1]).commit();
+      }
+      cairn(0, "slim", store, id, "--drop", "dropped");
     }
-    cairn(0, "slim", store, "whole", "--drop", "b");
-    cairn(0, "gc", store, "--keep-last", 1);
-    assertThat(storage.list()).map(StorageMetadata::storageId).contains("whole");
+    cairn(0, "gc", store, "--keep-last", 2);
+    assertThat(storage.list())
+        .map(StorageMetadata::storageId)
+        .containsExactlyInAnyOrder("a-slim", "b", "b-slim", "c", "c-slim");
+    assertThat(storage.checkpoint("a-slim").metadata().resources())
+        .containsOnlyKeys("empty/", "kept");
   }
 }

@@ -93,7 +93,10 @@ public final class Copier {
     Function<StoredFile, Uploads.Incoming> incoming =
         file ->
             new Uploads.Incoming(
-                file.name(), file.size(), () -> source.newChannel(file, 0, file.size()));
+                file.name(),
+                file.size(),
+                file.blockCount() > 1 ? file.blockSize() : StoredFile.BLOCK_SIZE,
+                () -> source.newChannel(file, 0, file.size()));
     draft.uploads().copyIn(directories, files.stream().map(incoming).toList());
   }
 

@@ -26,12 +26,24 @@ public record Slimming(OpenCheckpoint source, String newId) {
       throw new IllegalArgumentException(
           newId + " is the id of a run's checkpoint, which a resume could pick");
     }
+    // A directory that the dropped files leave empty goes with them.
+    List<String> directories =
+        source.manifest().directories().stream()
+            .filter(
+                name ->
+                    !drop.test(name)
+                        && source
+                            .manifest()
+                            .files()
+                            .subMap(name, name + Character.MAX_VALUE)
+                            .isEmpty())
+            .toList();
     OpenStore store = source.store();
     Copier copier = new Copier(source, store, newId);
     if (!isStored(kept)) {
       try (CheckpointWriter writer =
           new CheckpointWriter(store, PendingCommit.ofChosen(store, newId), description(), false)) {
-        Copier.copyFiles(source, List.of(), kept, writer.files());
+        Copier.copyFiles(source, directories, kept, writer.files());
         copier.copyAdditions();
         writer.commit(manifest -> manifest);
       }

@@ -27,7 +27,12 @@ public final class Uploads {
   private static final int LARGE_FILES_AT_ONCE = 4;
 
   /** A file to copy in from elsewhere, which is opened when its turn has come. */
-  public record Incoming(String name, long size, Io.Call<ReadableByteChannel> source) {}
+  public record Incoming(
+      String name, long size, int blockSize, Io.Call<ReadableByteChannel> source) {
+    public Incoming(String name, long size, Io.Call<ReadableByteChannel> source) {
+      this(name, size, StoredFile.BLOCK_SIZE, source);
+    }
+  }
 
   private final OpenStore store;
   private final String id;
@@ -64,8 +69,7 @@ public final class Uploads {
     // All are registered first, so that a failure part-way also fails the commit.
     Map<String, FileUpload> targets = new HashMap<>();
     incoming.forEach(
-        file ->
-            targets.put(file.name(), register(file.name(), file.size(), StoredFile.BLOCK_SIZE)));
+        file -> targets.put(file.name(), register(file.name(), file.size(), file.blockSize())));
     Progress progress = store.progress(id, incoming.stream().mapToLong(Incoming::size).sum());
     Io.Task<Incoming> copy =
         file -> requireNonNull(targets.get(file.name())).copy(file.source(), progress);

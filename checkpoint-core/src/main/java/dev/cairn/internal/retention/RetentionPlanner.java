@@ -76,24 +76,24 @@ public final class RetentionPlanner {
   }
 
   private Map<String, String> keep(List<CatalogEntry> entries) {
-    List<StorageMetadata> all = entries.stream().map(CatalogEntry::metadata).toList();
+    // A partial checkpoint must not take the place of one that a job could go on from.
+    List<StorageMetadata> all =
+        entries.stream()
+            .map(CatalogEntry::metadata)
+            .filter(checkpoint -> !checkpoint.partial())
+            .toList();
     Map<String, String> kept = new HashMap<>(policy.keep(all, store.now()));
+    entries.stream()
+        .filter(entry -> entry.metadata().partial())
+        .forEach(entry -> kept.put(entry.id(), "it was slimmed or averaged to be kept"));
     Map<Optional<String>, String> newest = new HashMap<>();
-
     all.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
     newest.forEach(
         (run, id) ->
             kept.putIfAbsent(
                 id, run.map(name -> "the newest in run " + name).orElse("the newest")));
-    // A partial checkpoint cannot stand in for the last one that a job could go on from.
-    List<StorageMetadata> resumable =
-        all.stream().filter(checkpoint -> !checkpoint.partial()).toList();
-    resumable.stream()
-        .filter(checkpoint -> checkpoint.run().isEmpty())
-        .reduce((older, newer) -> newer)
-        .ifPresent(last -> kept.putIfAbsent(last.storageId(), "the newest that is not partial"));
     Map<Optional<String>, String> finite = new HashMap<>();
-    resumable.stream()
+    all.stream()
         .filter(checkpoint -> !checkpoint.diverged())
         .forEach(checkpoint -> finite.put(checkpoint.run(), checkpoint.storageId()));
     finite.values().forEach(id -> kept.putIfAbsent(id, "the newest whose weights are finite"));

@@ -10,16 +10,22 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** The tensors of one family of files, known by their headers. It is thread-safe. */
 public final class Family {
+  private static final Logger log = LoggerFactory.getLogger(Family.class);
   private static final int MOST_LISTED = 10;
 
   public final TensorFiles files;
@@ -53,14 +59,7 @@ public final class Family {
     Map<String, String> index =
         present.contains(own.index()) ? ShardIndex.read(files, own.index()) : Map.of();
     Set<String> indexed = Set.copyOf(index.values());
-    // The files of each way in which the family is stored. Shards beside an index are only litter.
-    Map<FileNames.Parsed, List<String>> ways = new LinkedHashMap<>();
-    for (String name : present) {
-      FileNames.parse(name)
-          .filter(file -> file.family().equals(family) && !indexed.contains(name))
-          .filter(file -> file.slices() || file.count() == 0 || !present.contains(own.index()))
-          .ifPresent(file -> ways.computeIfAbsent(file, key -> new ArrayList<>()).add(name));
-    }
+    Map<FileNames.Parsed, List<String>> ways = waysOf(own, present, indexed);
     List<String> firsts = new ArrayList<>();
     ways.values().forEach(way -> firsts.add(way.get(0)));
     if (present.contains(own.index())) {
@@ -83,8 +82,49 @@ public final class Family {
     Family opened = new Family(files, names, Map.of());
     if (kind.slices() && present.contains(own.headers())) {
       opened.readBundle(own.headers(), present);
+    } else if (kind.slices()) {
+      warnOfMissingRanks(files, names);
     }
     return opened.loaded();
+  }
+
+  /** Returns the files of each way in which a family is stored, other than by its index. */
+  private static Map<FileNames.Parsed, List<String>> waysOf(
+      FileNames own, Set<String> present, Set<String> indexed) {
+    String base = own.family().substring(FileNames.directoryOf(own.family()).length());
+    Map<FileNames.Parsed, List<String>> ways = new LinkedHashMap<>();
+    for (String name : present) {
+      if (name.contains(base) && !indexed.contains(name)) {
+        FileNames.parse(name)
+            .filter(file -> file.family().equals(own.family()))
+            .ifPresent(file -> ways.computeIfAbsent(file, key -> new ArrayList<>()).add(name));
+      }
+    }
+    // Shards beside an index, and some of a set beside a whole file, are only litter.
+    ways.entrySet()
+        .removeIf(
+            way ->
+                !way.getKey().slices()
+                    && way.getKey().count() > 0
+                    && (present.contains(own.index())
+                        || (present.contains(own.single())
+                            && way.getValue().size() < way.getKey().count())));
+    return ways;
+  }
+
+  /** A rank of DCP that has nothing to write leaves no file, so a gap proves nothing. */
+  private static void warnOfMissingRanks(TensorFiles files, List<String> names) {
+    Set<Integer> ranks = names.stream().map(FileNames::rankOf).collect(Collectors.toSet());
+    IntStream.range(0, ranks.size())
+        .filter(rank -> !ranks.contains(rank))
+        .findFirst()
+        .ifPresent(
+            rank ->
+                log.warn(
+                    "{} has no shard-{} of rank {}. Unless that rank had nothing to write, tensors are missing",
+                    files,
+                    String.format(Locale.ROOT, "%05d", rank + 1),
+                    rank));
   }
 
   private static void requirePresent(TensorFiles files, Set<String> present, String name)
@@ -175,6 +215,19 @@ public final class Family {
       all = tensors;
     }
     return all;
+  }
+
+  /**
+   * Throws if the index lists a tensor that no shard has. A reader of other tensors need not mind.
+   */
+  public void requireComplete() throws IOException {
+    for (Map.Entry<String, String> listed : index.entrySet()) {
+      if (!all().containsKey(listed.getKey())) {
+        throw new MalformedTensorsException(
+            "The index in %s puts %s in %s, which lacks it"
+                .formatted(files, listed.getKey(), listed.getValue()));
+      }
+    }
   }
 
   private void checkPlace(Slice slice, List<Slice> others) throws IOException {

@@ -2,6 +2,7 @@ package dev.cairn.tensors.internal;
 
 import dev.cairn.tensors.MalformedTensorsException;
 import java.io.IOException;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
@@ -28,6 +29,7 @@ public record FileNames(String family) {
   public static final String EXTENSION = ".safetensors";
   static final String INDEX = EXTENSION + ".index.json";
 
+  private static final String HEADERS = ".slice-headers";
   private static final Pattern FILE =
       Pattern.compile(
           "(?s)(.*/)?(?:shard-(?<rank>[0-9]{5,9})-(?=.+-of-))?(?<base>[^/]+?)(?:-(?<number>[0-9]{5,9})-of-(?<count>[0-9]{5,9}))?\\.safetensors");
@@ -55,7 +57,7 @@ public record FileNames(String family) {
    */
   public static SortedSet<String> families(TensorFiles files) throws IOException {
     SortedSet<String> families = new TreeSet<>();
-    Set<String> names = files.namesIn("");
+    Set<String> names = new HashSet<>(files.namesIn(""));
     for (String index : List.copyOf(names)) {
       if (index.endsWith(INDEX)) {
         families.add(index.substring(0, index.length() - INDEX.length()));
@@ -68,6 +70,12 @@ public record FileNames(String family) {
     }
     names.forEach(name -> parse(name).ifPresent(file -> families.add(file.family())));
     return families;
+  }
+
+  /** Takes the name of a file of slices. */
+  static int rankOf(String name) {
+    Matcher file = FILE.matcher(name);
+    return file.matches() ? Integer.parseInt(file.group("rank")) - 1 : -1;
   }
 
   /** Refuses a family whose files would be taken for another's. */
@@ -87,11 +95,19 @@ public record FileNames(String family) {
     return name.substring(0, name.lastIndexOf('/') + 1);
   }
 
+  /** Returns the family that a file belongs to by its name. */
+  public static Optional<String> familyOf(String name) {
+    for (String ending : List.of(INDEX, HEADERS)) {
+      if (name.endsWith(ending)) {
+        return Optional.of(name.substring(0, name.length() - ending.length()));
+      }
+    }
+    return parse(name).map(Parsed::family);
+  }
+
   /** Returns whether a file is one of this family's, by its name. */
   public boolean owns(String name) {
-    return name.equals(index())
-        || name.equals(headers())
-        || parse(name).filter(file -> file.family().equals(family)).isPresent();
+    return familyOf(name).equals(Optional.of(family));
   }
 
   public String single() {
@@ -103,7 +119,7 @@ public record FileNames(String family) {
   }
 
   public String headers() {
-    return family + ".slice-headers";
+    return family + HEADERS;
   }
 
   /** Takes the shard's number from 1. */

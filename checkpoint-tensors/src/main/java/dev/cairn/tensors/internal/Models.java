@@ -5,8 +5,7 @@ import java.util.regex.Pattern;
 /** Tells a checkpoint's models from the rest of its tensors, by the names that trainers use. */
 public final class Models {
   /** PyTorch DCP keeps a whole state dict in one family, and the optimizer under such a key. */
-  private static final Pattern OPTIMIZER_TENSOR =
-      Pattern.compile("(?s)(app\\.|state\\.)?optim(izers?)?\\..*");
+  private static final Pattern OPTIMIZER_TENSOR = Pattern.compile("(?s)optim(izer)?\\..*");
 
   private Models() {}
 

@@ -97,11 +97,14 @@ public record SliceHeader(List<Slice> slices, Map<String, String> metadata, bool
     }
     try {
       Map<String, Map<String, List<Long>>> places = info == null ? null : parse(info);
+      // A program that renames a file's tensors may carry its metadata along.
+      boolean mustHavePlaces =
+          places != null && FileNames.parse(file).filter(FileNames.Parsed::slices).isPresent();
       List<Slice> slices = new ArrayList<>();
       for (SafetensorsHeader.Tensor tensor : header.tensors()) {
         List<Long> shape = tensor.shape();
         Map<String, List<Long>> own =
-            places == null
+            (places == null || !(mustHavePlaces || places.containsKey(tensor.name())))
                 ? Map.of(OFFSETS, Collections.nCopies(shape.size(), 0L), GLOBAL_SHAPE, shape)
                 : places.getOrDefault(tensor.name(), Map.of());
         slices.add(

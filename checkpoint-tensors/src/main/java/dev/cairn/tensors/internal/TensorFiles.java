@@ -40,9 +40,12 @@ public interface TensorFiles {
   record InCheckpoint(Checkpoint checkpoint) implements TensorFiles {
     @Override
     public Set<String> namesIn(String directory) {
-      return checkpoint.metadata().resources().keySet().stream()
-          .filter(name -> name.startsWith(directory))
-          .collect(Collectors.toCollection(TreeSet::new));
+      Set<String> all = checkpoint.metadata().resources().keySet();
+      return directory.isEmpty()
+          ? all
+          : all.stream()
+              .filter(name -> name.startsWith(directory))
+              .collect(Collectors.toCollection(TreeSet::new));
     }
 
     @Override
