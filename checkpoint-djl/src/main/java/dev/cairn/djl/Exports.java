@@ -3,6 +3,7 @@ package dev.cairn.djl;
 import ai.djl.Model;
 import dev.cairn.djl.internal.state.ModelExport;
 import java.io.IOException;
+import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Path;
 import java.util.function.UnaryOperator;
 

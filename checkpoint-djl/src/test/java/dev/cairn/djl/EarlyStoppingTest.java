@@ -5,8 +5,20 @@ import static dev.cairn.RetentionPolicy.Mode.MIN;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.core.Linear;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.Trainer;
+import ai.djl.training.dataset.ArrayDataset;
+import ai.djl.training.dataset.Dataset;
 import ai.djl.training.evaluator.Accuracy;
 import ai.djl.training.listener.EvaluatorTrainingListener;
+import ai.djl.training.loss.Loss;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.training.tracker.Tracker;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
@@ -15,6 +27,7 @@ import java.nio.ByteBuffer;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -137,5 +150,31 @@ class EarlyStoppingTest {
                         EarlyStopping.patience(5, "val_acc", MAX).endOnBest(),
                         -1)))
         .contains("Epoch 2 has the best val_acc", "those of epoch 3");
+  }
+
+  @Test
+  @Tag("large")
+  void aLongHistoryDropsItsOldestEpochsButNotTheBest(StorageManager storage) throws Exception {
+    Optimizer sgd = Optimizer.sgd().setLearningRateTracker(Tracker.fixed(1e-4f)).build();
+    try (Model model = Model.newInstance("long", Device.cpu());
+        Run run = Job.run(storage, "job")) {
+      model.setBlock(Linear.builder().setUnits(1).build());
+      NDArray row = model.getNDManager().ones(new Shape(1, 1));
+      Trainer trainer =
+          model.newTrainer(new DefaultTrainingConfig(Loss.l2Loss()).optOptimizer(sgd));
+      trainer.initialize(new Shape(1, 1));
+      Dataset data =
+          new ArrayDataset.Builder()
+              .setData(row)
+              .optLabels(row.mul(50))
+              .setSampling(1, false)
+              .build();
+      try (DjlCheckpointer checkpoints =
+          DjlCheckpointer.builder(run, trainer, sgd).everyEpochs(100_000).build()) {
+        FitResult result = checkpoints.fit(10_005, data, null);
+        assertThat(result.history().keySet()).hasSize(10_000).startsWith(1, 7, 8);
+        assertThat(result.bestEpoch("train_loss", MAX)).hasValue(1);
+      }
+    }
   }
 }

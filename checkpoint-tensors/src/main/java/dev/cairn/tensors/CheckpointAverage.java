@@ -3,6 +3,7 @@ package dev.cairn.tensors;
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CheckpointExistsException;
 import dev.cairn.ProgressListener;
 import dev.cairn.Ranks;
 import dev.cairn.StorageManager;
@@ -51,6 +52,7 @@ public final class CheckpointAverage {
   private final Map<String, List<Tensors>> families = new TreeMap<>();
   private final Buffers buffers = new Buffers(2, BATCH_BYTES);
   private double[] sums = new double[0];
+  private boolean hasNan;
 
   private CheckpointAverage(List<Checkpoint> sources) {
     this.sources = List.copyOf(sources);
@@ -61,7 +63,7 @@ public final class CheckpointAverage {
    * Averages the family {@code model}, and any named like {@code critic.model}. Floating-point
    * tensors are summed in double, and stored in the type that the last source has. Any other must
    * be the same in all, except a batch norm's count of batches, which is the last source's. So are
-   * the JSON files at the top, such as a model's configuration. Optimizer state is left out.
+   * the configuration and tokenizer files at the top. Optimizer state is left out.
    *
    * <p>The result is {@linkplain StorageMetadata#partial partial}, and its label {@code
    * cairn.average_of} has the sources' ids, with a slash between them.
@@ -111,12 +113,18 @@ public final class CheckpointAverage {
             }
           });
       for (Map.Entry<String, Long> file : last.metadata().resources().entrySet()) {
-        if (file.getKey().matches("[^/]+(?<!\\.index)\\.json")) {
+        if (file.getKey().matches("[^/]+(?<!\\.index)\\.(json|txt|model|tiktoken|jinja)")) {
           try (InputStream in = Channels.newInputStream(last.newChannel(file.getKey()));
               WritableByteChannel out = scope.newChannel(file.getKey(), file.getValue())) {
             in.transferTo(Channels.newOutputStream(out));
           }
         }
+      }
+      if (hasNan) {
+        log.warn(
+            "The average {} has NaN, and is marked as diverged. A diff shows which source it comes from",
+            id);
+        scope.markDiverged();
       }
       return scope.commit();
     }
@@ -222,10 +230,9 @@ public final class CheckpointAverage {
         kept,
         (format, bytes, first, count) -> {
           for (int i = 0; i < count; i++) {
-            format.put(
-                bytes,
-                i * format.bytes,
-                (sums[first + i] + format.get(bytes, i * format.bytes)) / all.size());
+            double mean = (sums[first + i] + format.get(bytes, i * format.bytes)) / all.size();
+            hasNan |= Double.isNaN(mean);
+            format.put(bytes, i * format.bytes, mean);
           }
         });
     return result;

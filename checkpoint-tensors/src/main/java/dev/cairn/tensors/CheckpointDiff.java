@@ -1,6 +1,7 @@
 package dev.cairn.tensors;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.ProgressListener;
 import java.io.IOException;
 import java.util.List;

@@ -1,5 +1,6 @@
 package dev.cairn.tensors;
 
+import dev.cairn.CorruptCheckpointException;
 import java.io.IOException;
 
 /**

@@ -15,6 +15,8 @@ import dev.cairn.tensors.internal.Progress;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
@@ -122,7 +124,8 @@ public final class TensorExport {
         && Tensors.of(checkpoint, family).list().stream()
             .map(TensorInfo::name)
             .noneMatch(Models::isOptimizerState)) {
-      throw new IllegalArgumentException("There is no optimizer state in " + checkpoint);
+      throw new IllegalArgumentException(
+          "There is no optimizer state in the safetensors files of " + checkpoint);
     }
     ShardLayout layout = new ShardLayout(Ranks.single(), maxShardBytes);
     for (Map.Entry<String, Tensors> source : sources.entrySet()) {
@@ -135,7 +138,8 @@ public final class TensorExport {
     }
     if (layout.ownShards().isEmpty()) {
       throw new IllegalArgumentException(
-          "No tensor of %s in %s is selected".formatted(family, checkpoint));
+          "No tensor of %s in %s is selected. Optimizer state is only if it is asked for"
+              .formatted(family, checkpoint));
     }
     Progress progress =
         new Progress(

@@ -3,6 +3,7 @@ package dev.cairn.tensors;
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.tensors.internal.BatchRead;
 import dev.cairn.tensors.internal.Family;
 import dev.cairn.tensors.internal.FileNames;
@@ -11,6 +12,7 @@ import dev.cairn.tensors.internal.StoredTensor;
 import dev.cairn.tensors.internal.TensorFiles;
 import java.io.IOException;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;

@@ -192,6 +192,12 @@ class ToolsTest {
     assertThat(Grids.read(mean, "bn.num_batches_tracked").buffer().getLong()).isEqualTo(3);
     assertThat(Grids.read(mean, "mask")).isEqualTo(bytes("mask", "BOOL", 2, 1));
     assertThat(saved.labels()).containsEntry("cairn.average_of", "s0/s1/s2/s3");
+    assertThat(saved.diverged()).isFalse();
+    List<Checkpoint> spoiled =
+        List.of(
+            Grids.store(storage, "good", Grids.floats("w", 1)),
+            Grids.store(storage, "bad", Grids.floats("w", Float.NaN)));
+    assertThat(CheckpointAverage.store(storage, "spoiled", spoiled, SILENT).diverged()).isTrue();
     assertThatThrownBy(() -> storage.fork("soup", "job"))
         .hasMessageContaining("no run can go on from it");
   }

@@ -14,8 +14,11 @@ import java.nio.channels.Channels;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.LongSummaryStatistics;
 import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
+import java.util.stream.Collectors;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Parameters;
@@ -81,11 +84,24 @@ final class Show extends Subcommand {
         if (!sliced.isEmpty()) {
           section("Global shapes in " + family, sliced);
         }
-        long elements = tensors.list().stream().mapToLong(TensorInfo::elements).sum();
-        counts.add(
-            List.of(
-                "  " + family,
-                String.format(Locale.ROOT, "%,d in %,d tensors", elements, tensors.list().size())));
+        // PyTorch DCP keeps the optimizer's state among the model's tensors.
+        Map<String, LongSummaryStatistics> groups =
+            tensors.list().stream()
+                .collect(
+                    Collectors.groupingBy(
+                        tensor ->
+                            tensor.name().matches("(?s)optim(izer)?\\..*")
+                                ? family + ", its optimizer"
+                                : family,
+                        TreeMap::new,
+                        Collectors.summarizingLong(TensorInfo::elements)));
+        groups.forEach(
+            (name, sizes) ->
+                counts.add(
+                    List.of(
+                        "  " + name,
+                        String.format(
+                            Locale.ROOT, "%,d in %,d tensors", sizes.getSum(), sizes.getCount()))));
       } catch (MalformedTensorsException e) {
         counts.add(List.of("  " + family, LocalFiles.reason(e)));
       }

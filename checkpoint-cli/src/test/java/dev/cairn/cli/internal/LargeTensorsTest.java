@@ -16,6 +16,7 @@ import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -76,6 +77,20 @@ class LargeTensorsTest {
       in128Mib(0, "average", store, "a", "b", "--id", "mean");
       storage.delete("a");
       storage.delete("b");
+    }
+    try (Child cairn =
+        Child.start(
+            Map.of(),
+            Child.java(
+                Cairn.class,
+                List.of(),
+                "export",
+                store,
+                "mean",
+                Files.createDirectory(directory.resolve("out"))))) {
+      cairn.await(() -> directory.resolve("out").toFile().list().length > 0).signal("TERM");
+      cairn.status();
+      assertThat(directory.resolve("out")).as("after a signal").isEmptyDirectory();
     }
     in128Mib(0, "export", store, "mean", directory.resolve("out"), "--dtype", "bf16");
     Tensors exported = Tensors.of(directory.resolve("out"));

@@ -135,6 +135,21 @@ public final class Family {
   }
 
   private static NoSuchFileException absent(TensorFiles files, FileNames own, Set<String> present) {
+    List<String> others =
+        present.stream()
+            .flatMap(name -> FileNames.familyOf(name).stream())
+            .distinct()
+            .limit(MOST_LISTED)
+            .toList();
+    List<String> pickles = present.stream().filter(FileNames::isPickle).limit(MOST_LISTED).toList();
+    String advice = "";
+    if (!others.isEmpty()) {
+      advice = ". Name one of the families that it has: " + String.join(", ", others);
+    } else if (!pickles.isEmpty()) {
+      advice =
+          ". Of those, %s looks like a pickle, which can run code and is never opened. Load the model in PyTorch, and save it as safetensors"
+              .formatted(String.join(" or ", pickles));
+    }
     return new NoSuchFileException(
         files.toString(),
         null,
@@ -143,15 +158,7 @@ public final class Family {
                 own.single(),
                 present.stream().limit(MOST_LISTED).toList(),
                 present.size() > MOST_LISTED ? " and more" : "",
-                present.stream()
-                    .filter(FileNames::isPickle)
-                    .findFirst()
-                    .map(
-                        name ->
-                            ". "
-                                + name
-                                + " looks like a pickle, which can run code and is never opened. Convert it with safetensors.torch.save_file")
-                    .orElse("")));
+                advice));
   }
 
   /** Files in a directory can be replaced, so there the bundle only says which must be present. */
@@ -218,9 +225,18 @@ public final class Family {
   }
 
   /**
-   * Throws if the index lists a tensor that no shard has. A reader of other tensors need not mind.
+   * Throws if the index lists a tensor that no shard has, and warns if nothing says how large the
+   * tensors should be. A reader that asks for tensors by name and shape need not mind either.
    */
   public void requireComplete() throws IOException {
+    if (all().values().stream()
+        .flatMap(tensor -> tensor.pieces().stream())
+        .anyMatch(piece -> piece.slice().globalShape() == null)) {
+      log.warn(
+          "The slices in {} do not record their tensors' shapes, so those are taken from its {} files. If the last rank's is missing, the tensors are too short",
+          files,
+          names.size());
+    }
     for (Map.Entry<String, String> listed : index.entrySet()) {
       if (!all().containsKey(listed.getKey())) {
         throw new MalformedTensorsException(

@@ -10,7 +10,7 @@ public final class Models {
   private Models() {}
 
   public static boolean isModel(String family) {
-    return family.matches("(?s)(.*[./])?" + FileNames.MODEL);
+    return family.matches("(?s)(.*[./_])?" + FileNames.MODEL);
   }
 
   public static String optimizerOf(String model) {

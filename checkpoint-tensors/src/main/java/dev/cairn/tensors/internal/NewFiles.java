@@ -13,15 +13,20 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Files that are added to a directory together. Each has a hidden name until all are written and
- * synced, and closing this before then removes them.
+ * synced, and a close or a Ctrl-C before then removes them.
  */
 public final class NewFiles implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(NewFiles.class);
 
   private final Path directory;
   private final Map<Path, Path> hidden = new LinkedHashMap<>();
+  private final Thread onExit = new Thread(this::discard, "cairn-discard");
+  private boolean discarded;
 
   /** Writes one file. */
   public interface Content {
@@ -30,6 +35,11 @@ public final class NewFiles implements Closeable {
 
   public NewFiles(Path directory) throws IOException {
     this.directory = Files.createDirectories(directory);
+    try {
+      Runtime.getRuntime().addShutdownHook(onExit);
+    } catch (IllegalStateException shuttingDown) {
+      // The caller is a shutdown hook itself, which the JVM waits for.
+    }
   }
 
   /** An old shard beside new ones would be taken for one of them, so that is refused too. */
@@ -51,8 +61,7 @@ public final class NewFiles implements Closeable {
     Path temporary =
         Files.createDirectories(requireNonNull(target.getParent()))
             .resolve(".cairn-tmp-" + UUID.randomUUID());
-    hidden.put(target, temporary);
-    try (SyncedFile out = new SyncedFile(temporary)) {
+    try (SyncedFile out = create(target, temporary)) {
       content.writeTo(out);
       if (out.size() != size) {
         throw new IOException(
@@ -62,8 +71,21 @@ public final class NewFiles implements Closeable {
     }
   }
 
+  private synchronized SyncedFile create(Path target, Path temporary) throws IOException {
+    checkNotDiscarded();
+    hidden.put(target, temporary);
+    return new SyncedFile(temporary);
+  }
+
+  private void checkNotDiscarded() throws IOException {
+    if (discarded) {
+      throw new IOException("The JVM is shutting down, so nothing was written to " + directory);
+    }
+  }
+
   /** Gives the files their names, in the order in which they were written. None is overwritten. */
-  public void publish() throws IOException {
+  public synchronized void publish() throws IOException {
+    checkNotDiscarded();
     for (Map.Entry<Path, Path> file : hidden.entrySet()) {
       Files.move(file.getValue(), file.getKey());
       LocalFiles.syncDirectory(requireNonNull(file.getKey().getParent()));
@@ -71,10 +93,24 @@ public final class NewFiles implements Closeable {
     hidden.clear();
   }
 
-  @Override
-  public void close() throws IOException {
+  private synchronized void discard() {
+    discarded = true;
     for (Path temporary : hidden.values()) {
-      Files.deleteIfExists(temporary);
+      try {
+        Files.deleteIfExists(temporary);
+      } catch (IOException e) {
+        log.warn("Cannot remove an unfinished file: {}", LocalFiles.reason(e));
+      }
+    }
+  }
+
+  @Override
+  public void close() {
+    discard();
+    try {
+      Runtime.getRuntime().removeShutdownHook(onExit);
+    } catch (IllegalStateException shuttingDown) {
+      // The hook finds nothing left to do.
     }
   }
 }

@@ -32,7 +32,6 @@ import org.jspecify.annotations.Nullable;
  * rank, because they decide whether the ranks meet.
  */
 public final class Saver implements Closeable {
-
   private static final long NANOS_BETWEEN_TRIES = TimeUnit.SECONDS.toNanos(2);
 
   /** One save, from its capture to its report. */

@@ -17,7 +17,6 @@ import java.util.stream.IntStream;
 
 /** The counts and running averages in DJL's own training listeners, and in the evaluators. */
 final class ListenerState {
-
   private static final String COUNTER = "progressCounter";
   private static final String LATEST = "latest/";
 

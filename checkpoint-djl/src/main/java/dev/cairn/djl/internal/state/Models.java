@@ -189,7 +189,6 @@ public final class Models implements Closeable {
 
   @Override
   public void close() throws IOException {
-
     // Two models may hold one TorchScript module, which the first has changed and must change back.
     while (!all.isEmpty()) {
       all.remove(all.size() - 1).close();

@@ -110,7 +110,6 @@ public final class TrainingState implements Closeable {
     Map<String, byte[]> smallFiles = new TreeMap<>();
     if (ranks.isChief()) {
       smallFiles.putAll(user.files);
-
       smallFiles.put(TrainingRecord.FILE, describe(records, writers).encode());
     }
     return new Capture(List.of(layout, pending), smallFiles);
@@ -194,7 +193,6 @@ public final class TrainingState implements Closeable {
   }
 
   private StorageMetadata load(Checkpoint checkpoint) throws IOException {
-
     TrainingRecord saved = TrainingRecord.read(checkpoint);
     StoredTensors storedTracked = StoredTensors.open(checkpoint, TrackedArrays.FAMILY);
     Map<String, byte[]> userFiles = new HashMap<>();
