@@ -36,6 +36,10 @@
     </dependency>
     <dependency>
       <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-testkit</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
       <artifactId>test-support</artifactId>
     </dependency>
     <dependency>

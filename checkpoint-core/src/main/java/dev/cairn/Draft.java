@@ -2,6 +2,7 @@ package dev.cairn;
 
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 
 /**
@@ -58,6 +59,24 @@ public sealed interface Draft permits StoreScope, OpenDraft {
 
   /** Copies in all that an existing directory holds, by the rules of {@link #path}. */
   Draft addAll(Path directory) throws IOException;
+
+  /**
+   * Takes a file over from a committed checkpoint of the same store, without sending its bytes: by
+   * a copy on the server, or by a hard link. A backend that has neither reads and writes the file.
+   * The new checkpoint is whole by itself, and damage is never taken over.
+   *
+   * <p>Hard links share any later damage. A run therefore keeps two copies of such a file, and its
+   * saves link to them in turn, so that a resume can still fall back. A {@link StoreScope} always
+   * links.
+   *
+   * <p>After one of the three exceptions below the name is still free, so the file can be written
+   * instead. After any other, the commit may fail too.
+   *
+   * @throws CheckpointNotFoundException if there is no such checkpoint
+   * @throws NoSuchFileException if it has no such file
+   * @throws CorruptCheckpointException if the file is damaged
+   */
+  Draft reuse(String storageId, String name) throws IOException;
 
   /** Sets a label. */
   Draft label(String key, String value);

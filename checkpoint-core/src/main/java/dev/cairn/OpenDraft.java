@@ -60,6 +60,12 @@ final class OpenDraft implements Draft {
   }
 
   @Override
+  public Draft reuse(String storageId, String name) throws IOException {
+    files.reuse(storageId, name);
+    return this;
+  }
+
+  @Override
   public Draft label(String key, String value) {
     return describe(builder -> builder.label(key, value));
   }

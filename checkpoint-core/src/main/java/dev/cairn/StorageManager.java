@@ -7,6 +7,7 @@ import dev.cairn.internal.admin.Slimming;
 import dev.cairn.internal.admin.Verification;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.CleanUp;
 import dev.cairn.internal.retention.RetentionPlanner;
@@ -234,6 +235,17 @@ public class StorageManager implements Closeable {
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
     return new Copier(source.open(), store, source.open().id()).copy();
+  }
+
+  /**
+   * Copies a checkpoint as {@link #copy(Checkpoint)} does, under another id. The copy belongs to no
+   * run. Within one store its files are {@linkplain Draft#reuse taken over}, so on a filesystem it
+   * outlives its source, but shares any damage with it.
+   *
+   * @throws IllegalArgumentException if the id is not valid, or has the form of a run's
+   */
+  public StorageMetadata copy(Checkpoint source, String newId) throws IOException {
+    return new Copier(source.open(), store, RunId.refuse(Names.checkId(newId))).copy();
   }
 
   /**

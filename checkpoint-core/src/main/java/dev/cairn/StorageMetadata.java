@@ -198,7 +198,10 @@ public final class StorageMetadata {
 
     /** Replaces the resources. */
     public Builder resources(Map<String, Long> resources) {
-      this.resources = Collections.unmodifiableSortedMap(new TreeMap<>(resources));
+      // Unlike the constructor, this copies a map that is sorted already in linear time.
+      SortedMap<String, Long> sorted = new TreeMap<>();
+      sorted.putAll(resources);
+      this.resources = Collections.unmodifiableSortedMap(sorted);
       return this;
     }
 

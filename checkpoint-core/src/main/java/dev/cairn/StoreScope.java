@@ -69,6 +69,12 @@ public final class StoreScope implements Draft, Closeable {
   }
 
   @Override
+  public StoreScope reuse(String storageId, String name) throws IOException {
+    files.reuse(storageId, name);
+    return this;
+  }
+
+  @Override
   public StoreScope label(String key, String value) {
     files.label(key, value);
     return this;

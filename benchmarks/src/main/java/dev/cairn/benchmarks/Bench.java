@@ -22,8 +22,6 @@ import java.util.stream.Stream;
 
 /** Runs contenders in turn, round after round, and keeps the results. */
 final class Bench {
-  /** One cold round, and five that count. */
-  static final int ROUNDS = 6;
 
   /** Returns the seconds of the part that counts, which leaves out its own setting up. */
   interface Trial {
@@ -38,15 +36,22 @@ final class Bench {
 
   private final Path directory;
   private final int shrink;
+  private final int rounds;
   private final Pattern only;
   private final List<Result> results = new ArrayList<>();
   private final ByteBuffer noise = ByteBuffer.allocateDirect(1 << 20);
 
-  Bench(Path directory, int shrink, Pattern only) {
+  Bench(Path directory, int shrink, int rounds, Pattern only) {
+    this.rounds = rounds;
     this.directory = directory;
     this.shrink = shrink;
     this.only = only;
     new Random(1).longs(noise.capacity() / Long.BYTES).forEach(noise::putLong);
+  }
+
+  /** Returns the number of rounds, with the cold one. */
+  int rounds() {
+    return rounds + 1;
   }
 
   Path directory() {
@@ -90,7 +95,7 @@ final class Bench {
     Map<String, List<Double>> seconds = new LinkedHashMap<>();
     // With thousands of requests in a trial, the JIT is still compiling the SDK after the first.
     int warmUps = name.endsWith("-small") ? 4 : 0;
-    for (int round = 0; round < ROUNDS + warmUps; round++) {
+    for (int round = 0; round < rounds() + warmUps; round++) {
       // Who goes first changes with each round.
       for (int turn = 0; turn < contenders.length; turn++) {
         Contender contender = contenders[(round + turn) % contenders.length];
@@ -101,6 +106,13 @@ final class Bench {
       }
     }
     add(new Result(name, target, seconds, note.get()));
+  }
+
+  /** Adds a case that has no peer, with a measure for each round. */
+  void add(String name, double target, String unit, List<Double> measures, String note) {
+    if (wants(name)) {
+      add(new Result(name, target, Map.of(unit, measures), note));
+    }
   }
 
   void add(Result result) {

@@ -13,21 +13,25 @@ import picocli.CommandLine.Option;
 /** Runs the cases, and prints a table or JSON. */
 @Command(
     name = "run",
-    description = "Measures Cairn beside its peers, interleaved, as medians of five.",
+    description = "Measures Cairn beside its peers, interleaved, as medians with their spread.",
     mixinStandardHelpOptions = true)
 public final class Benchmarks implements Callable<Integer> {
   @Option(names = "--json", description = "Print an array of objects instead of a table.")
   private boolean json;
 
-  @Option(
-      names = "--quick",
-      description = "Use an eighth of the sizes, and finish within five minutes.")
+  @Option(names = "--quick", description = "Use an eighth of the sizes, and three rounds.")
   private boolean quick;
 
   @Option(
       names = "--scale",
       description = "Instead of the peers, compare ten times the size with the size.")
   private boolean scale;
+
+  @Option(
+      names = "--rounds",
+      paramLabel = "N",
+      description = "How many rounds count, after the cold one. Default: 9.")
+  private int rounds;
 
   @Option(
       names = "--only",
@@ -51,7 +55,12 @@ public final class Benchmarks implements Callable<Integer> {
 
   @Override
   public Integer call() throws Exception {
-    Bench bench = new Bench(Files.createTempDirectory(parent, "cairn-bench"), quick ? 8 : 1, only);
+    Bench bench =
+        new Bench(
+            Files.createTempDirectory(parent, "cairn-bench"),
+            quick ? 8 : 1,
+            rounds > 0 ? rounds : quick ? 3 : 9,
+            only);
     GoodputCase.Outcome goodput = null;
     try {
       if (scale) {
@@ -61,6 +70,10 @@ public final class Benchmarks implements Callable<Integer> {
         TensorCases.run(bench);
         TrainingCases.run(bench);
         CloudCases.run(bench);
+        ReuseCases.run(bench);
+        RankCases.run(bench);
+        SeriesCases.run(bench);
+        StreamsCase.run(bench);
         if (only.pattern().contains(GoodputCase.NAME) && bench.wants(GoodputCase.NAME)) {
           goodput = new GoodputCase(bench).run();
         }

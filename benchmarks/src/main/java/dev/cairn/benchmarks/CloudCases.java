@@ -1,5 +1,7 @@
 package dev.cairn.benchmarks;
 
+import static java.util.Objects.requireNonNull;
+
 import com.google.cloud.NoCredentials;
 import com.google.cloud.storage.BlobId;
 import com.google.cloud.storage.BlobInfo;
@@ -19,10 +21,12 @@ import dev.cairn.support.Server;
 import dev.cairn.support.Wire;
 import java.io.IOException;
 import java.net.URI;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.IntStream;
@@ -47,9 +51,11 @@ final class CloudCases {
   private final Bench bench;
   private final Server server;
   private final @Nullable Wire wire;
-  private final Map<String, Integer> requests = new TreeMap<>();
+  private final String suffix;
+  private final Map<String, List<Double>> costs = new TreeMap<>();
 
-  private CloudCases(Bench bench, Server server, @Nullable Wire wire) {
+  private CloudCases(Bench bench, Server server, @Nullable Wire wire, String suffix) {
+    this.suffix = suffix;
     this.bench = bench;
     this.server = server;
     this.wire = wire;
@@ -60,6 +66,7 @@ final class CloudCases {
     for (String name : List.of("put", "get", "put-small", "get-small", "save-model")) {
       names.addAll(List.of("s3-" + name, "s3-" + name + SLOW, "gcs-" + name + SLOW));
     }
+    names.addAll(List.of("s3-put-tls", "gcs-put-100MBps"));
     if (!bench.wants(names.toArray(String[]::new))) {
       return;
     }
@@ -68,28 +75,74 @@ final class CloudCases {
     try (S3Server minio = S3Server.minioBinary(bench.fresh("minio"), Child.freePort());
         Wire wire = new Wire(minio.endpoint(), Duration.ofMillis(30))) {
       for (CloudCases cases :
-          List.of(new CloudCases(bench, minio, null), new CloudCases(bench, minio, wire))) {
-        cases.transfer("s3-%s", 1.0, large, cases.s5cmd());
+          List.of(
+              new CloudCases(bench, minio, null, ""), new CloudCases(bench, minio, wire, SLOW))) {
+        cases.transfer("s3-%s", 0.9, large, cases.s5cmd());
         cases.transfer("s3-%s-small", 1.3, small, cases.s5cmd());
         cases.saveModel();
       }
     }
+    if (bench.wants("s3-put-tls")) {
+      try (S3Server minio =
+          S3Server.minioBinary(withCertificate(bench.fresh("minio")), Child.freePort())) {
+        CloudCases cases = new CloudCases(bench, minio, null, "-tls");
+        cases.transfer("s3-%s", 0.9, large, cases.s5cmd());
+      }
+    }
     try (GcsServer gcs = new GcsServer();
         Wire wire = new Wire(gcs.endpoint(), Duration.ofMillis(30))) {
-      CloudCases cases = new CloudCases(bench, gcs, wire);
+      CloudCases cases = new CloudCases(bench, gcs, wire, SLOW);
       // This server keeps objects on the heap, so the file is a quarter of the size.
       cases.transfer(
           "gcs-%s", 1.0, bench.files("large", 1, bench.scaled(256 << 20)), cases.gcsClient(1));
       cases.transfer("gcs-%s-small", 1.3, small, cases.gcsClient(bench.scaled(2_000)));
+      wire.throttle(100_000_000);
+      new CloudCases(bench, gcs, wire, "-100MBps")
+          .transfer("gcs-%s", 0.5, large, cases.gcsClient(1));
     }
+  }
+
+  /** Gives MinIO a certificate, which the clients that this JVM makes from now on trust. */
+  private static Path withCertificate(Path data) throws IOException {
+    String certificate =
+        Files.createDirectory(data.resolve("certs")).resolve("public.crt").toString();
+    String trusted = data.resolve("trusted.p12").toString();
+    Child.run(
+        List.of(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-days",
+            "1",
+            "-subj",
+            "/CN=127.0.0.1",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-keyout",
+            data.resolve("certs/private.key").toString(),
+            "-out",
+            certificate));
+    Child.run(
+        List.of(
+            "keytool",
+            "-importcert",
+            "-noprompt",
+            "-file",
+            certificate,
+            "-keystore",
+            trusted,
+            "-storepass",
+            "benchmark"));
+    System.setProperty("javax.net.ssl.trustStore", trusted);
+    System.setProperty("javax.net.ssl.trustStorePassword", "benchmark");
+    return data;
   }
 
   private URI endpoint() {
     return wire == null ? server.endpoint() : wire.endpoint();
-  }
-
-  private String suffix() {
-    return wire == null ? "" : SLOW;
   }
 
   private void empty(String prefix) throws IOException {
@@ -104,24 +157,44 @@ final class CloudCases {
         name,
         () -> {
           prepare.run();
-          int before = wire == null ? 0 : wire.requests().size();
+          double before = cost();
           double seconds = trial.run();
-          requests.put(name, wire == null ? 0 : wire.requests().size() - before);
+          costs.computeIfAbsent(name, any -> new ArrayList<>()).add(cost() - before);
           return seconds;
         });
   }
 
+  /**
+   * The proxy counts requests. It runs in this process, so processor time counts only without it.
+   */
+  private double cost() throws IOException {
+    return wire == null ? ProcessorTime.withChildren() : wire.requests().size();
+  }
+
+  private double medianCost(Contender contender) {
+    List<Double> all = requireNonNull(costs.get(contender.name())).stream().sorted().toList();
+    return all.get(all.size() / 2);
+  }
+
   private void compare(String name, double target, Contender ours, Contender peer)
       throws Exception {
+    String pattern =
+        wire == null ? "client's processor seconds %.2f / %.2f" : "requests %.0f / %.0f";
+    costs.clear();
     bench.compare(
-        name + suffix(),
+        name + suffix,
         target,
-        () ->
-            wire == null
-                ? ""
-                : "requests " + requests.get(ours.name()) + " / " + requests.get(peer.name()),
+        () -> String.format(Locale.ROOT, pattern, medianCost(ours), medianCost(peer)),
         ours,
         peer);
+    if (name.equals("s3-put") && wire != null && !costs.isEmpty()) {
+      bench.add(
+          new Result(
+              "s3-put-requests",
+              45,
+              Map.of("requests", requireNonNull(costs.get(ours.name()))),
+              ""));
+    }
   }
 
   private void transfer(String pattern, double target, Path source, Peer peer) throws Exception {
@@ -142,7 +215,10 @@ final class CloudCases {
               () -> empty("peer"),
               () -> Bench.time(() -> peer.put().move(source, "peer")));
       compare(put, target, ourPut, peerPut);
-      if (bench.wants(get + suffix()) && !bench.wants(put + suffix())) {
+      if (!suffix.isEmpty() && !suffix.equals(SLOW)) {
+        return;
+      }
+      if (bench.wants(get + suffix) && !bench.wants(put + suffix)) {
         ourPut.trial().run();
         peerPut.trial().run();
       }
@@ -155,7 +231,7 @@ final class CloudCases {
           };
       compare(
           get,
-          target,
+          Math.max(1, target),
           contender("Cairn", clear, () -> Bench.time(() -> storage.checkpoint("a").restoreTo(out))),
           contender(peer.name(), clear, () -> Bench.time(() -> peer.get().move(out, "peer"))));
     }
@@ -178,6 +254,7 @@ final class CloudCases {
                 "s5cmd",
                 "--log",
                 "error",
+                "--no-verify-ssl",
                 "--endpoint-url",
                 endpoint().toString(),
                 "cp",
@@ -222,7 +299,7 @@ final class CloudCases {
   }
 
   private void saveModel() throws Exception {
-    if (!bench.wants("s3-save-model" + suffix())) {
+    if (!bench.wants("s3-save-model" + suffix)) {
       return;
     }
     try (Network network = new Network(bench.scaled(1_024), 0);

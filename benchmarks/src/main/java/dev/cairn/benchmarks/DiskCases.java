@@ -6,9 +6,11 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.benchmarks.Bench.Contender;
 import dev.cairn.spi.LocalFiles;
+import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Locale;
 import java.util.stream.Stream;
 
@@ -17,7 +19,13 @@ final class DiskCases {
   private DiskCases() {}
 
   static void run(Bench bench) throws Exception {
-    if (bench.wants("save-disk", "save-djl", "restore-disk")) {
+    if (bench.wants(
+        "save-disk",
+        "save-disk-unwarmed",
+        "save-djl",
+        "restore-disk",
+        "restore-bare",
+        "restore-safetensors")) {
       try (Python python = new Python(bench.fresh("python"), bench.scaled(1_024));
           Network network = new Network(bench.scaled(1_024), 0)) {
         saveAndRestore(bench, python, network);
@@ -56,15 +64,20 @@ final class DiskCases {
         };
     bench.compare(
         "save-disk",
-        1.0,
+        0.8,
         ours,
         bench.warmed(python.contender("safetensors + fsync", "safetensors-save")),
         bench.warmed(python.contender("torch.save", "torch-save")),
         bench.warmed(python.contender("DCP", "dcp-save")),
         new Contender("the fsync alone", () -> bench.timeSync(bench.scaled(1_024))));
     bench.compare(
-        "save-djl", 0.6, ours, bench.warmed(new Contender("Model.save + fsync", modelSave)));
-    if (bench.wants("restore-disk")) {
+        "save-disk-unwarmed",
+        0.8,
+        new Contender("Cairn", () -> save(bench, network)),
+        python.contender("safetensors + fsync", "safetensors-save"));
+    bench.compare(
+        "save-djl", 0.5, ours, bench.warmed(new Contender("Model.save + fsync", modelSave)));
+    if (bench.wants("restore-disk", "restore-bare", "restore-safetensors")) {
       ours.trial().run();
       modelSave.run();
     }
@@ -74,13 +87,39 @@ final class DiskCases {
             return Bench.time(() -> model.load(bench.directory().resolve("djl"), "network"));
           }
         };
+    Contender resume = new Contender("Cairn", () -> resume(bench, network));
+    bench.compare("restore-disk", 0.33, resume, new Contender("Model.load", modelLoad));
     bench.compare(
-        "restore-disk",
-        0.33,
-        new Contender("Cairn", () -> resume(bench, network)),
-        new Contender("Model.load", modelLoad),
+        "restore-safetensors",
+        1.0,
+        resume,
         python.contender("safetensors", "safetensors-load"),
         python.contender("torch.load", "torch-load"));
+    bench.compare(
+        "restore-bare",
+        0.8,
+        resume,
+        new Contender("one thread's bare read", () -> bareRead(bench, network)));
+  }
+
+  /** Reads the very file of a resume, into the very memory, with no checksum. */
+  private static double bareRead(Bench bench, Network network) throws Exception {
+    List<ByteBuffer> memory =
+        network.model.getBlock().getParameters().values().stream()
+            .map(weight -> weight.getArray().toByteBuffer(true))
+            .toList();
+    try (Stream<Path> files = Files.walk(bench.directory().resolve("ours"));
+        FileChannel in =
+            FileChannel.open(
+                files.filter(file -> file.endsWith("model.safetensors")).findAny().orElseThrow())) {
+      in.position(in.size() - memory.stream().mapToLong(ByteBuffer::remaining).sum());
+      return Bench.time(
+          () -> {
+            for (ByteBuffer buffer : memory) {
+              Bench.expect(in.read(buffer) == buffer.limit());
+            }
+          });
+    }
   }
 
   private static void findTheLatest(Bench bench) throws Exception {

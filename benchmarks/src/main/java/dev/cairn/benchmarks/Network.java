@@ -5,6 +5,7 @@ import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Parameter;
+import ai.djl.nn.ParameterList;
 import ai.djl.nn.SequentialBlock;
 import ai.djl.nn.core.Linear;
 import ai.djl.training.DefaultTrainingConfig;
@@ -32,7 +33,31 @@ final class Network implements AutoCloseable {
 
   /** With momentum, the optimizer's state is as large again as the weights. */
   Network(int weightMib, float momentum) {
-    model = blank(weightMib);
+    this(blank(weightMib), momentum);
+  }
+
+  /** Returns a frozen stack, under a head that has a hundredth of its weights. */
+  static Network fineTune(int weightMib) {
+    Model model = blank(weightMib);
+    SequentialBlock block = (SequentialBlock) model.getBlock();
+    block.freezeParameters(true);
+    block.add(
+        Linear.builder()
+            .setUnits((long) WIDTH * weightMib / LAYER_MIB / 100)
+            .optBias(false)
+            .build());
+    return new Network(model, 0);
+  }
+
+  void changeTheHead() {
+    ParameterList all = model.getBlock().getParameters();
+    try (NDArray head = all.valueAt(all.size() - 1).getArray().stopGradient()) {
+      head.addi(1e-3f);
+    }
+  }
+
+  private Network(Model model, float momentum) {
+    this.model = model;
     optimizer =
         Optimizer.sgd().setLearningRateTracker(Tracker.fixed(1e-6f)).optMomentum(momentum).build();
     trainer =

@@ -2,62 +2,91 @@ package dev.cairn.benchmarks;
 
 import com.google.gson.Gson;
 import com.google.gson.JsonObject;
+import java.math.BigDecimal;
+import java.math.MathContext;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.StringJoiner;
+import java.util.stream.IntStream;
 
 /**
- * One case's times in seconds, for each contender: ours first, then the peer, then any others. Each
- * list starts with the cold round.
+ * One case's measures for each contender: ours first, then the peer if there is one, then any
+ * others. Each list starts with the cold round. The figure that meets the target is ours over the
+ * peer's, or ours alone.
  */
-record Result(String name, double target, Map<String, List<Double>> seconds, String note) {
+record Result(String name, double target, Map<String, List<Double>> measures, String note) {
   static final String HEADING =
-      "| Case | Ours (s) | Peer (s) | Ratio | Target | Met | Cold, ours / peer | Peer, and others |\n|---|---|---|---|---|---|---|---|";
+      "| Case | Ours | Peer | Figure | Spread | Target | Met | Cold, ours / peer | Peer, and others |\n|---|---|---|---|---|---|---|---|---|";
 
   private List<Double> rounds(int contender) {
-    return List.copyOf(seconds.values()).get(contender);
+    return List.copyOf(measures.values()).get(contender);
+  }
+
+  private boolean hasPeer() {
+    return measures.size() > 1;
   }
 
   private double median(int contender) {
-    List<Double> warm = rounds(contender).stream().skip(1).sorted().toList();
-    return (warm.get(warm.size() / 2) + warm.get((warm.size() - 1) / 2)) / 2;
+    return median(rounds(contender).stream().skip(1).sorted().toList());
   }
 
-  double ratio() {
-    return median(0) / median(1);
+  private static double median(List<Double> sorted) {
+    return (sorted.get(sorted.size() / 2) + sorted.get((sorted.size() - 1) / 2)) / 2;
+  }
+
+  /** Each round is compared within itself, so that a slow minute counts for both sides. */
+  private List<Double> figures() {
+    return IntStream.range(1, rounds(0).size())
+        .mapToObj(round -> rounds(0).get(round) / (hasPeer() ? rounds(1).get(round) : 1))
+        .sorted()
+        .toList();
+  }
+
+  /** Of nine rounds, all but the two extremes hold the true median with a confidence of 96%. */
+  private List<Double> spread() {
+    List<Double> all = figures();
+    int dropped = all.size() >= 9 ? 1 : 0;
+    return List.of(all.get(dropped), all.get(all.size() - 1 - dropped));
   }
 
   JsonObject toJson() {
     JsonObject json = new JsonObject();
     json.addProperty("case", name);
     json.addProperty("ours", median(0));
-    json.addProperty("peer", median(1));
-    json.addProperty("ratio", ratio());
+    json.addProperty("peer", hasPeer() ? median(1) : null);
+    json.addProperty("ratio", median(figures()));
+    json.add("spread", new Gson().toJsonTree(spread()));
     json.addProperty("target", target);
-    json.add("rounds", new Gson().toJsonTree(seconds));
+    json.add("rounds", new Gson().toJsonTree(measures));
     json.addProperty("note", note);
     return json;
   }
 
+  private static String brief(double value) {
+    return BigDecimal.valueOf(value)
+        .round(new MathContext(value >= 1_000 ? 0 : 3))
+        .stripTrailingZeros()
+        .toPlainString();
+  }
+
   @Override
   public String toString() {
-    List<String> names = List.copyOf(seconds.keySet());
-    StringJoiner others = new StringJoiner("; ").add(names.get(1));
+    List<String> names = List.copyOf(measures.keySet());
+    StringJoiner others = new StringJoiner("; ").add(names.get(hasPeer() ? 1 : 0));
     for (int i = 2; i < names.size(); i++) {
-      others.add(String.format(Locale.ROOT, "%s %.3g", names.get(i), median(i)));
+      others.add(names.get(i) + " " + brief(median(i)));
     }
-    return String.format(
-        Locale.ROOT,
-        "| `%s` | %.3g | %.3g | %.3f | %s | %s | %.3g / %.3g | %s |",
-        name,
-        median(0),
-        median(1),
-        ratio(),
-        target,
-        ratio() <= target ? "yes" : "**no**",
-        rounds(0).get(0),
-        rounds(1).get(0),
-        note.isEmpty() ? others : others.add(note));
+    List<Double> spread = spread();
+    return String.join(
+        " | ",
+        "| `" + name + "`",
+        brief(median(0)),
+        hasPeer() ? brief(median(1)) : "",
+        brief(median(figures())),
+        brief(spread.get(0)) + " to " + brief(spread.get(1)),
+        brief(target),
+        spread.get(1) <= target ? "yes" : spread.get(0) > target ? "**no**" : "tie",
+        brief(rounds(0).get(0)) + (hasPeer() ? " / " + brief(rounds(1).get(0)) : ""),
+        (note.isEmpty() ? others : others.add(note)) + " |");
   }
 }

@@ -15,7 +15,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.atomic.DoubleAdder;
 import java.util.function.Consumer;
 
 /** What background saves cost a model that is really training. */
@@ -67,7 +67,7 @@ final class TrainingCases {
               } catch (Exception e) {
                 throw new IllegalStateException(e);
               }
-              if (times.size() == Bench.ROUNDS) {
+              if (times.size() == bench.rounds()) {
                 enough.request("enough rounds");
               }
             }
@@ -86,36 +86,54 @@ final class TrainingCases {
     bench.add(new Result("stall", 0.25, seconds, ""));
   }
 
-  /** Epochs of about 30 s take turns: one starts with a save, and the next has none. */
+  /**
+   * Each epoch of about 30 s starts with a save. Wall time varies by a tenth, so this counts what
+   * is taken from training: every other thread's processor time, and all cores while it is blocked.
+   */
   private static void overhead(Bench bench) throws Exception {
-    List<Double> with = new ArrayList<>();
-    List<Double> without = new ArrayList<>();
+    List<Double> all = new ArrayList<>();
+    List<Double> training = new ArrayList<>();
+    DoubleAdder blocked = new DoubleAdder();
     try (Network network = new Network(bench.scaled(128), 0.9f);
         StorageManager storage = StorageManager.open(bench.fresh("ours").toString());
         Run run = run(storage);
-        DjlCheckpointer checkpoints = network.checkpoints(run).everyEpochs(2).build()) {
+        DjlCheckpointer checkpoints =
+            network
+                .checkpoints(run)
+                .everyEpochs(1)
+                .onSave(report -> blocked.add(report.blocked().toNanos() / 1e9))
+                .build()) {
       Dataset trial = network.data(10, BATCH);
       double step = Double.MAX_VALUE;
-      for (int i = 0; i < Bench.ROUNDS; i++) {
+      for (int i = 0; i < 4; i++) {
         step =
             Math.min(step, Bench.time(() -> EasyTrain.fit(network.trainer, 1, trial, null)) / 10);
       }
       int steps = (int) Math.ceil(bench.scaled(30_000) / 1e3 / step);
-      // After this odd epoch, each even one has no save, and ends by starting the save of the next.
-      checkpoints.fit(1, trial, null);
-      AtomicLong last = new AtomicLong(System.nanoTime());
+      // The first epoch has no save before it, and only sets the clocks.
+      double[] last = new double[2];
       checkpoints.fit(
-          1 + 2 * Bench.ROUNDS,
+          1 + bench.rounds(),
           network.data(steps, BATCH),
           null,
           (epochs, metrics) -> {
-            long now = System.nanoTime();
-            return (epochs % 2 == 0 ? without : with).add((now - last.getAndSet(now)) / 1e9);
+            double process = ProcessorTime.ofProcess();
+            double own = ProcessorTime.ofTraining();
+            if (epochs > 1) {
+              all.add(
+                  process
+                      - last[0]
+                      + blocked.sumThenReset() * Runtime.getRuntime().availableProcessors());
+              training.add(own - last[1]);
+            }
+            last[0] = process;
+            last[1] = own;
+            return true;
           });
     }
     Map<String, List<Double>> seconds = new LinkedHashMap<>();
-    seconds.put("Cairn", with);
-    seconds.put("the same steps without a save", without);
-    bench.add(new Result("overhead", 1.02, seconds, ""));
+    seconds.put("Cairn", all);
+    seconds.put("the processor time of training alone", training);
+    bench.add(new Result("overhead", 1.01, seconds, ""));
   }
 }

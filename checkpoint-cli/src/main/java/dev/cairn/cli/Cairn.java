@@ -18,6 +18,9 @@ public final class Cairn {
    * and 2 on wrong usage.
    */
   public static void main(String[] args) {
+    // Picocli would otherwise load classes for types that no option has.
+    System.setProperty("picocli.converters.excludes", "java[.](sql|time)[.].*");
+    System.setProperty("picocli.disable.closures", "true");
     System.exit(CairnCommand.run(args));
   }
 }

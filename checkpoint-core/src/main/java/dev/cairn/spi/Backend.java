@@ -57,6 +57,22 @@ public interface Backend extends Closeable {
   ReadableByteChannel read(String key, long offset, long length) throws IOException;
 
   /**
+   * Makes a new blob with the content of another, without sending the bytes. The copy is as durable
+   * as a finished blob, and outlives its source. Where blobs have a {@link #localPath} it may be a
+   * hard link.
+   *
+   * <p>Damage must not be handed on. Unless the store itself confirms the source's size and
+   * checksum, call {@link CopySource#verify}, and let its exception pass with nothing made.
+   *
+   * @return false if nothing was made, because the store cannot or may not copy, or the source is
+   *     gone. Cairn then reads and writes the bytes itself.
+   * @throws FileAlreadyExistsException as {@link #write} does
+   */
+  default boolean copy(CopySource source, String key) throws IOException {
+    return false;
+  }
+
+  /**
    * Returns the names directly under a prefix, without the prefix and in any order. A name that has
    * keys below it ends in {@code /}. An unknown prefix has no children.
    */
@@ -78,6 +94,17 @@ public interface Backend extends Closeable {
    * a thing, is a blob whose key ends in {@code /}.
    */
   List<BlobInfo> walk(String prefix) throws IOException;
+
+  /**
+   * Returns the keys that start with a text, which need not end in a slash, in any order. With it,
+   * Cairn looks at thousands of checkpoints in a few requests instead of one for each.
+   *
+   * @return nothing if there are more keys than the limit, or if this would be no faster than a
+   *     listing of each directory
+   */
+  default Optional<List<String>> keys(String start, int limit) throws IOException {
+    return Optional.empty();
+  }
 
   /** Removes blobs durably, in any order. Absent keys are ignored; any other failure is thrown. */
   void delete(Collection<String> keys) throws IOException;

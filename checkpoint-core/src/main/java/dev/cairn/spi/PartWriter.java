@@ -13,19 +13,20 @@ import org.jspecify.annotations.Nullable;
 
 /** Cuts a stream into parts, and sends each while the next one fills. */
 final class PartWriter implements BlobWriter {
-  private static final int FIRST_BUFFER_BYTES = 256 << 10;
 
   private final Transfers transfers;
   private final Transfers.Upload upload;
   private final long size;
+  private final int leastPartSize;
   private final List<Future<?>> sent = new ArrayList<>();
-  private @Nullable ByteBuffer buffer;
+  private @Nullable Part part;
   private long written;
   private boolean begun;
   private boolean complete;
   private volatile boolean givenUp;
 
-  PartWriter(Transfers transfers, Transfers.Upload upload, long size) {
+  PartWriter(Transfers transfers, Transfers.Upload upload, long size, int leastPartSize) {
+    this.leastPartSize = leastPartSize;
     this.transfers = transfers;
     this.upload = upload;
     this.size = size;
@@ -34,29 +35,28 @@ final class PartWriter implements BlobWriter {
   @Override
   public void write(ByteBuffer bytes) throws IOException {
     while (bytes.hasRemaining()) {
-      ByteBuffer room = room();
-      int count = Math.min(room.remaining(), bytes.remaining());
-      room.put(bytes.slice(bytes.position(), count));
-      bytes.position(bytes.position() + count);
-      written += count;
+      if (part != null && part.isFull()) {
+        sendPart();
+      }
+      if (part == null) {
+        int usual = Math.max(leastPartSize, transfers.partSize(size, sent.size() + 1));
+        boolean first = sent.isEmpty();
+        part =
+            new Part(
+                transfers.memory,
+                first && size > 0 ? (int) Math.min(size, usual) : usual,
+                first && size <= 0);
+      }
+      written += part.fill(bytes);
     }
   }
 
-  /** A small blob takes a small buffer, so that thousands of them cost little. */
-  private ByteBuffer room() throws IOException {
-    if (buffer != null && buffer.hasRemaining()) {
-      return buffer;
+  private PartMemory.Lease take() throws IOException {
+    try (Part full = requireNonNull(part)) {
+      PartMemory.Lease content = full.take();
+      part = null;
+      return content;
     }
-    int partSize = transfers.partSize(size, sent.size() + 1);
-    if (buffer == null) {
-      buffer = transfers.borrow((int) Math.min(partSize, size > 0 ? size : FIRST_BUFFER_BYTES));
-    } else if (buffer.capacity() < partSize) {
-      buffer = transfers.borrow(partSize).put(buffer.flip());
-    } else {
-      sendPart();
-      buffer = transfers.borrow(transfers.partSize(size, sent.size() + 1));
-    }
-    return buffer;
   }
 
   private void sendPart() throws IOException {
@@ -71,15 +71,14 @@ final class PartWriter implements BlobWriter {
       begun = true;
     }
     int number = sent.size() + 1;
-    ByteBuffer full = requireNonNull(buffer).flip();
-    buffer = null;
+
     sent.add(
         transfers.send(
-            full,
-            part -> {
+            take(),
+            content -> {
               try {
                 if (!givenUp) {
-                  upload.putPart(number, part, Transfers.crc32c(part));
+                  upload.putPart(number, content, Transfers.crc32c(content));
                 }
               } catch (IOException | RuntimeException | Error e) {
                 givenUp = true;
@@ -94,8 +93,12 @@ final class PartWriter implements BlobWriter {
       sendPart();
       awaitSent();
       upload.complete(written, crc32c);
+    } else if (part == null) {
+      upload.putWhole(ByteBuffer.allocate(0), crc32c);
     } else {
-      upload.putWhole(buffer == null ? ByteBuffer.allocate(0) : buffer.flip(), crc32c);
+      try (PartMemory.Lease content = take()) {
+        upload.putWhole(content.buffer(), crc32c);
+      }
     }
     complete = true;
   }
@@ -103,9 +106,9 @@ final class PartWriter implements BlobWriter {
   @Override
   public void close() throws IOException {
     givenUp = true;
-    if (buffer != null) {
-      transfers.giveBack(buffer);
-      buffer = null;
+    if (part != null) {
+      part.close();
+      part = null;
     }
     if (begun && !complete) {
       complete = true;

@@ -10,8 +10,6 @@ import java.nio.channels.ReadableByteChannel;
 import java.util.Base64;
 import java.util.Collection;
 import java.util.List;
-import java.util.concurrent.ArrayBlockingQueue;
-import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.ThreadLocalRandom;
@@ -71,13 +69,12 @@ public final class Transfers implements Closeable {
 
   private final int partSize;
   private final Retries retries;
-  private final int budgetMib;
-  private final Semaphore inFlightMib;
-  private final BlockingQueue<ByteBuffer> idle;
+  private final Semaphore inFlight;
   private final Workers workers;
+  final PartMemory memory = new PartMemory();
 
   /**
-   * Starts no thread yet. The parts in flight take at most a quarter of the heap.
+   * Starts no thread yet. The parts of all uploads in a process take at most a quarter of the heap.
    *
    * @param partSize the usual size of a part, up to 1 GiB
    * @param concurrency how many parts may be in flight
@@ -94,11 +91,7 @@ public final class Transfers implements Closeable {
   public Transfers(int partSize, int concurrency, Retries retries) {
     this.partSize = partSize;
     this.retries = retries;
-    long budget =
-        Math.min((long) concurrency * mib(partSize), Runtime.getRuntime().maxMemory() / 4 / MIB);
-    budgetMib = (int) Math.max(1, budget);
-    inFlightMib = new Semaphore(budgetMib, true);
-    idle = new ArrayBlockingQueue<>(budgetMib / mib(partSize) + 1);
+    inFlight = new Semaphore(concurrency, true);
     workers = new Workers(concurrency, concurrency);
   }
 
@@ -119,7 +112,22 @@ public final class Transfers implements Closeable {
 
   /** Returns a writer that drives an upload of this many bytes, or of -1 if that is unknown. */
   public BlobWriter writer(Upload upload, long size) {
-    return new PartWriter(this, upload, size);
+    return new PartWriter(this, upload, size, partSize);
+  }
+
+  /**
+   * Returns a writer that saves requests on a large blob of known size. It aims for this many
+   * parts, of up to four times the usual size, as far as the heap still lets all of them be in
+   * flight.
+   */
+  public BlobWriter writer(Upload upload, long size, int parts) {
+    long most = Math.min(4L * partSize, PartMemory.BUDGET / workers.width() / MIB * MIB);
+    long wanted = ((size - 1) / parts / MIB + 1) * MIB;
+    return new PartWriter(
+        this,
+        upload,
+        size,
+        (int) Math.min(MAX_PART_BYTES, size <= partSize ? partSize : Math.min(most, wanted)));
   }
 
   /** Opens a range, as {@link Backend#read} must. */
@@ -154,46 +162,30 @@ public final class Transfers implements Closeable {
     return (int) crc.getValue();
   }
 
-  ByteBuffer borrow(int size) {
-    ByteBuffer reused = size == partSize ? idle.poll() : null;
-    return reused != null ? reused.clear() : ByteBuffer.allocate(size);
-  }
-
-  void giveBack(ByteBuffer buffer) {
-    if (buffer.capacity() == partSize) {
-      idle.offer(buffer);
-    }
-  }
-
-  /** Waits for room, and then sends a buffer from another thread, which gives it back. */
-  Future<?> send(ByteBuffer buffer, Task<ByteBuffer> task) throws InterruptedIOException {
-    int cost = Math.min(budgetMib, mib(buffer.capacity()));
+  /** Waits for its turn, and then sends a buffer from another thread, which gives it back. */
+  Future<?> send(PartMemory.Lease content, Task<ByteBuffer> task) throws InterruptedIOException {
     try {
-      inFlightMib.acquire(cost);
+      inFlight.acquire();
     } catch (InterruptedException e) {
+      content.close();
       Thread.currentThread().interrupt();
       throw new InterruptedIOException("Interrupted during an upload");
     }
     return workers.start(
         () -> {
-          try {
-            task.run(buffer);
+          try (content) {
+            task.run(content.buffer());
             return null;
           } finally {
-            giveBack(buffer);
-            inFlightMib.release(cost);
+            inFlight.release();
           }
         });
-  }
-
-  private static int mib(int bytes) {
-    return (bytes - 1) / MIB + 1;
   }
 
   @Override
   public void close() {
     retries.close();
     workers.close();
-    idle.clear();
+    memory.close();
   }
 }

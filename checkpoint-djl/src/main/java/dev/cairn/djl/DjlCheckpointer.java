@@ -496,6 +496,19 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
+     * Keeps frozen parameters, and those of a model without a trainer, in files of their own. While
+     * they are unchanged, a save takes those files over from the last checkpoint, and neither
+     * copies nor sends them. It reads them to prove that, so it is safe to change them at any time.
+     * The first save of each start writes everything. The default is false.
+     *
+     * @see dev.cairn.Draft#reuse
+     */
+    public Builder reuseFrozen(boolean reuse) {
+      settings.save.reuseFrozen = reuse;
+      return this;
+    }
+
+    /**
      * Splits the tensors among the ranks, so that each of N writes about 1/N. All ranks must hold
      * the same parameters and optimizer state. The result restores at any world size.
      */

@@ -151,4 +151,25 @@ class GcsWireTest extends WireCases {
         .extracting(blob -> blob.getStorageClass() + " " + blob.getKmsKeyName())
         .containsExactly("NEARLINE projects/p/key", "STANDARD projects/p/key");
   }
+
+  @Override
+  protected boolean isCopy(Wire.Request request) {
+    return request.is("POST", "/rewriteto/");
+  }
+
+  @Test
+  void aCopyThatTakesSeveralCallsGetsTheChosenClassAndKey() throws IOException {
+    StorageManager storage = open("&storage_class=nearline&kms_key=projects/p/key");
+    storage.checkpoint(reuse(storage, roundTrip(storage, LARGE))).verify();
+    assertThat(wire.requests())
+        .filteredOn(head -> head.contains("/rewriteto/"))
+        .hasSize(2)
+        .allMatch(head -> head.contains("destinationkmskeyname=projects/p/key"));
+  }
+
+  @Test
+  void theServerDeletesThePartsThatItHasComposed() throws IOException {
+    roundTrip(open(""), LARGE);
+    assertThat(wire.requests()).noneMatch(head -> head.matches("(?s)delete [^\\n]*cairn-part.*"));
+  }
 }

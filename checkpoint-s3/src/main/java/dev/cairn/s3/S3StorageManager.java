@@ -133,11 +133,13 @@ public final class S3StorageManager extends StorageManager {
     }
 
     /**
-     * Sets the size of a part, from 5 MiB to 1 GiB. The default is 8 MiB; huge files get more.
+     * Sets the size of a part, from 5 MiB to 1 GiB. The default is 8 MiB, and up to 32 MiB for a
+     * large file if the heap has room. Huge files always get more.
      *
      * @throws IllegalArgumentException if it is outside that range
      */
     public Builder partSize(long bytes) {
+      settings.partsGrow = false;
       settings.partSize = Settings.within("The part size", bytes, 5 << 20, 1 << 30);
       return this;
     }

@@ -6,12 +6,14 @@ import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.support.Child;
 import dev.cairn.support.S3Server;
+import dev.cairn.support.Wire;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
@@ -55,6 +57,27 @@ class HugeFileTest {
         }
       }
       System.out.println(at + " bytes match");
+    }
+  }
+
+  @Test
+  void aFileAboveOneCopysSizeIsReusedInParts(@TempDir Path data) throws IOException {
+    byte[] content = new byte[130 << 20];
+    new Random(1).nextBytes(content);
+    try (S3Server server = S3Server.minio(data).orElseThrow();
+        Wire wire = new Wire(server.endpoint(), Duration.ZERO);
+        StorageManager storage = StorageManager.open(server.uri("parts", wire.endpoint()))) {
+      try (StoreScope scope = storage.storePath("a")) {
+        scope.write("file", content).commit();
+      }
+      storage.copy(storage.checkpoint("a"), "b");
+      storage.copy(storage.checkpoint("b"), "c");
+      assertThat(wire.requests())
+          .filteredOn(head -> head.contains("x-amz-copy-source-range"))
+          .hasSize(4);
+      assertThat(wire.requests())
+          .noneMatch(head -> head.startsWith("get") && head.contains("/b/files/file"));
+      storage.checkpoint("c").verify();
     }
   }
 }

@@ -244,4 +244,17 @@ class S3WireTest extends WireCases {
       }
     }
   }
+
+  @Override
+  protected boolean isCopy(Wire.Request request) {
+    return request.is("PUT", "x-amz-copy-source:");
+  }
+
+  @Test
+  void aLargeFileGoesInLargerPartsUnlessTheirSizeIsSet() throws IOException {
+    put(answered("&concurrency=1"), "grown", LARGE);
+    assertThat(wire.requests()).filteredOn(head -> head.contains("/grown?partnumber=")).hasSize(2);
+    put(answered("&concurrency=1&part_size=8MiB"), "fixed", LARGE);
+    assertThat(wire.requests()).filteredOn(head -> head.contains("/fixed?partnumber=")).hasSize(3);
+  }
 }

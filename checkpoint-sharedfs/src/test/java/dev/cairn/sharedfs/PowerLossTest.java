@@ -43,12 +43,14 @@ class PowerLossTest {
 
     try (StorageManager storage = StorageManager.of(open(mount.path(ROOT)));
         Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
-      for (int step = 0; step < 4; step++) {
-        String id =
-            run.save(step, step % 2 == 0 ? PowerLossTest::stream : PowerLossTest::writeInPlace)
-                .metadata()
-                .orElseThrow()
-                .storageId();
+      String id = "";
+      for (int step = 0; step < 5; step++) {
+        String source = id;
+        Run.Writer writer =
+            step == 4
+                ? draft -> draft.reuse(source, "a/b/deep").write("top", new byte[] {5})
+                : step % 2 == 0 ? PowerLossTest::stream : PowerLossTest::writeInPlace;
+        id = run.save(step, writer).metadata().orElseThrow().storageId();
         returned = step;
         if (step == 0) {
           storage.pin(id);

@@ -154,7 +154,12 @@ public final class CheckpointAverage {
         checkAlike(other, newest);
       }
       families.put(family, all);
-      layout.add(family, List.copyOf(weights(newest).values()), newest.metadata(), tensor -> true);
+      layout.add(
+          family,
+          List.copyOf(weights(newest).values()),
+          newest.metadata(),
+          tensor -> true,
+          tensor -> false);
     }
     if (layout.ownShards().stream()
         .flatMap(shard -> shard.tensors().stream())

@@ -62,13 +62,22 @@ public final class ShardLayout {
      * Writes the bytes of a shard's tensors, one after the other. Each write takes all it is given.
      */
     void write(Shard shard, WritableByteChannel out) throws IOException;
+
+    /**
+     * Has a draft {@linkplain Draft#reuse reuse} a shard's file, or returns false to have it
+     * written.
+     */
+    default boolean reuse(Shard shard, Draft draft) throws IOException {
+      return false;
+    }
   }
 
   private record Part(int writer, List<TensorInfo> tensors) {}
 
   private final Ranks writers;
   private final long maxShardBytes;
-  private final long[] bytesByWriter;
+  private final long[] apartByWriter;
+  private final long[] othersByWriter;
   private final List<Shard> ownShards = new ArrayList<>();
   private final Map<String, List<Shard>> families = new LinkedHashMap<>();
   private final Map<String, Map<String, String>> metadata = new HashMap<>();
@@ -88,7 +97,8 @@ public final class ShardLayout {
     }
     this.writers = writers;
     this.maxShardBytes = maxShardBytes;
-    this.bytesByWriter = new long[writers.worldSize()];
+    this.apartByWriter = new long[writers.worldSize()];
+    this.othersByWriter = new long[writers.worldSize()];
   }
 
   /**
@@ -96,7 +106,7 @@ public final class ShardLayout {
    * loaders expect.
    */
   public ShardLayout add(String family, List<TensorInfo> tensors) {
-    return add(family, tensors, Map.of(), tensor -> true);
+    return add(family, tensors, Map.of(), tensor -> true, tensor -> false);
   }
 
   /**
@@ -106,6 +116,8 @@ public final class ShardLayout {
    *     {@code pt}.
    * @param replicated whether every rank holds the same values of a tensor. The chief writes the
    *     others.
+   * @param apart whether a tensor seldom changes. These share no file with the others, so that
+   *     their files can be reused.
    * @throws IllegalArgumentException if the family is there already or cannot name files, or two
    *     tensors have one name
    */
@@ -113,11 +125,18 @@ public final class ShardLayout {
       String family,
       List<TensorInfo> tensors,
       Map<String, String> fileMetadata,
-      Predicate<TensorInfo> replicated) {
+      Predicate<TensorInfo> replicated,
+      Predicate<TensorInfo> apart) {
     if (families.containsKey(FileNames.checkFamily(family))) {
       throw new IllegalArgumentException("The family " + family + " has been added already");
     }
-    List<Part> parts = divide(tensors, chooseWriters(tensors, replicated));
+    Map<String, Integer> chosen = chooseWriters(tensors, replicated, apart);
+    List<Part> parts = new ArrayList<>(divide(tensors.stream().filter(apart).toList(), chosen));
+    parts.addAll(divide(tensors.stream().filter(apart.negate()).toList(), chosen));
+    if (parts.isEmpty()) {
+      // A family with no tensors still has one file, which the chief writes.
+      parts.add(new Part(0, tensors));
+    }
     FileNames names = new FileNames(family);
     List<Shard> shards = new ArrayList<>();
     for (Part part : parts) {
@@ -142,7 +161,6 @@ public final class ShardLayout {
     return this;
   }
 
-  /** A family with no tensors still has one file, which the chief writes. */
   private List<Part> divide(List<TensorInfo> tensors, Map<String, Integer> chosen) {
     Map<Integer, List<TensorInfo>> byWriter = new TreeMap<>();
     tensors.forEach(
@@ -163,15 +181,16 @@ public final class ShardLayout {
             room -= tensor.bytes();
           }
         });
-    return parts.isEmpty() ? List.of(new Part(0, tensors)) : parts;
+    return parts;
   }
 
-  /** Gives each tensor, the largest first, to the rank that has the least so far. */
+  /** Gives each tensor, the largest first, to the rank that has the least of its kind so far. */
   private Map<String, Integer> chooseWriters(
-      List<TensorInfo> tensors, Predicate<TensorInfo> replicated) {
+      List<TensorInfo> tensors, Predicate<TensorInfo> replicated, Predicate<TensorInfo> apart) {
     Map<String, Integer> chosen = new HashMap<>();
     for (TensorInfo tensor :
         tensors.stream().sorted(Comparator.comparingLong(each -> -each.bytes())).toList()) {
+      long[] bytesByWriter = apart.test(tensor) ? apartByWriter : othersByWriter;
       int writer = 0;
       int candidates =
           bytesByWriter.length > 1 && replicated.test(tensor) ? bytesByWriter.length : 1;
@@ -193,7 +212,14 @@ public final class ShardLayout {
 
   /** Writes this rank's files into a draft, and on the chief the indexes. */
   public void writeTo(Draft draft, Content content) throws IOException {
+    List<Shard> rest = new ArrayList<>();
+    for (Shard shard : ownShards) {
+      if (!content.reuse(shard, draft)) {
+        rest.add(shard);
+      }
+    }
     write(
+        rest,
         (name, size, file) -> {
           try (WritableByteChannel out = draft.newChannel(name, size)) {
             file.writeTo(out);
@@ -215,7 +241,7 @@ public final class ShardLayout {
     }
     try (NewFiles files = new NewFiles(directory)) {
       files.refuseIfAny(families.keySet());
-      write(files::write, content);
+      write(ownShards, files::write, content);
       files.publish();
     }
   }
@@ -224,8 +250,8 @@ public final class ShardLayout {
     void write(String name, long size, NewFiles.Content file) throws IOException;
   }
 
-  private void write(Target target, Content content) throws IOException {
-    for (Shard shard : ownShards) {
+  private void write(List<Shard> own, Target target, Content content) throws IOException {
+    for (Shard shard : own) {
       byte[] header =
           SafetensorsHeader.encode(
               SliceHeader.entries(shard.tensors()), requireNonNull(metadata.get(shard.family())));

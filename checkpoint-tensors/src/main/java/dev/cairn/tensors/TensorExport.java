@@ -133,7 +133,12 @@ public final class TensorExport {
       List<TensorInfo> tensors =
           source.getValue().list().stream().filter(this::isWanted).map(this::converted).toList();
       if (!tensors.isEmpty()) {
-        layout.add(source.getKey(), tensors, source.getValue().metadata(), tensor -> true);
+        layout.add(
+            source.getKey(),
+            tensors,
+            source.getValue().metadata(),
+            tensor -> true,
+            tensor -> false);
       }
     }
     if (layout.ownShards().isEmpty()) {

@@ -125,7 +125,8 @@ final class Grids {
             family,
             List.copyOf(values.keySet()),
             Map.of("format", "pt", "note", "ünchanged"),
-            tensor -> true)
+            tensor -> true,
+            tensor -> false)
         .writeTo(
             draft,
             (shard, out) -> {

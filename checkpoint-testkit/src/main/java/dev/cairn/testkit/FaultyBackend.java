@@ -3,6 +3,7 @@ package dev.cairn.testkit;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.ByteArrayInputStream;
@@ -36,7 +37,9 @@ import org.jspecify.annotations.Nullable;
  * <p>Closing it leaves the backend open, so that the next "process" can have a view of its own.
  */
 public final class FaultyBackend implements Backend {
-  /** What an operation does. A blob's write is two operations, and each deleted key is one. */
+  /**
+   * What an operation does. A blob's write or copy is two operations, and each deleted key is one.
+   */
   public enum Kind {
     /** The start of a blob. */
     WRITE,
@@ -46,7 +49,7 @@ public final class FaultyBackend implements Backend {
     CREATE,
     /** The opening of a range. */
     READ,
-    /** A listing of either kind. */
+    /** A listing of any kind. */
     LIST,
     /** The removal of one key. */
     DELETE,
@@ -257,6 +260,17 @@ public final class FaultyBackend implements Backend {
           action.run();
           return true;
         });
+  }
+
+  @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    run(Kind.WRITE, key, () -> {});
+    return call(Kind.FINISH, key, corrupt -> backend.copy(source, key));
+  }
+
+  @Override
+  public Optional<List<String>> keys(String start, int limit) throws IOException {
+    return call(Kind.LIST, start, corrupt -> backend.keys(start, limit));
   }
 
   @Override

@@ -3,6 +3,7 @@ package dev.cairn.testkit;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import dev.cairn.spi.Transfers;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
@@ -16,6 +17,8 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.NavigableMap;
+import java.util.Optional;
+import java.util.Set;
 import java.util.TreeMap;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -82,6 +85,31 @@ public final class InMemoryBackend implements Backend {
   }
 
   @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    Blob blob;
+    synchronized (this) {
+      blob = blobs.get(checkKey(source.key()));
+    }
+    if (blob == null) {
+      return false;
+    } else if (blob.content().limit() != source.size()
+        || Transfers.crc32c(blob.content()) != source.crc32c()) {
+      source.verify();
+      return false;
+    } else if (!createIfAbsent(key, blob.content().array())) {
+      throw new FileAlreadyExistsException(key);
+    }
+    return true;
+  }
+
+  @Override
+  public synchronized Optional<List<String>> keys(String start, int limit) {
+    Set<String> keys =
+        blobs.subMap(start, true, start + Character.MAX_VALUE, false).descendingKeySet();
+    return keys.size() > limit ? Optional.empty() : Optional.of(List.copyOf(keys));
+  }
+
+  @Override
   public synchronized boolean createIfAbsent(String key, byte[] content) {
     return blobs.putIfAbsent(
             checkKey(key), new Blob(ByteBuffer.wrap(content.clone()), Instant.now()))
@@ -127,19 +155,30 @@ public final class InMemoryBackend implements Backend {
   }
 
   @Override
-  public List<String> children(String prefix) {
-    return walk(prefix).stream()
-        .map(blob -> blob.key().substring(prefix.length()))
-        .map(name -> name.contains("/") ? name.substring(0, name.indexOf('/') + 1) : name)
-        .distinct()
-        .toList();
+  public synchronized List<String> children(String prefix) {
+    checkPrefix(prefix);
+    List<String> names = new ArrayList<>();
+    for (String key = blobs.lowerKey(prefix + Character.MAX_VALUE);
+        key != null && key.startsWith(prefix); ) {
+      int end =
+          key.indexOf('/', prefix.length()) < 0
+              ? key.length()
+              : key.indexOf('/', prefix.length()) + 1;
+      names.add(key.substring(prefix.length(), end));
+      key = blobs.lowerKey(key.substring(0, end));
+    }
+    return names;
+  }
+
+  private static void checkPrefix(String prefix) {
+    if (!prefix.isEmpty() && !prefix.endsWith("/")) {
+      throw new IllegalArgumentException("A prefix must end in '/': " + prefix);
+    }
   }
 
   @Override
   public synchronized List<BlobInfo> walk(String prefix) {
-    if (!prefix.isEmpty() && !prefix.endsWith("/")) {
-      throw new IllegalArgumentException("A prefix must end in '/': " + prefix);
-    }
+    checkPrefix(prefix);
     List<BlobInfo> found = new ArrayList<>();
     blobs
         .subMap(prefix, true, prefix + Character.MAX_VALUE, false)

@@ -9,6 +9,7 @@ import dev.cairn.testkit.internal.LifecycleCases;
 import dev.cairn.testkit.internal.RaceCases;
 import dev.cairn.testkit.internal.RankFaultCases;
 import dev.cairn.testkit.internal.RetentionCases;
+import dev.cairn.testkit.internal.ReuseCases;
 import dev.cairn.testkit.internal.RunCases;
 import dev.cairn.testkit.internal.ShardingCases;
 import org.junit.jupiter.api.Nested;
@@ -94,6 +95,13 @@ public abstract class StorageContract {
   @Nested
   final class OfCopies extends CopyCases {
     OfCopies() {
+      super(StorageContract.this::newBackend);
+    }
+  }
+
+  @Nested
+  final class OfReuse extends ReuseCases {
+    OfReuse() {
       super(StorageContract.this::newBackend);
     }
   }

@@ -5,6 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.Draft;
 import dev.cairn.Finding;
 import dev.cairn.Plan;
 import dev.cairn.Ranks;
@@ -31,6 +33,8 @@ import java.util.regex.Pattern;
 /** Two competing writers of one run, an administrator, and an evaluator that adds late metrics. */
 final class WritersWorld extends World {
   private static final Pattern ID = Pattern.compile("job-e0*([0-9]+)-");
+
+  private static final byte[] BASE = {1, 2, 3};
 
   private final RetentionPolicy policy;
   private final boolean deletesByHand;
@@ -118,9 +122,10 @@ final class WritersWorld extends World {
 
   private StorageMetadata save(Run run) throws IOException {
     double accuracy = random.nextDouble();
+    String source = random.nextBoolean() ? newestReturned : "";
     Run.Writer writer =
         draft ->
-            draft
+            withBase(draft, source)
                 .write("a", draft.storageId().getBytes(UTF_8))
                 .write("sub/b", draft.storageId().getBytes(UTF_8))
                 .metric("acc", accuracy);
@@ -131,7 +136,17 @@ final class WritersWorld extends World {
     return saved;
   }
 
+  /** The source may be deleted at any moment, by the other writer or the administrator. */
+  private static Draft withBase(Draft draft, String source) throws IOException {
+    try {
+      return source.isEmpty() ? draft.write("base", BASE) : draft.reuse(source, "base");
+    } catch (CheckpointNotFoundException e) {
+      return draft.write("base", BASE);
+    }
+  }
+
   private static String load(Checkpoint checkpoint) throws IOException {
+    assertThat(checkpoint.readAllBytes("base")).isEqualTo(BASE);
     assertThat(checkpoint.readAllBytes("a"))
         .isEqualTo(checkpoint.readAllBytes("sub/b"))
         .asString(UTF_8)

@@ -120,6 +120,7 @@ class ArchitectureTest {
               "dev.cairn.djl",
               "dev.cairn.tensors",
               "dev.cairn.support",
+              "dev.cairn.testkit",
               "ai.djl..",
               "com.google..",
               "com.sun.management",

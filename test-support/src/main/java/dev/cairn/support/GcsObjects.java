@@ -11,6 +11,7 @@ import java.time.Instant;
 import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.Base64;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
@@ -123,7 +124,43 @@ final class GcsObjects {
     }
     ByteBuffer whole = ByteBuffer.allocate(parts.stream().mapToInt(ByteBuffer::remaining).sum());
     parts.forEach(whole::put);
-    return insert(name, request.getAsJsonObject("destination"), whole.array(), query);
+    JsonObject composed =
+        insert(name, request.getAsJsonObject("destination"), whole.array(), query);
+    if (Boolean.parseBoolean(text(request, "deleteSourceObjects", "false"))) {
+      for (JsonElement source : sources) {
+        delete(text(source.getAsJsonObject(), "name", ""), Map.of());
+      }
+    }
+    return composed;
+  }
+
+  /** Like Google, takes more than one call for a large object that changes its class. */
+  JsonObject rewrite(String source, String name, JsonObject metadata, Map<String, String> query)
+      throws Refusal {
+    Stored stored =
+        get(
+            source,
+            query.containsKey("sourceGeneration")
+                ? Map.of("generation", query.get("sourceGeneration"))
+                : Map.of());
+    checkPrecondition(name, query);
+    int size = stored.content().limit();
+    boolean done =
+        query.containsKey("rewriteToken")
+            || size < 1 << 20
+            || text(metadata, "storageClass", "STANDARD").equals("STANDARD");
+    JsonObject reply = new JsonObject();
+    reply.addProperty("done", done);
+    reply.addProperty("objectSize", Integer.toString(size));
+    reply.addProperty("totalBytesRewritten", Integer.toString(done ? size : size / 2));
+    if (done) {
+      Map<String, String> options = new HashMap<>(query);
+      options.compute("kmsKeyName", (key, none) -> query.get("destinationKmsKeyName"));
+      reply.add("resource", insert(name, metadata, stored.content().array(), options));
+    } else {
+      reply.addProperty("rewriteToken", "half");
+    }
+    return reply;
   }
 
   synchronized void delete(String name, Map<String, String> query) throws Refusal {

@@ -36,7 +36,8 @@ import org.jspecify.annotations.Nullable;
  */
 public final class GcsServer implements Server {
   private static final Pattern ROUTE =
-      Pattern.compile("(/upload|/download)?/storage/v1/b/([^/]+)/o(?:/([^/]+)(/compose)?)?");
+      Pattern.compile(
+          "(/upload|/download)?/storage/v1/b/([^/]+)/o(?:/([^/]+)(?:/(compose|rewriteTo)(?:/b/[^/]+/o/([^/]+))?)?)?");
   private static final Pattern RANGE = Pattern.compile("bytes=([0-9]+)-([0-9]*)");
   private static final Pattern CONTENT_RANGE =
       Pattern.compile("bytes (?:\\*|([0-9]+)-([0-9]+))/(?:\\*|([0-9]+))");
@@ -45,6 +46,7 @@ public final class GcsServer implements Server {
       Set.of(
           "alt",
           "delimiter",
+          "destinationKmsKeyName",
           "fields",
           "generation",
           "ifGenerationMatch",
@@ -54,6 +56,8 @@ public final class GcsServer implements Server {
           "pageToken",
           "prefix",
           "projection",
+          "rewriteToken",
+          "sourceGeneration",
           "uploadType",
           "upload_id");
 
@@ -108,13 +112,12 @@ public final class GcsServer implements Server {
     check(route.matches(), 400, "Unknown path");
     check(route.group(2).equals(BUCKET), 404, "The specified bucket does not exist.");
     Map<String, String> query = query(exchange);
-    String name =
-        route.group(3) == null ? "" : URLDecoder.decode(route.group(3).replace("+", "%2B"), UTF_8);
+    String name = decode(route.group(3));
     String kind =
         "/upload".equals(route.group(1))
             ? query.getOrDefault("uploadType", "")
             : route.group(4) != null
-                ? "compose"
+                ? route.group(4)
                 : name.isEmpty() ? "objects" : query.getOrDefault("alt", "json");
     switch (exchange.getRequestMethod() + " " + kind) {
       case "GET objects" -> reply(exchange, 200, objects.list(query));
@@ -126,11 +129,20 @@ public final class GcsServer implements Server {
       }
       case "POST compose" ->
           reply(exchange, 200, objects.compose(name, json(body, 0, body.length), query));
+      case "POST rewriteTo" ->
+          reply(
+              exchange,
+              200,
+              objects.rewrite(name, decode(route.group(5)), json(body, 0, body.length), query));
       case "POST multipart" -> reply(exchange, 200, multipart(exchange, body, query));
       case "POST resumable" -> begin(exchange, json(body, 0, body.length), query);
       case "PUT resumable" -> resume(exchange, body, query);
       default -> throw new Refusal(400, "Unknown call");
     }
+  }
+
+  private static String decode(@Nullable String name) {
+    return name == null ? "" : URLDecoder.decode(name.replace("+", "%2B"), UTF_8);
   }
 
   private static Map<String, String> query(HttpExchange exchange) throws Refusal {

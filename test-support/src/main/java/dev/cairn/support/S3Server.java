@@ -39,7 +39,11 @@ public final class S3Server implements Server {
   private final AutoCloseable process;
 
   private S3Server(int port, AutoCloseable process) {
-    this.endpoint = URI.create("http://127.0.0.1:" + port);
+    this("http", port, process);
+  }
+
+  private S3Server(String scheme, int port, AutoCloseable process) {
+    this.endpoint = URI.create(scheme + "://127.0.0.1:" + port);
     this.process = process;
     try (S3Client client = client()) {
       if (client.listBuckets().buckets().isEmpty()) {
@@ -87,7 +91,10 @@ public final class S3Server implements Server {
     return onPath ? Optional.of(minioBinary(data, Child.freePort())) : Optional.empty();
   }
 
-  /** Starts the {@code minio} on the PATH, over data that an earlier one may have left. */
+  /**
+   * Starts the {@code minio} on the PATH, over data that an earlier one may have left. It speaks
+   * TLS if that directory has {@code certs/public.crt} and {@code certs/private.key}.
+   */
   public static S3Server minioBinary(Path data, int port) throws IOException {
     Child child =
         Child.start(
@@ -104,11 +111,16 @@ public final class S3Server implements Server {
                 "minio",
                 "--config-dir",
                 data.resolve("config").toString(),
+                "--certs-dir",
+                data.resolve("certs").toString(),
                 "server",
                 "--address",
                 "127.0.0.1:" + port,
                 data.resolve("data").toString()));
-    return new S3Server(port, child.awaitText("API:"));
+    return new S3Server(
+        Files.exists(data.resolve("certs/public.crt")) ? "https" : "http",
+        port,
+        child.awaitText("API:"));
   }
 
   /** Returns a client of the caller's own. */

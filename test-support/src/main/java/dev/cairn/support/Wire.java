@@ -24,7 +24,9 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Predicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -78,7 +80,9 @@ public final class Wire implements AutoCloseable {
   private final ExecutorService threads = Executors.newCachedThreadPool();
   private final List<Rule> rules = new CopyOnWriteArrayList<>();
   private final Queue<String> heads = new ConcurrentLinkedQueue<>();
+  private final AtomicLong bytesSent = new AtomicLong();
   private final Duration delay;
+  private volatile long bytesPerSecond = Long.MAX_VALUE;
   private volatile Predicate<Request> frozen = request -> false;
   private volatile CountDownLatch thaw = new CountDownLatch(0);
 
@@ -87,6 +91,16 @@ public final class Wire implements AutoCloseable {
     this.upstream = upstream;
     this.delay = delay;
     threads.execute(this::accept);
+  }
+
+  /** Holds each connection's upload to a rate, as a real network does. */
+  public void throttle(long bytesPerSecond) {
+    this.bytesPerSecond = bytesPerSecond;
+  }
+
+  /** Returns the size of all requests so far. */
+  public long bytesSent() {
+    return bytesSent.get();
   }
 
   /** Returns where it listens. */
@@ -157,7 +171,11 @@ public final class Wire implements AutoCloseable {
       if (folded.contains("\nexpect: 100")) {
         out.write("HTTP/1.1 100 Continue\r\n\r\n".getBytes(ISO_8859_1));
       }
+      long start = System.nanoTime();
       byte[] body = readBody(folded, in);
+      bytesSent.addAndGet(head.length() + body.length);
+      TimeUnit.NANOSECONDS.sleep(
+          body.length * 1_000_000_000L / bytesPerSecond - (System.nanoTime() - start));
       Request request = new Request(folded, ByteBuffer.wrap(body));
       heads.add(folded);
       Thread.sleep(delay.toMillis());

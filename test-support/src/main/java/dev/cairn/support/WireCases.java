@@ -389,4 +389,47 @@ public abstract class WireCases {
           message);
     }
   }
+
+  /** Returns how many requests so far have read or written a file's bytes. */
+  protected long transfers() {
+    return wire.requests().stream()
+        .filter(
+            head ->
+                head.matches(
+                    "(?s)(get [^\\n]*/files/.*\\nrange:|.*\\ncontent-length: [0-9]{5}|post /upload[^\\n]*/files/).*"))
+        .count();
+  }
+
+  /** Returns whether a request has the server copy an object. */
+  protected abstract boolean isCopy(Wire.Request request);
+
+  /** Stores a checkpoint that reuses another's file, and returns its id. */
+  protected static String reuse(StorageManager storage, String source) throws IOException {
+    try (StoreScope scope = storage.storePath()) {
+      return scope.reuse(source, "file").commit().storageId();
+    }
+  }
+
+  @Test
+  void aReusedFileDoesNotPassThroughTheClient() throws IOException {
+    StorageManager storage = open("");
+    String first = reuse(storage, roundTrip(storage, LARGE));
+    wire.inject(1, this::isCopy, error(503, "SlowDown")).inject(1, this::isCopy, Break.LOSE_REPLY);
+    long before = transfers();
+
+    String last = reuse(storage, reuse(storage, first));
+
+    assertEquals(before, transfers());
+    assertArrayEquals(LARGE, storage.checkpoint(last).readAllBytes("file"));
+    assertTrue(transfers() > before);
+  }
+
+  @Test
+  void aServerThatRefusesToCopyGetsTheBytes() throws IOException {
+    wire.inject(1, this::isCopy, error(403, "AccessDenied"))
+        .inject(1, this::isCopy, error(501, "NotImplemented"));
+    StorageManager storage = open("&attempts=1");
+    String last = reuse(storage, reuse(storage, roundTrip(storage, SMALL)));
+    assertArrayEquals(SMALL, storage.checkpoint(last).readAllBytes("file"));
+  }
 }

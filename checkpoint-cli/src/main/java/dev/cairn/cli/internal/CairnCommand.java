@@ -5,6 +5,8 @@ import dev.cairn.spi.LocalFiles;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -25,28 +27,29 @@ import picocli.CommandLine.Option;
       "  source <(cairn completion)    # in bash or zsh",
       "",
       "STORE is a path, an s3:// or gs:// URI, or a .yaml, .yml or .json configuration file."
-    },
-    subcommands = {
-      Put.class,
-      Get.class,
-      Ls.class,
-      Show.class,
-      Verify.class,
-      Cp.class,
-      Export.class,
-      Diff.class,
-      Average.class,
-      Slim.class,
-      Rollback.class,
-      Rm.class,
-      Pin.class,
-      Unpin.class,
-      Gc.class,
-      Import.class,
-      Doctor.class,
-      Completion.class
     })
 public final class CairnCommand {
+  private static final List<Class<?>> SUBCOMMANDS =
+      List.of(
+          Put.class,
+          Get.class,
+          Ls.class,
+          Show.class,
+          Verify.class,
+          Cp.class,
+          Export.class,
+          Diff.class,
+          Average.class,
+          Slim.class,
+          Rollback.class,
+          Rm.class,
+          Pin.class,
+          Unpin.class,
+          Gc.class,
+          Import.class,
+          Doctor.class,
+          Completion.class);
+
   @Option(
       names = {"-v", "--verbose"},
       scope = CommandLine.ScopeType.INHERIT,
@@ -66,16 +69,29 @@ public final class CairnCommand {
 
   static int run(Terminal terminal, String... args) {
     CairnCommand cairn = new CairnCommand(terminal);
-    CommandLine line =
-        new CommandLine(cairn)
-            .setOut(terminal.out())
-            .setErr(terminal.err())
-            .setExpandAtFiles(false)
-            .setCaseInsensitiveEnumValuesAllowed(true)
-            .setParameterExceptionHandler((e, typed) -> cairn.reportMisuse(e))
-            .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
+    CommandLine line = new CommandLine(cairn);
+    needed(args).forEach(line::addSubcommand);
+    line.setOut(terminal.out())
+        .setErr(terminal.err())
+        .setExpandAtFiles(false)
+        .setCaseInsensitiveEnumValuesAllowed(true)
+        .setParameterExceptionHandler((e, typed) -> cairn.reportMisuse(e))
+        .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
     line.registerConverter(Duration.class, CairnCommand::duration);
     return line.execute(args);
+  }
+
+  /** Reading the options of all commands would take longer than most of them run. */
+  private static List<Class<?>> needed(String... args) {
+    List<Class<?>> named =
+        SUBCOMMANDS.stream()
+            .filter(
+                type ->
+                    type != Completion.class
+                        && args.length > 0
+                        && type.getSimpleName().toLowerCase(Locale.ROOT).equals(args[0]))
+            .toList();
+    return named.isEmpty() ? SUBCOMMANDS : named;
   }
 
   private int reportMisuse(CommandLine.ParameterException e) {

@@ -6,12 +6,10 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.commit.PendingCommit;
-import dev.cairn.internal.commit.Uploads;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.ManifestJson;
-import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.Annotator;
@@ -33,7 +31,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
-import java.util.function.Function;
 import java.util.zip.CRC32C;
 
 /**
@@ -82,22 +79,9 @@ public final class Copier {
     }
   }
 
-  /** Streams a checkpoint's files, verified, into a draft. */
+  /** Copies a checkpoint's files, verified, into a draft. */
   public static void copyFiles(OpenCheckpoint source, DraftFiles draft) throws IOException {
-    copyFiles(source, source.manifest().directories(), source.files(name -> true), draft);
-  }
-
-  static void copyFiles(
-      OpenCheckpoint source, List<String> directories, List<StoredFile> files, DraftFiles draft)
-      throws IOException {
-    Function<StoredFile, Uploads.Incoming> incoming =
-        file ->
-            new Uploads.Incoming(
-                file.name(),
-                file.size(),
-                file.blockCount() > 1 ? file.blockSize() : StoredFile.BLOCK_SIZE,
-                () -> source.newChannel(file, 0, file.size()));
-    draft.uploads().copyIn(directories, files.stream().map(incoming).toList());
+    draft.reuse().takeAll(source, source.manifest().directories(), source.files(name -> true));
   }
 
   /** Gives a committed copy the source's pin and late metrics. */

@@ -22,10 +22,8 @@ public record Slimming(OpenCheckpoint source, String newId) {
     if (kept.isEmpty() || kept.size() == source.manifest().files().size()) {
       throw new IllegalArgumentException(
           "That would drop %s file of %s".formatted(kept.isEmpty() ? "every" : "no", source));
-    } else if (RunId.parse(newId).isPresent()) {
-      throw new IllegalArgumentException(
-          newId + " is the id of a run's checkpoint, which a resume could pick");
     }
+    RunId.refuse(newId);
     // A directory that the dropped files leave empty goes with them.
     List<String> directories =
         source.manifest().directories().stream()
@@ -43,7 +41,7 @@ public record Slimming(OpenCheckpoint source, String newId) {
     if (!isStored(kept)) {
       try (CheckpointWriter writer =
           new CheckpointWriter(store, PendingCommit.ofChosen(store, newId), description(), false)) {
-        Copier.copyFiles(source, directories, kept, writer.files());
+        writer.files().reuse().takeAll(source, directories, kept);
         copier.copyAdditions();
         writer.commit(manifest -> manifest);
       }

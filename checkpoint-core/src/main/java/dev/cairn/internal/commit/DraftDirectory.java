@@ -18,6 +18,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
@@ -34,7 +35,7 @@ final class DraftDirectory implements Closeable {
     this.id = id;
     this.shared = shared;
     // Ranks get a directory each, or one could overwrite another's file unnoticed.
-    String prefix = shared ? Layout.ranks(id) + Names.newNonce() + "/" : Layout.files(id);
+    String prefix = shared ? Layout.scratch(id) : Layout.files(id);
     Optional<Path> inStore = store.backend().localPath(prefix);
     staging = inStore.isPresent() ? null : store.openStaging();
     path = staging != null ? staging.path() : Files.createDirectories(inStore.orElseThrow());
@@ -42,8 +43,10 @@ final class DraftDirectory implements Closeable {
 
   /**
    * Makes the directory's files durable in their places, and returns them and the streamed ones.
+   *
+   * @param links those of the streamed ones that are not in their places yet
    */
-  List<StoredFile> seal(Uploads uploads) throws IOException {
+  List<StoredFile> seal(Uploads uploads, List<StoredFile> links) throws IOException {
     List<StoredFile> streamed = uploads.results();
     if (staging != null) {
       staging.checkHeld();
@@ -58,7 +61,9 @@ final class DraftDirectory implements Closeable {
       store.workers().forEach(tree.files(), this::moveIn);
       found.addAll(streamed);
     } else {
+      streamed.removeAll(Set.copyOf(links));
       checkUnchanged(streamed, found);
+      found.addAll(links);
     }
     return found;
   }

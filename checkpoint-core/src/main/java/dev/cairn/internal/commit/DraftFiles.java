@@ -25,6 +25,7 @@ public final class DraftFiles implements Closeable {
   private final boolean shared;
   private final StorageMetadata.Builder description;
   private final Uploads uploads;
+  private final FileReuse reuse;
   private @Nullable DraftDirectory directory;
   private boolean ended;
 
@@ -39,6 +40,7 @@ public final class DraftFiles implements Closeable {
     this.shared = shared;
     this.description = description.toBuilder();
     this.uploads = new Uploads(store, id, shared);
+    this.reuse = new FileReuse(store, id, uploads);
   }
 
   public String id() {
@@ -47,6 +49,20 @@ public final class DraftFiles implements Closeable {
 
   public Uploads uploads() {
     return uploads;
+  }
+
+  public FileReuse reuse() {
+    return reuse;
+  }
+
+  public void reuse(String sourceId, String name) throws IOException {
+    checkOpen();
+    reuse.take(sourceId, name);
+  }
+
+  /** Returns what has been said of the checkpoint so far. */
+  public synchronized StorageMetadata description() {
+    return description.build();
   }
 
   public synchronized Path path() throws IOException {
@@ -103,7 +119,9 @@ public final class DraftFiles implements Closeable {
       ended = true;
       local = directory;
     }
-    List<StoredFile> files = local == null ? uploads.results() : local.seal(uploads);
+    List<StoredFile> files =
+        local == null ? uploads.results() : local.seal(uploads, reuse.waiting());
+    reuse.place(shared);
     Manifest manifest = Manifest.of(nonce, description.build(), uploads.directories, files);
     for (String name : uploads.directories) {
       Optional<Path> inStore = store.backend().localPath(Layout.file(id, name));
@@ -122,6 +140,7 @@ public final class DraftFiles implements Closeable {
     try (Closeable unused = directory) {
       directory = null;
       uploads.abandon();
+      reuse.clear();
     }
   }
 }

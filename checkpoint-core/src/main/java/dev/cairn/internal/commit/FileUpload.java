@@ -118,7 +118,14 @@ public final class FileUpload implements WritableByteChannel {
     return new IOException("it was to have " + expectedSize + " bytes, but got " + size);
   }
 
-  private void fail(Exception cause) throws IOException {
+  /** Completes the file with content that came about in the store. */
+  synchronized void adopt(StoredFile file) {
+    open = false;
+    result = file;
+  }
+
+  /** Fails the file and throws, unless another rank has merely taken its name. */
+  synchronized void fail(Exception cause) throws IOException {
     try {
       release();
     } catch (IOException e) {

@@ -6,6 +6,7 @@ import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
@@ -32,6 +33,14 @@ public final class Uploads {
     public Incoming(String name, long size, Io.Call<ReadableByteChannel> source) {
       this(name, size, StoredFile.BLOCK_SIZE, source);
     }
+
+    static Incoming of(OpenCheckpoint source, StoredFile file) {
+      return new Incoming(
+          file.name(),
+          file.size(),
+          file.blockCount() > 1 ? file.blockSize() : StoredFile.BLOCK_SIZE,
+          () -> source.newChannel(file, 0, file.size()));
+    }
   }
 
   private final OpenStore store;
@@ -50,11 +59,21 @@ public final class Uploads {
     Names.checkResource(name);
     Names.checkCount(files.size() + 1);
     FileUpload upload = new FileUpload(store, id, name, size, shared, blockSize);
-    if (name.endsWith("/") || files.putIfAbsent(name, upload) != null) {
+    checkFree(name);
+    files.put(name, upload);
+    return upload;
+  }
+
+  synchronized void checkFree(String name) {
+    if (name.endsWith("/") || files.containsKey(name)) {
       throw new IllegalArgumentException(
           "The name " + Names.quote(name) + " is a directory's, or is in " + id + " already");
     }
-    return upload;
+  }
+
+  /** Frees a name under which nothing has been written. */
+  synchronized void withdraw(String name) {
+    files.remove(name);
   }
 
   void copyIn(LocalTree tree) throws IOException {

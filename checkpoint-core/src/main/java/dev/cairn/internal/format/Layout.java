@@ -9,7 +9,7 @@ public final class Layout {
   public static final String NOTES = "notes/";
   public static final String MARK = "unfinished";
   public static final String RANKS = "ranks/";
-  static final String WRITERS = "_writers/";
+  public static final String WRITERS = "_writers/";
 
   private Layout() {}
 
@@ -39,6 +39,11 @@ public final class Layout {
 
   public static String ranks(String id) {
     return directory(id) + RANKS;
+  }
+
+  /** Returns a new directory for files that are not in their places yet. */
+  public static String scratch(String id) {
+    return ranks(id) + "scratch/" + Names.newNonce() + "/";
   }
 
   /** Returns where a swept id is recorded, if it is of a kind that Cairn makes up. */

@@ -3,7 +3,6 @@ package dev.cairn.internal.format;
 import dev.cairn.StorageMetadata;
 import java.time.Instant;
 import java.util.Collection;
-import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -27,7 +26,7 @@ public record Manifest(
       Collection<StoredFile> files) {
     Set<String> allDirectories = new HashSet<>();
     SortedMap<String, StoredFile> byName = new TreeMap<>();
-    Map<String, Long> resources = new HashMap<>();
+    Map<String, Long> resources = new TreeMap<>();
     for (String directory : directories) {
       Names.checkResource(directory);
       if (!directory.endsWith("/")) {
@@ -38,7 +37,7 @@ public record Manifest(
       Names.addParents(directory, allDirectories);
     }
     for (StoredFile file : files) {
-      Names.checkResource(file.name());
+
       if (file.name().endsWith("/") || byName.put(file.name(), file) != null) {
         throw new IllegalArgumentException(
             "The file " + Names.quote(file.name()) + " is listed twice, or as a directory");

@@ -72,7 +72,9 @@ public final class Names {
   }
 
   private static @Nullable String pathProblem(String path) {
-    if (path.getBytes(UTF_8).length > Limits.PATH_BYTES) {
+    if (isSimple(path)) {
+      return null;
+    } else if (path.getBytes(UTF_8).length > Limits.PATH_BYTES) {
       return "is over the limit of " + Limits.PATH_BYTES + " bytes";
     }
     for (int i = 0; i < path.length(); ) {
@@ -94,6 +96,17 @@ public final class Names {
       }
     }
     return null;
+  }
+
+  /** Most names are one short segment of ASCII, and each rank checks those of all the others. */
+  private static boolean isSimple(String path) {
+    for (int i = 0; i < path.length(); i++) {
+      char c = path.charAt(i);
+      if (c < ' ' || c > '~' || c == '/' || c == '\\') {
+        return false;
+      }
+    }
+    return !path.isEmpty() && path.length() <= Limits.SEGMENT_BYTES && !path.startsWith(".");
   }
 
   private static boolean isUnprintable(int c) {

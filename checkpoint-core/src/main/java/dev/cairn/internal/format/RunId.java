@@ -25,6 +25,15 @@ public record RunId(String run, long start, long sequence, String id) implements
     return UUID.randomUUID().toString().substring(0, 4);
   }
 
+  /** Refuses an id for a copy that a run would take for one of its own checkpoints. */
+  public static String refuse(String id) {
+    if (parse(id).isPresent()) {
+      throw new IllegalArgumentException(
+          id + " is the id of a run's checkpoint, which a resume could pick");
+    }
+    return id;
+  }
+
   /** Returns another id with the same place in the series. */
   public static String withNewSuffix(String id) {
     String other = id.substring(0, id.length() - 4) + newSuffix();

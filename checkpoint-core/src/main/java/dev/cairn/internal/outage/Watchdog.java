@@ -15,6 +15,7 @@ import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.function.BiPredicate;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -60,17 +61,32 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
 
   @Override
   public <T> T call(String key, Io.Call<T> request) throws IOException {
+    return watch(key, request, null);
+  }
+
+  /** While the store answers a probe, it is at work on the request rather than silent. */
+  @Override
+  public <T> T callSlow(String key, Io.Call<T> request, Io.Call<?> probe) throws IOException {
+    return watch(key, request, probe);
+  }
+
+  private <T> Future<T> send(Io.Call<T> request) {
+    return THREADS.submit(
+        () -> {
+          try {
+            return request.call();
+          } finally {
+            answered();
+          }
+        });
+  }
+
+  private <T> T watch(String key, Io.Call<T> request, Io.@Nullable Call<?> probe)
+      throws IOException {
     long start = System.nanoTime();
     asked();
-    Future<T> reply =
-        THREADS.submit(
-            () -> {
-              try {
-                return request.call();
-              } finally {
-                answered();
-              }
-            });
+    Future<T> reply = send(request);
+    Future<?> probing = null;
     while (true) {
       try {
         return reply.get(POLL_MILLIS, TimeUnit.MILLISECONDS);
@@ -81,6 +97,11 @@ public final class Watchdog implements InterceptedBackend.Interceptor {
         throw new InterruptedIOException("Interrupted while waiting for " + location);
       } catch (TimeoutException e) {
         Duration silence = silence(key);
+        if (probe != null
+            && silence.compareTo(LEAST_WAIT) >= 0
+            && (probing == null || probing.isDone())) {
+          probing = send(probe);
+        }
         Duration waited = Duration.ofNanos(System.nanoTime() - start);
         // The silence may stem from a request that was left behind, so this one gets its own
         // chance.

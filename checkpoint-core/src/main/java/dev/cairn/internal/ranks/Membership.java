@@ -51,7 +51,7 @@ public record Membership(
 
   /** Starts a wait within a save, of this many time-outs. */
   public PollDeadline deadline(int timeouts) {
-    return new PollDeadline(timeout.multipliedBy(timeouts), dropped);
+    return new PollDeadline(timeout.multipliedBy(timeouts), ranks(), dropped);
   }
 
   public Ranks ranks() {

@@ -1,5 +1,6 @@
 package dev.cairn.internal.ranks;
 
+import dev.cairn.Ranks;
 import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Durations;
 import java.io.IOException;
@@ -10,9 +11,13 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Collectors;
 
-/** Paces a loop that polls the store for another rank, and ends it at a time-out. */
+/**
+ * Paces a loop that polls the store for another rank, and ends it at a time-out. The more ranks
+ * poll, the less often each does, so that together they stay within what a store allows. The chief
+ * is always eager, because all wait for it.
+ */
 public final class PollDeadline {
-  private static final long MAX_PAUSE_MILLIS = 250;
+  private static final int CROWD = 32;
 
   private static final long MOST_NANOS_FOR_A_LOOK = TimeUnit.SECONDS.toNanos(5);
 
@@ -21,12 +26,16 @@ public final class PollDeadline {
   private final Duration timeout;
   private final BooleanSupplier unwanted;
 
-  public PollDeadline(Duration timeout) {
-    this(timeout, () -> false);
+  private final int pollers;
+  private int pauses;
+
+  PollDeadline(Duration timeout, Ranks ranks) {
+    this(timeout, ranks, () -> false);
   }
 
   /** Also ends after two seconds, once what is waited for is no longer wanted. */
-  PollDeadline(Duration timeout, BooleanSupplier unwanted) {
+  PollDeadline(Duration timeout, Ranks ranks, BooleanSupplier unwanted) {
+    this.pollers = ranks.isChief() ? 1 : ranks.worldSize();
     this.unwanted = unwanted;
     this.timeout = timeout;
   }
@@ -34,6 +43,26 @@ public final class PollDeadline {
   /** Returns whether a sixtieth of the time is up, which is 10 s of the default time-out. */
   public boolean isGettingLong() {
     return Duration.ofNanos(lastPause - start).compareTo(timeout.dividedBy(60)) >= 0;
+  }
+
+  /**
+   * Returns whether this poll should also check for what is rare. Among few ranks, every poll does.
+   */
+  public boolean isTimeForACloserLook() {
+    return pollers < CROWD || pauses % 8 == 7;
+  }
+
+  /** Pauses before the first poll, which in a crowd would be in vain. */
+  public void letOthersCatchUp() throws InterruptedIOException {
+    if (pollers >= CROWD) {
+      Workers.pause(pauseMillis(0));
+    }
+  }
+
+  private long pauseMillis(long waited) {
+    return pollers < CROWD
+        ? Math.min(250, 1 + waited / 8)
+        : Math.min(Math.min(2_000, 8L * pollers), Math.max(pollers / 8, waited / 3));
   }
 
   /** Pauses for a fraction of the time waited so far, or returns false if time is up. */
@@ -44,7 +73,8 @@ public final class PollDeadline {
     if (waited.compareTo(timeout) >= 0 || (waited.toSeconds() >= 2 && unwanted.getAsBoolean())) {
       return false;
     }
-    Workers.pause(Math.min(MAX_PAUSE_MILLIS, 1 + waited.toMillis() / 8));
+    Workers.pause(pauseMillis(waited.toMillis()));
+    pauses++;
     lastPause = System.nanoTime();
     return true;
   }

@@ -3,19 +3,16 @@ package dev.cairn.internal.ranks;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.Collective;
-import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Ranks;
-import dev.cairn.StaleWriterException;
-import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.UnaryOperator;
 
 /**
  * The exchanges that ranks need, built on one all-gather. With one rank they cost nothing.
@@ -37,9 +34,17 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
     if (ranks.worldSize() == 1) {
       return List.of(value);
     }
+    byte[] sent = tagged(value);
+    return untagged(SlowWait.of("the other ranks", () -> collective.allGather(sent)), sent);
+  }
+
+  private byte[] tagged(byte[] value) {
     byte[] tag = (call.isEmpty() ? "" : call + "\n").getBytes(UTF_8);
-    byte[] sent = ByteBuffer.allocate(tag.length + value.length).put(tag).put(value).array();
-    List<byte[]> all = SlowWait.of("the other ranks", () -> collective.allGather(sent));
+    return ByteBuffer.allocate(tag.length + value.length).put(tag).put(value).array();
+  }
+
+  private List<byte[]> untagged(List<byte[]> all, byte[] sent) throws IOException {
+    byte[] tag = tagged(new byte[0]);
     if (all.size() != ranks.worldSize() || !Arrays.equals(all.get(ranks.rank()), sent)) {
       throw new IOException(
           "The collective gave %s values to %s, or not that rank's own value in its place"
@@ -59,9 +64,7 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
 
   public List<String> gather(String value) throws IOException {
     String brief = value.substring(0, Math.min(value.length(), 8_000));
-    return allGather(brief.getBytes(UTF_8)).stream()
-        .map(bytes -> new String(bytes, UTF_8))
-        .toList();
+    return texts(allGather(brief.getBytes(UTF_8)));
   }
 
   /** Runs an action on every rank, and fails on all if it fails on one. */
@@ -79,28 +82,38 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
 
   /** Runs an action on the chief alone, and gives every rank its result or its failure. */
   public String fromChief(Io.Call<String> action) throws IOException {
-    if (!ranks.isChief()) {
-      String[] reply = gather("").get(0).split(" ", 2);
-      return switch (reply[0]) {
-        case "ok" -> reply[1];
-        case "CorruptCheckpointException" -> throw new CorruptCheckpointException(reply[1]);
-        case "UnsupportedFormatException" -> throw new UnsupportedFormatException(reply[1]);
-        case "StaleWriterException" -> throw new StaleWriterException(reply[1]);
-        default -> throw new IOException("The chief failed: " + reply[reply.length - 1]);
-      };
+    ChiefsReply reply = new ChiefsReply(all -> action.call());
+    return reply.receive(() -> gather(ranks.isChief() ? reply.to(List.of()) : "").get(0));
+  }
+
+  /**
+   * Gives the chief every rank's value, and every rank what the chief makes of them. Through the
+   * store that is one round, whose answer does not grow with the ranks.
+   */
+  public String decide(String value, Io.Mapping<List<String>, String> decision) throws IOException {
+    if (!(collective instanceof StorageCollective store) || ranks.worldSize() == 1) {
+      List<String> all = gather(value);
+      return fromChief(() -> decision.apply(all));
     }
-    String result;
-    try {
-      result = action.call();
-    } catch (IOException | RuntimeException e) {
-      try {
-        gather(e.getClass().getSimpleName() + " " + LocalFiles.reason(e));
-      } catch (IOException untold) {
-        e.addSuppressed(untold);
-      }
-      throw e;
-    }
-    gather("ok " + result);
-    return result;
+    byte[] sent = tagged(value.getBytes(UTF_8));
+    ChiefsReply reply = new ChiefsReply(decision);
+    UnaryOperator<List<byte[]>> answer =
+        all -> {
+          try {
+            return List.of(reply.to(texts(untagged(all, sent))).getBytes(UTF_8));
+          } catch (IOException outOfStep) {
+            // From the values themselves, every rank finds that out.
+            return all;
+          }
+        };
+    return reply.receive(
+        () -> {
+          List<byte[]> all = SlowWait.of("the other ranks", () -> store.exchange(sent, answer));
+          return texts(all.size() == 1 ? all : untagged(all, sent)).get(0);
+        });
+  }
+
+  private static List<String> texts(List<byte[]> values) {
+    return values.stream().map(bytes -> new String(bytes, UTF_8)).toList();
   }
 }

@@ -37,8 +37,9 @@ record Roster(Mailbox mailbox, Map<Integer, Long> tickets) {
 
   /** Waits, as the chief, until every other rank has applied. */
   static Roster admit(Mailbox mailbox, int worldSize, PollDeadline deadline) throws IOException {
+    mailbox.openInbox();
     while (true) {
-      Set<String> names = mailbox.names();
+      Set<String> names = mailbox.inbox();
       Map<Integer, Long> tickets = applicants(names, worldSize);
       List<Integer> missing =
           IntStream.range(1, worldSize).filter(rank -> !tickets.containsKey(rank)).boxed().toList();
@@ -48,7 +49,11 @@ record Roster(Mailbox mailbox, Map<Integer, Long> tickets) {
             IntStream.range(0, worldSize)
                 .mapToObj(rank -> bytes(tickets.getOrDefault(rank, 0L)))
                 .toList());
-        mailbox.remove(names.stream().filter(APPLICATION.asMatchPredicate()).toList());
+        mailbox.remove(
+            names.stream()
+                .filter(APPLICATION.asMatchPredicate())
+                .map(name -> Mailbox.INBOX + name)
+                .toList());
         mailbox.store().tidy(Mailbox.parent(mailbox.run()), mailbox::removeEarlierStarts);
         return new Roster(mailbox, tickets);
       }
@@ -73,7 +78,8 @@ record Roster(Mailbox mailbox, Map<Integer, Long> tickets) {
       } else if (start > mailbox.start()) {
         mailbox = new Mailbox(store, run, start);
         mailbox.post(
-            "apply-" + ranks.rank() + "-of-" + ranks.worldSize() + "-" + ticket, List.of());
+            Mailbox.INBOX + "apply-" + ranks.rank() + "-of-" + ranks.worldSize() + "-" + ticket,
+            List.of());
       }
       List<byte[]> admitted =
           mailbox.names().contains(ADMITTED) ? mailbox.read(ADMITTED).orElse(List.of()) : List.of();

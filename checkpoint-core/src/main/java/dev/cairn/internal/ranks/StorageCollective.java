@@ -16,7 +16,10 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Predicate;
+import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -64,7 +67,7 @@ public final class StorageCollective implements Collective {
   /** Disbands the ranks, as the chief, if one of these has been started again. */
   void checkAlive(List<Integer> missing) throws IOException {
     Roster members = requireNonNull(roster);
-    Optional<Integer> restarted = members.restarted(missing, members.mailbox().names());
+    Optional<Integer> restarted = members.restarted(missing, members.mailbox().inbox());
     if (restarted.isPresent()) {
       members.mailbox().post(DISBANDED, List.of());
       throw disbanded("Rank " + restarted.get(), members.mailbox());
@@ -73,9 +76,14 @@ public final class StorageCollective implements Collective {
 
   @Override
   public List<byte[]> allGather(byte[] value) throws IOException {
+    return exchange(value, all -> all);
+  }
+
+  /** Runs a round whose answer the chief makes from all the values. */
+  List<byte[]> exchange(byte[] value, UnaryOperator<List<byte[]>> answer) throws IOException {
     Roster members = roster;
     if (members == null) {
-      PollDeadline deadline = new PollDeadline(timeout);
+      PollDeadline deadline = new PollDeadline(timeout, ranks);
       members =
           claim != null
               ? Roster.admit(new Mailbox(store, run, claim.start()), ranks.worldSize(), deadline)
@@ -84,11 +92,16 @@ public final class StorageCollective implements Collective {
     }
     // A call that fails uses up its round too, or the next one would take this one's answer.
     round++;
-    return claim == null ? contribute(members.mailbox(), value) : collect(members.mailbox(), value);
-  }
-
-  private String offer(int rank) {
-    return round + "-from-" + rank;
+    List<byte[]> all =
+        claim == null
+            ? contribute(members.mailbox(), value)
+            : collect(members.mailbox(), value, answer);
+    if (all.isEmpty()) {
+      throw new IOException(
+          "The ranks of %s gave more than %s MiB in one gather, which is the limit through the store. Use a collective of your own"
+              .formatted(members.mailbox(), Mailbox.MAX_BYTES >> 20));
+    }
+    return all;
   }
 
   private static String answer(long round) {
@@ -99,16 +112,33 @@ public final class StorageCollective implements Collective {
     return IntStream.range(1, ranks.worldSize()).boxed().filter(which).toList();
   }
 
-  private List<byte[]> collect(Mailbox mailbox, byte[] own) throws IOException {
-    PollDeadline deadline = new PollDeadline(timeout);
-    Map<Integer, byte[]> values = new ConcurrentSkipListMap<>(Map.of(0, own));
+  /** Returns the answer, which is empty if the values are too large. */
+  private List<byte[]> collect(Mailbox mailbox, byte[] own, UnaryOperator<List<byte[]>> answer)
+      throws IOException {
+    PollDeadline deadline = new PollDeadline(timeout, ranks);
+    Map<Integer, List<byte[]>> values = new ConcurrentSkipListMap<>(Map.of(0, List.of(own)));
+    AtomicLong bytes = new AtomicLong(own.length);
+    Io.Task<Offer> take =
+        offer -> {
+          Optional<List<byte[]>> value =
+              bytes.get() > Mailbox.MAX_BYTES ? Optional.of(List.of()) : offer.read(mailbox);
+          value.ifPresent(
+              found -> {
+                bytes.addAndGet(found.isEmpty() ? Mailbox.MAX_BYTES + 1 : found.get(0).length);
+                values.put(offer.rank(), found);
+              });
+        };
+    List<Offer> offers;
     while (true) {
-      Set<String> names = mailbox.names();
-      Io.Task<Integer> take =
-          rank -> mailbox.read(offer(rank)).ifPresent(offer -> values.put(rank, offer.get(0)));
+      offers = Offer.in(mailbox);
       store
           .workers()
-          .forEach(others(rank -> !values.containsKey(rank) && names.contains(offer(rank))), take);
+          .forEachFile(
+              offers.stream()
+                  .filter(offer -> offer.round() == round && !values.containsKey(offer.rank()))
+                  .toList(),
+              offer -> 0,
+              take);
       List<Integer> missing = others(rank -> !values.containsKey(rank));
       if (missing.isEmpty()) {
         break;
@@ -124,19 +154,25 @@ public final class StorageCollective implements Collective {
         throw deadline.timedOut(missing, "in " + mailbox);
       }
     }
-    List<byte[]> all = List.copyOf(values.values());
+    List<byte[]> all =
+        bytes.get() > Mailbox.MAX_BYTES
+            ? List.of()
+            : answer.apply(values.values().stream().map(value -> value.get(0)).toList());
     mailbox.post(answer(round), all);
     // Whoever has offered in this round is done with the answer to the last.
     mailbox.remove(
-        Stream.concat(Stream.of(answer(round - 1)), others(rank -> true).stream().map(this::offer))
+        Stream.concat(
+                Stream.of(answer(round - 1)),
+                offers.stream().filter(offer -> offer.round() <= round).map(Offer::name))
             .toList());
     return all;
   }
 
   private List<byte[]> contribute(Mailbox mailbox, byte[] value) throws IOException {
     // The chief may take the offer away before this returns, so only its answer counts.
-    mailbox.post(offer(ranks.rank()), List.of(value));
-    PollDeadline deadline = new PollDeadline(timeout);
+    Offer.post(mailbox, round, ranks.rank(), value);
+    PollDeadline deadline = new PollDeadline(timeout, ranks);
+    deadline.letOthersCatchUp();
     while (true) {
       Set<String> names = mailbox.names();
       Optional<List<byte[]>> all =
@@ -145,10 +181,16 @@ public final class StorageCollective implements Collective {
         return all.get();
       } else if (names.contains(DISBANDED)) {
         throw disbanded("Another rank", mailbox);
+      } else if (deadline.isTimeForACloserLook()) {
+        mailbox.checkCurrent();
       }
-      mailbox.checkCurrent();
       if (names.contains(round + GIVEN_UP) || !deadline.pause()) {
-        List<Integer> missing = others(rank -> !names.contains(offer(rank)));
+        Set<Integer> offered =
+            Offer.in(mailbox).stream()
+                .filter(offer -> offer.round() == round)
+                .map(Offer::rank)
+                .collect(Collectors.toSet());
+        List<Integer> missing = others(rank -> !offered.contains(rank));
         int otherwise = names.contains(round + GIVEN_UP) ? ranks.rank() : 0;
         throw deadline.timedOut(missing.isEmpty() ? List.of(otherwise) : missing, "in " + mailbox);
       }

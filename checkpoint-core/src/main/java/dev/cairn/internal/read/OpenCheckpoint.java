@@ -91,6 +91,16 @@ public final class OpenCheckpoint {
     }
   }
 
+  /** Verifies a file under an id that should hold the same content as this manifest's. */
+  public static void verify(OpenStore store, Manifest manifest, String id, StoredFile file)
+      throws IOException {
+    BlockReader reader =
+        new BlockReader(
+            store,
+            new Manifest(manifest.nonce(), StorageMetadata.builder(id).build(), manifest.files()));
+    reader.verify(reader.spans(List.of(file)));
+  }
+
   public void verify(Predicate<String> include) throws IOException {
     reader.verify(reader.spans(files(include)));
   }

@@ -4,10 +4,12 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.PlainIds;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Comparator;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -15,7 +17,9 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -24,13 +28,19 @@ import org.jspecify.annotations.Nullable;
  * request.
  */
 public final class KnownSeries {
-  private static final int BATCH = 32;
+  private static final int BATCH = 128;
 
   private final OpenStore store;
   private final boolean withFiles;
   private final Map<String, CatalogEntry> known = new ConcurrentHashMap<>();
   private final Set<String> leftAlone = ConcurrentHashMap.newKeySet();
   private final Set<String> fresh = new HashSet<>();
+
+  /**
+   * The ids that were looked at and had no entry. They must not use up the share of the unknown.
+   */
+  private final Set<String> passed = new HashSet<>();
+
   private final List<String> uncommitted = new ArrayList<>();
 
   /**
@@ -52,12 +62,30 @@ public final class KnownSeries {
 
   /** Follows a listing. All that was known before it counts as outdated. */
   public void update(List<RunId> series) throws IOException {
+    update(series, Integer.MAX_VALUE);
+  }
+
+  /** Follows a listing, but looks at only so many of the unknown ids, from the newest back. */
+  void update(List<RunId> series, int most) throws IOException {
     Set<String> listed = series.stream().map(RunId::id).collect(Collectors.toSet());
     known.keySet().retainAll(listed);
     fresh.clear();
-
     uncommitted.clear();
-    refresh(listed.stream().filter(id -> !known.containsKey(id)).sorted().toList());
+    passed.retainAll(listed);
+    Predicate<RunId> unknown = id -> !known.containsKey(id.id()) && !leftAlone.contains(id.id());
+    List<String> next =
+        series.stream()
+            .filter(unknown)
+            .filter(id -> !passed.contains(id.id()))
+            .sorted(Comparator.reverseOrder())
+            .limit(most)
+            .map(RunId::id)
+            .toList();
+    refresh(
+        Stream.concat(passed.stream().filter(id -> !known.containsKey(id)), next.stream())
+            .sorted()
+            .toList());
+    next.stream().filter(id -> !known.containsKey(id)).forEach(passed::add);
   }
 
   /** Looks at those of these ids that are outdated. */
@@ -67,10 +95,14 @@ public final class KnownSeries {
     Function<String, @Nullable StorageMetadata> earlier =
         id -> Optional.ofNullable(known.get(id)).map(CatalogEntry::metadata).orElse(null);
 
+    Set<String> plain = PlainIds.among(store, outdated);
     for (int first = 0; first < outdated.size(); first += BATCH) {
       Survey survey =
           Survey.of(
-              store, outdated.subList(first, Math.min(outdated.size(), first + BATCH)), earlier);
+              store,
+              outdated.subList(first, Math.min(outdated.size(), first + BATCH)),
+              earlier,
+              plain);
       survey.entries().forEach(this::remember);
       forget(survey.unreadable().keySet());
       forget(survey.others());
@@ -89,7 +121,8 @@ public final class KnownSeries {
   }
 
   public List<CatalogEntry> oldestFirst() {
-    return CatalogEntry.oldestFirst(known.values());
+    return CatalogEntry.oldestFirst(
+        known.values().stream().filter(entry -> !leftAlone.contains(entry.id())).toList());
   }
 
   /** Returns the ids that were found without a manifest since the last {@link #update}. */

@@ -13,6 +13,7 @@ import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
 import dev.cairn.internal.store.Survey;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -22,6 +23,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Future;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -29,6 +31,15 @@ import org.slf4j.LoggerFactory;
 /** Applies a run's policy and sweeps its debris after each commit. */
 public final class RunRetention {
   private static final Logger log = LoggerFactory.getLogger(RunRetention.class);
+
+  /**
+   * A run that keeps everything looks for debris among this many more of its older ids after each
+   * commit.
+   */
+  private static final int IDS_PER_COMMIT = 16;
+
+  /** A series that may be longer than this is read on another thread. */
+  private static final int LONG_SERIES = 64;
 
   private final OpenStore store;
   private final Claim claim;
@@ -39,6 +50,8 @@ public final class RunRetention {
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
   private volatile @Nullable List<CatalogEntry> inherited;
+  private volatile @Nullable Future<?> earlySurvey;
+  private volatile boolean tolerant;
   private boolean warnedOfMetric;
 
   public RunRetention(Claim claim, Policy policy, Events events) {
@@ -66,9 +79,35 @@ public final class RunRetention {
   }
 
   /**
-   * Reads the series now, so that nothing need be read for {@link #isNewBest}. No save may be
-   * running.
+   * Gets ahead with reading the series, as the run opens.
+   *
+   * @param tolerant whether {@link #isNewBest} must never depend on the store
    */
+  public void prepare(boolean tolerant) throws IOException {
+    this.tolerant = tolerant;
+    if (policy.equals(Policy.KEEP_ALL)) {
+      return;
+    } else if (claim.lastSequence() > LONG_SERIES && store.workers().width() > 1) {
+      earlySurvey = store.workers().start(this::survey);
+    } else if (tolerant && !policy.rankings().isEmpty()) {
+      survey();
+    }
+  }
+
+  /** Its failure only means that the series is read again when it is needed. */
+  private void awaitEarlySurvey() {
+    Future<?> running = earlySurvey;
+    try {
+      if (running != null) {
+        Workers.await(running);
+      }
+    } catch (IOException | RuntimeException e) {
+      log.debug("Cannot read run {} ahead", claim.run(), e);
+    }
+    earlySurvey = null;
+  }
+
+  /** Reads the series now. No save may be running. */
   public List<CatalogEntry> survey() throws IOException {
     List<RunId> listed = new Catalog(store).series(claim.run());
     claim.check(listed);
@@ -86,11 +125,12 @@ public final class RunRetention {
    * The order is what makes this safe beside a newer writer: commit, list, check claims, delete.
    */
   public void afterCommit(StorageMetadata committed) throws StaleWriterException {
+    awaitEarlySurvey();
     series.remember(new CatalogEntry(committed, Notes.NONE));
     try {
       List<RunId> listed = new Catalog(store).series(claim.run());
       List<String> hinted = claim.check(listed);
-      series.update(listed);
+      series.update(listed, policy.equals(Policy.KEEP_ALL) ? IDS_PER_COMMIT : Integer.MAX_VALUE);
       surveyed = true;
       try {
         followHints(hinted, listed);
@@ -168,14 +208,44 @@ public final class RunRetention {
         });
   }
 
+  /**
+   * Returns the newest checkpoint that would stay beside a new one, or an empty id for none. It
+   * returns nothing where it cannot tell without a request, or without calling a user's function.
+   */
+  public Optional<String> newestBeside(StorageMetadata next) {
+    if (!surveyed || policy.custom() || policy.equals(Policy.KEEP_ALL)) {
+      return Optional.empty();
+    }
+    List<CatalogEntry> entries = new ArrayList<>(series.oldestFirst());
+    entries.removeIf(entry -> entry.notes().damaged() || entry.notes().deleting());
+    entries.add(new CatalogEntry(next, Notes.NONE));
+    List<Verdict> plan = new RetentionPlanner(store, policy, new Deleter(store)).plan(entries);
+    return Optional.of(
+        plan.subList(0, plan.size() - 1).stream()
+            .filter(Verdict::stays)
+            .map(Verdict::name)
+            .reduce("", (older, newer) -> newer));
+  }
+
   /** Returns whether these metrics would beat every checkpoint, and some that are yet to come. */
   public boolean isNewBest(Map<String, Double> metrics, List<Map<String, Double>> coming)
       throws IOException {
     if (policy.rankings().isEmpty()) {
       return false;
     }
+    // What has been read so far often settles it.
+    if (earlySurvey != null && !beatsAll(metrics, coming, series.oldestFirst())) {
+      return false;
+    }
+    awaitEarlySurvey();
+    // After a failed survey, a tolerant run would rather save once too often than wait.
+    return beatsAll(metrics, coming, surveyed || tolerant ? series.oldestFirst() : inherited());
+  }
+
+  private boolean beatsAll(
+      Map<String, Double> metrics, List<Map<String, Double>> coming, List<CatalogEntry> entries) {
     List<Map<String, Double>> rivals = new ArrayList<>(coming);
-    for (CatalogEntry entry : surveyed ? series.oldestFirst() : inherited()) {
+    for (CatalogEntry entry : entries) {
       if (!entry.notes().damaged() && !entry.notes().deleting() && !entry.metadata().diverged()) {
         rivals.add(entry.metadata().metrics());
       }

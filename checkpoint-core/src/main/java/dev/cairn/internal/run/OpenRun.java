@@ -64,8 +64,8 @@ public final class OpenRun implements Closeable {
                 events,
                 tries.tolerant(),
                 this::committed);
-    if (series != null && tries.tolerant() && !settings.policy.rankings().isEmpty()) {
-      series.retention().survey();
+    if (series != null) {
+      series.retention().prepare(tries.tolerant());
     }
     if (series != null && claims != null && second != null) {
       mirror =

@@ -3,6 +3,7 @@ package dev.cairn.internal.run;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.commit.Twins;
 import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.outage.SaveTries;
 import dev.cairn.internal.outage.Saved;
@@ -25,6 +26,7 @@ public final class RunSaves {
 
   private final OpenRun run;
   private final SaveTries tries;
+  private final Twins twins = new Twins();
   private final BackgroundSave background = new BackgroundSave();
 
   /** The metrics that were called the best since the last resume, which an outage may hold up. */
@@ -105,7 +107,12 @@ public final class RunSaves {
             step,
             () -> {
               run.checkMirror();
-              return chief.save(step, writer);
+              return chief.save(
+                  step,
+                  files -> {
+                    files.reuse().keepApartFrom(() -> chief.fallbackOf(files.description()), twins);
+                    writer.run(files);
+                  });
             },
             repeat);
   }
@@ -119,6 +126,7 @@ public final class RunSaves {
         save.write(
             files -> {
               run.checkMirror();
+              files.reuse().keepApartFrom(save::fallback, twins);
               writer.run(files);
             });
     tries.committed();

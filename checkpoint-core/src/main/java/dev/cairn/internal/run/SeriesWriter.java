@@ -6,7 +6,9 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.admin.Copier;
 import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.commit.FileReuse;
 import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.commit.Twins;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.RunId;
@@ -14,10 +16,13 @@ import dev.cairn.internal.io.Events;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.RunRetention;
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
+import java.util.Comparator;
+import java.util.Objects;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -69,6 +74,9 @@ final class SeriesWriter {
   StorageMetadata commitCopyOf(OpenCheckpoint source) throws IOException {
     StorageMetadata original = source.metadata();
     long step = original.step().orElse(0);
+    String newest =
+        new Catalog(store)
+            .series(claim.run()).stream().max(Comparator.naturalOrder()).map(RunId::id).orElse("");
     continueFrom(source.id());
     Io.Task<DraftFiles> copy =
         files -> {
@@ -80,9 +88,25 @@ final class SeriesWriter {
                 original.format().ifPresent(description::format);
                 description.label(Labels.COPY_OF, source.id());
               });
+          files.reuse().keepApartFrom(() -> newest, new Twins());
           Copier.copyFiles(source, files);
         };
     return commit(reserve(step), step, false, copy, manifest -> manifest);
+  }
+
+  /**
+   * Returns the checkpoint that a resume would try after one with this description, or an empty id
+   * if none would be kept. It makes no request.
+   */
+  String fallbackOf(StorageMetadata next) {
+    return retention
+        .newestBeside(next.toBuilder().createdAt(store.now()).build())
+        .orElseGet(this::previous);
+  }
+
+  private synchronized String previous() {
+    return Objects.requireNonNullElse(
+        continues, claim.lastSequence() == 0 ? "" : FileReuse.UNKNOWN_FALLBACK);
   }
 
   synchronized String nextId(long step) {

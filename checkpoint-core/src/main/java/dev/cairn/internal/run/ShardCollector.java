@@ -28,11 +28,12 @@ record ShardCollector(OpenStore store, String id, Membership membership) {
     PollDeadline deadline = membership.deadline(1);
     List<Integer> missing = IntStream.range(1, membership.ranks().worldSize()).boxed().toList();
     do {
-      Set<String> names = messages.names();
+      Set<String> names = messages.parts(delivered.size() > 1);
       store
           .workers()
-          .forEach(
+          .forEachFile(
               missing,
+              rank -> 0,
               rank -> receive(rank, messages, names).ifPresent(part -> delivered.put(rank, part)));
       missing = missing.stream().filter(rank -> !delivered.containsKey(rank)).toList();
       if (!missing.isEmpty() && deadline.isGettingLong()) {

@@ -35,9 +35,10 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
   private static final String BEING_DELETED = "another process has begun to delete it";
 
   /** What became of the save, as opposed to what became of one look at the store. */
-  private record Verdict(@Nullable StorageMetadata saved, @Nullable IOException failure) {
+  private record Verdict(
+      @Nullable StorageMetadata saved, @Nullable IOException failure, boolean tidy) {
     static Optional<Verdict> failed(IOException failure) {
-      return Optional.of(new Verdict(null, failure));
+      return Optional.of(new Verdict(null, failure, false));
     }
   }
 
@@ -50,12 +51,14 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
     String receipt = messages.key(ShardMessages.receipt(membership.ranks().rank()));
     String failure = ShardMessages.failure(membership.ranks().rank());
     boolean sent = false;
+    boolean reported = false;
     try {
       byte[] part = write(writer);
       sent = true;
       patient().blobs().create(receipt, part);
     } catch (IOException | RuntimeException e) {
       messages.report(failure, e);
+      reported = true;
       if (!sent || e instanceof WriteRefusedException) {
         throw e;
       }
@@ -65,7 +68,9 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
       throw requireNonNull(verdict.failure());
     }
     // A repeated request can have put a message back after the chief removed it.
-    store.tidy(receipt, () -> store.backend().delete(List.of(receipt, messages.key(failure))));
+    if (reported || !verdict.tidy()) {
+      store.tidy(receipt, () -> store.backend().delete(List.of(receipt, messages.key(failure))));
+    }
     return verdict.saved();
   }
 
@@ -73,10 +78,8 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
     // The mark shows that this rank sees the chief's store, and not a local directory of that name.
     PollDeadline deadline = membership.deadline(1);
     while (!patient().backend().children(Layout.directory(id)).contains(Layout.MARK)) {
-      if (Abandonment.exists(patient(), id)) {
-        throw notCommitted("it was given up, and has been removed");
-      } else if (deadline.isGettingLong()) {
-        new ShardMessages(patient(), id).checkCurrent();
+      if (deadline.isTimeForACloserLook()) {
+        checkStillComing(deadline);
       }
       if (!deadline.pause()) {
         throw deadline.timedOut(
@@ -89,15 +92,28 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
     }
   }
 
+  private void checkStillComing(PollDeadline deadline) throws IOException {
+    if (Abandonment.exists(patient(), id)) {
+      throw notCommitted("it was given up, and has been removed");
+    } else if (deadline.isGettingLong()) {
+      new ShardMessages(patient(), id).checkCurrent();
+    }
+    if (patient().backend().localPath("").isPresent()) {
+      // NFS remembers that the directory was not found, until its parent is listed.
+      patient().backend().names("");
+    }
+  }
+
   private Verdict awaitVerdict(ShardMessages messages) throws CommitUnknownException {
     // The chief waits one time-out for the slowest rank, and its verdict says more than ours would.
     PollDeadline deadline = membership.deadline(2);
     try {
+      deadline.letOthersCatchUp();
       do {
-        Optional<Verdict> verdict = look(messages);
+        Optional<Verdict> verdict = look(messages, deadline.isTimeForACloserLook());
         if (verdict.isPresent()) {
           return verdict.get();
-        } else if (deadline.isGettingLong()) {
+        } else if (deadline.isGettingLong() && deadline.isTimeForACloserLook()) {
           messages.checkCurrent();
         }
       } while (deadline.pause());
@@ -107,15 +123,23 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
     }
   }
 
-  private Optional<Verdict> look(ShardMessages messages) throws IOException {
+  private Optional<Verdict> look(ShardMessages messages, boolean closely) throws IOException {
+    if (!closely) {
+      // The chief removes the receipts before it commits, so one listing mostly shows that it has
+      // not.
+      Set<String> names = messages.names();
+      if (names.contains(ShardMessages.PARTS) && !names.contains(ShardMessages.ABORTED)) {
+        return Optional.empty();
+      }
+    }
     List<String> children = patient().backend().children(Layout.directory(id));
     // A listing is no snapshot, so the mark's absence counts only with a second look.
     if ((children.contains(Layout.MANIFEST) || !children.contains(Layout.MARK))
         && (UnfinishedMarker.read(patient(), id).isEmpty()
-            || new Catalog(patient()).isCommitted(id))) {
-      return settled();
+            || (closely && new Catalog(patient()).isCommitted(id)))) {
+      return settled(!children.contains(Layout.RANKS));
     }
-    Set<String> names = messages.names();
+    Set<String> names = children.contains(Layout.RANKS) ? messages.names() : Set.of();
     if (names.contains(ShardMessages.ABORTED)) {
       return Verdict.failed(notCommitted(messages.reasonIn(ShardMessages.ABORTED)));
     } else if (names.contains(ShardMessages.UNKNOWN)) {
@@ -129,12 +153,12 @@ record ShardDelivery(OpenStore store, String id, Membership membership) {
     return Optional.empty();
   }
 
-  private Optional<Verdict> settled() throws IOException {
+  private Optional<Verdict> settled(boolean tidy) throws IOException {
     try {
       CatalogEntry entry = new Catalog(patient()).inspect(id, null);
       return entry.notes().deleting()
           ? Verdict.failed(unknown(BEING_DELETED, null))
-          : Optional.of(new Verdict(entry.metadata(), null));
+          : Optional.of(new Verdict(entry.metadata(), null, tidy));
     } catch (CheckpointNotFoundException | CorruptCheckpointException e) {
       return Verdict.failed(
           Abandonment.exists(patient(), id)

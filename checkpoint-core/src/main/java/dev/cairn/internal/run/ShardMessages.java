@@ -12,8 +12,13 @@ import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Collectors;
 
-/** What the ranks of one sharded save leave for each other under {@code <id>/ranks/}. */
+/**
+ * What the ranks of one sharded save leave for each other under {@code <id>/ranks/}. The chief's
+ * messages lie there, and those to the chief in a directory below, so that only the chief lists an
+ * entry for every rank.
+ */
 record ShardMessages(OpenStore store, String id) {
   /** From the chief: it will never commit. */
   static final String ABORTED = "aborted";
@@ -21,14 +26,16 @@ record ShardMessages(OpenStore store, String id) {
   /** From the chief: it cannot tell whether it has committed. */
   static final String UNKNOWN = "unknown";
 
+  static final String PARTS = "parts/";
+
   /** From another rank: a manifest of its part, which is durable. */
   static String receipt(int rank) {
-    return rank + ".json";
+    return PARTS + rank + ".json";
   }
 
   /** From another rank: its part will not come. */
   static String failure(int rank) {
-    return rank + ".failed";
+    return PARTS + rank + ".failed";
   }
 
   String key(String name) {
@@ -43,6 +50,24 @@ record ShardMessages(OpenStore store, String id) {
 
   Set<String> names() throws IOException {
     return Set.copyOf(store.backend().children(Layout.ranks(id)));
+  }
+
+  /**
+   * Returns the messages to the chief.
+   *
+   * @param seen whether there have been some. Until then it lists from the top down, because NFS
+   *     would remember that a directory was not found.
+   */
+  Set<String> parts(boolean seen) throws IOException {
+    if (!seen) {
+      store.backend().names(Layout.directory(id));
+      if (!names().contains(PARTS)) {
+        return Set.of();
+      }
+    }
+    return store.backend().names(key(PARTS)).stream()
+        .map(name -> PARTS + name)
+        .collect(Collectors.toSet());
   }
 
   /** Tells the other ranks of a failure, as far as the store allows. */

@@ -28,6 +28,7 @@ final class ShardedSave {
   private final @Nullable SeriesWriter chief;
   private final long step;
   private String id = "";
+  private String fallback = "";
   private @Nullable PendingCommit pending;
 
   ShardedSave(OpenStore store, Membership membership, @Nullable SeriesWriter chief, long step) {
@@ -41,6 +42,11 @@ final class ShardedSave {
     return id;
   }
 
+  /** Returns the checkpoint with which this one must share no file. */
+  String fallback() {
+    return fallback;
+  }
+
   /**
    * Agrees on the id with the other ranks, or returns false if one of them is busy.
    *
@@ -48,26 +54,39 @@ final class ShardedSave {
    */
   boolean agree(boolean busy, boolean reserveNow) throws IOException {
     RankGroup group = membership.group().in("saveOnAllRanks");
-    List<String> said = group.gather(step + (busy ? BUSY : ""));
-    List<String> steps = said.stream().map(each -> each.replace(BUSY, "")).toList();
-    if (Set.copyOf(steps).size() > 1) {
-      throw new IOException("The ranks want to save different steps into one checkpoint: " + steps);
-    } else if (!said.equals(steps)) {
-      return false;
-    }
+    String[] decision;
     try {
-      id =
-          group.fromChief(
-              () -> {
-                pending = reserveNow ? requireNonNull(chief).reserve(step) : null;
-                return pending != null ? pending.id() : requireNonNull(chief).nextId(step);
-              });
+      decision =
+          group.decide(step + (busy ? BUSY : ""), said -> decide(said, reserveNow)).split("/", -1);
     } catch (IOException | RuntimeException e) {
       // The other ranks may have heard the id all the same.
       tellOthers(e);
       throw e;
     }
-    return true;
+    id = decision[0];
+    if (id.isEmpty() && !decision[1].isEmpty()) {
+      throw new IOException(
+          "The ranks want to save different steps into one checkpoint: " + decision[1]);
+    }
+    fallback = decision[1];
+    return !id.isEmpty();
+  }
+
+  /**
+   * Returns the id and the fallback, with a slash between them. With no id, it has the steps if
+   * they differ.
+   */
+  private String decide(List<String> said, boolean reserveNow) throws IOException {
+    List<String> steps = said.stream().map(each -> each.replace(BUSY, "")).toList();
+    if (Set.copyOf(steps).size() > 1) {
+      return "/" + steps;
+    } else if (!said.equals(steps)) {
+      return "/";
+    }
+    SeriesWriter writer = requireNonNull(chief);
+    pending = reserveNow ? writer.reserve(step) : null;
+    String next = pending != null ? pending.id() : writer.nextId(step);
+    return next + "/" + writer.fallbackOf(StorageMetadata.builder(next).step(step).build());
   }
 
   StorageMetadata write(Io.Task<DraftFiles> writer) throws IOException {

@@ -148,6 +148,15 @@ public final class Catalog {
     return new CatalogEntry(notes.applyTo(manifest.metadata()), notes);
   }
 
+  /**
+   * Does what {@link #inspect} does, for an id that has just been found to be {@linkplain PlainIds
+   * plain}.
+   */
+  CatalogEntry plain(String id, @Nullable StorageMetadata known) throws IOException {
+    return new CatalogEntry(
+        Notes.NONE.applyTo(known != null ? known : manifest(id).metadata()), Notes.NONE);
+  }
+
   /** Returns whether a paused writer's manifest has landed in an id that was swept. */
   public boolean isLate(Manifest manifest) throws IOException {
     return Abandonment.exists(store, manifest.id())

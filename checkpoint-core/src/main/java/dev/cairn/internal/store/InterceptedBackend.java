@@ -1,10 +1,12 @@
 package dev.cairn.internal.store;
 
+import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.ByteArrayInputStream;
@@ -27,6 +29,11 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
   /** Carries out requests. */
   public interface Interceptor {
     <T> T call(String key, Io.Call<T> request) throws IOException;
+
+    /** Carries out a request that may rightly take long. The probe is a quick one. */
+    default <T> T callSlow(String key, Io.Call<T> request, Io.Call<?> probe) throws IOException {
+      return call(key, request);
+    }
 
     /** Carries out a removal, which is seldom worth waiting for. */
     default <T> T remove(String key, Io.Call<T> request) throws IOException {
@@ -72,6 +79,19 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
       // A refusal says nothing of an earlier try, which may still land.
       throw inDoubt.get() ? new IOException(e.getMessage(), e) : e;
     }
+  }
+
+  @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    String directory = key.substring(0, key.lastIndexOf('/') + 1);
+    return interceptor.callSlow(
+        key, () -> backend.copy(source, key), () -> backend.names(directory));
+  }
+
+  @Override
+  public Optional<List<String>> keys(String start, int limit) throws IOException {
+    return interceptor.callSlow(
+        start, () -> backend.keys(start, limit), () -> backend.names(Layout.WRITERS));
   }
 
   /** Reads the whole range at once, so it is for small blobs and manifests. */

@@ -26,6 +26,7 @@ public final class OpenStore implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(OpenStore.class);
 
   private final Backend backend;
+  private final @Nullable OpenStore whole;
   private final Supplier<Path> staging;
   private final @Nullable ProgressListener listener;
   private final Clock clock;
@@ -35,6 +36,7 @@ public final class OpenStore implements Closeable {
   public OpenStore(
       Backend backend, Supplier<Path> staging, @Nullable ProgressListener listener, Clock clock) {
     this.backend = backend;
+    this.whole = null;
     this.staging = staging;
     this.listener = listener;
     this.clock = clock;
@@ -44,6 +46,7 @@ public final class OpenStore implements Closeable {
 
   private OpenStore(OpenStore whole, Backend view) {
     this.backend = view;
+    this.whole = whole;
     this.staging = whole.staging;
     this.listener = whole.listener;
     this.clock = whole.clock;
@@ -54,6 +57,11 @@ public final class OpenStore implements Closeable {
   /** Returns a view of this store whose requests go through a function. It needs no closing. */
   public OpenStore through(InterceptedBackend.Interceptor interceptor) {
     return new OpenStore(this, new InterceptedBackend(backend, interceptor));
+  }
+
+  /** Returns the store behind all views, from which large files can be streamed. */
+  public OpenStore direct() {
+    return whole == null ? this : whole.direct();
   }
 
   public Backend backend() {

@@ -11,6 +11,7 @@ import java.io.IOException;
 import java.nio.file.FileSystemException;
 import java.util.List;
 import java.util.Queue;
+import java.util.Set;
 import java.util.SortedMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ConcurrentSkipListMap;
@@ -37,6 +38,16 @@ public record Survey(
   public static Survey of(
       OpenStore store, List<String> ids, Function<String, @Nullable StorageMetadata> known)
       throws IOException {
+    return of(store, ids, known, PlainIds.among(store, ids));
+  }
+
+  /** Looks at these ids, of which some have just been found to be {@linkplain PlainIds plain}. */
+  public static Survey of(
+      OpenStore store,
+      List<String> ids,
+      Function<String, @Nullable StorageMetadata> known,
+      Set<String> plain)
+      throws IOException {
     Queue<CatalogEntry> entries = new ConcurrentLinkedQueue<>();
     Queue<String> others = new ConcurrentLinkedQueue<>();
     SortedMap<String, IOException> unreadable = new ConcurrentSkipListMap<>();
@@ -44,7 +55,11 @@ public record Survey(
     Io.Task<String> inspect =
         id -> {
           try {
-            entries.add(new Catalog(store).inspect(id, known.apply(id)));
+            Catalog catalog = new Catalog(store);
+            entries.add(
+                plain.contains(id)
+                    ? catalog.plain(id, known.apply(id))
+                    : catalog.inspect(id, known.apply(id)));
           } catch (CheckpointNotFoundException e) {
             others.add(id);
           } catch (CorruptCheckpointException | UnsupportedFormatException e) {

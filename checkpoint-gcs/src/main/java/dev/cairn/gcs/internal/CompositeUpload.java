@@ -75,10 +75,20 @@ final class CompositeUpload implements Transfers.Upload {
     if (!compose(key, Transfers.base64(crc32c), sources)) {
       bucket.requireOwn(key, size, crc32c);
     }
-    abort();
+    // A server that does not know how to delete the sources ignores that wish.
+    if (exists(sources.get(0))) {
+      abort();
+    }
   }
 
-  /** Returns false if the target exists. */
+  private boolean exists(String name) throws IOException {
+    return bucket.call("read", name, () -> bucket.client().get(bucket.id(name))) != null;
+  }
+
+  /**
+   * Returns false if the target exists. The server deletes the sources, and soft delete does not
+   * keep them.
+   */
   private boolean compose(String target, @Nullable String crc32c, List<String> sources)
       throws IOException {
     Storage.ComposeRequest request =
@@ -86,6 +96,7 @@ final class CompositeUpload implements Transfers.Upload {
             .addSource(sources.stream().map(bucket::objectName).toList())
             .setTarget(bucket.describe(target, null).setCrc32c(crc32c).build())
             .setTargetOptions(bucket.onlyIfAbsent())
+            .setDeleteSourceObjects(true)
             .build();
     try {
       String stored =
@@ -95,7 +106,9 @@ final class CompositeUpload implements Transfers.Upload {
       }
       return true;
     } catch (IOException e) {
-      if (Failures.status(e) == Bucket.PRECONDITION_FAILED) {
+      // If the first reply was lost, the retry finds that its own success has taken the sources.
+      if (Failures.status(e) == Bucket.PRECONDITION_FAILED
+          || (Failures.status(e) == 404 && exists(target))) {
         return false;
       }
       throw e;

@@ -11,6 +11,7 @@ import com.google.cloud.storage.StorageException;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.Transfers;
 import dev.cairn.spi.WriteRefusedException;
@@ -25,6 +26,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
 
@@ -34,6 +36,7 @@ final class GcsBackend implements Backend {
   private final Storage once;
   private final boolean composite;
   private final int concurrency;
+  private final boolean partsGrow;
   private final Transfers transfers;
   private volatile boolean bucketExists;
 
@@ -44,6 +47,7 @@ final class GcsBackend implements Backend {
     // A composed object also takes its parts' class, and cold classes bill every part for a month.
     this.composite = settings.composite && bucket.kmsKey() == null && bucket.storageClass() == null;
     this.concurrency = settings.concurrency;
+    this.partsGrow = settings.partsGrow;
     this.transfers = new Transfers(settings.partSize, concurrency, bucket.retries());
   }
 
@@ -55,9 +59,16 @@ final class GcsBackend implements Backend {
   @Override
   public BlobWriter write(String key, long size) throws IOException {
     int partSize = transfers.partSize(size, 1);
-    return composite || (size >= 0 && size <= partSize)
-        ? transfers.writer(new CompositeUpload(bucket, key, transfers, this::delete), size)
-        : new ResumableUpload(bucket, key, partSize);
+    if (!composite && (size < 0 || size > partSize)) {
+      return new ResumableUpload(bucket, key, partSize);
+    }
+    CompositeUpload upload = new CompositeUpload(bucket, key, transfers, this::delete);
+    return partsGrow ? transfers.writer(upload, size, concurrency) : transfers.writer(upload, size);
+  }
+
+  @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    return new GcsCopy(bucket, source, key).run();
   }
 
   @Override
@@ -174,7 +185,11 @@ final class GcsBackend implements Backend {
   @Override
   public List<String> children(String prefix) throws IOException {
     int skip = bucket.objectName(prefix).length();
-    return list(prefix, BlobListOption.fields(BlobField.NAME), BlobListOption.currentDirectory())
+    return list(
+            prefix,
+            Integer.MAX_VALUE,
+            BlobListOption.fields(BlobField.NAME),
+            BlobListOption.currentDirectory())
         .stream()
         .map(blob -> blob.getName().substring(skip))
         .filter(name -> !name.isEmpty())
@@ -185,7 +200,10 @@ final class GcsBackend implements Backend {
   @Override
   public List<BlobInfo> walk(String prefix) throws IOException {
     int skip = bucket.objectName("").length();
-    return list(prefix, BlobListOption.fields(BlobField.NAME, BlobField.SIZE, BlobField.UPDATED))
+    return list(
+            prefix,
+            Integer.MAX_VALUE,
+            BlobListOption.fields(BlobField.NAME, BlobField.SIZE, BlobField.UPDATED))
         .stream()
         .filter(blob -> blob.getName().length() > skip)
         .map(blob -> new BlobInfo(blob.getName().substring(skip), sizeOf(blob), updated(blob)))
@@ -201,7 +219,17 @@ final class GcsBackend implements Backend {
     return Objects.requireNonNullElse(blob.getSize(), 0L);
   }
 
-  private List<Blob> list(String prefix, BlobListOption... more) throws IOException {
+  @Override
+  public Optional<List<String>> keys(String start, int limit) throws IOException {
+    int skip = bucket.objectName("").length();
+    List<Blob> blobs = list(start, limit, BlobListOption.fields(BlobField.NAME));
+    return blobs.size() > limit
+        ? Optional.empty()
+        : Optional.of(blobs.stream().map(blob -> blob.getName().substring(skip)).toList());
+  }
+
+  /** Lists until the end, or until there are more objects than the limit. */
+  private List<Blob> list(String prefix, int limit, BlobListOption... more) throws IOException {
     BlobListOption[] options =
         Stream.concat(Stream.of(BlobListOption.prefix(bucket.objectName(prefix))), Stream.of(more))
             .toArray(BlobListOption[]::new);
@@ -211,7 +239,7 @@ final class GcsBackend implements Backend {
         bucket.call("list", prefix, () -> bucket.client().list(bucket.uri().bucket(), options));
     bucketExists = true;
     page.getValues().forEach(blobs::add);
-    while (page.hasNextPage()) {
+    while (page.hasNextPage() && blobs.size() <= limit) {
       page = bucket.call("list", prefix, page::getNextPage);
       page.getValues().forEach(blobs::add);
     }

@@ -3,6 +3,7 @@ package dev.cairn.s3.internal;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.Retries;
@@ -16,6 +17,7 @@ import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import java.util.stream.Stream;
@@ -44,11 +46,13 @@ final class S3Backend implements Backend {
 
   private final Bucket bucket;
   private final int concurrency;
+  private final boolean partsGrow;
   private final Transfers transfers;
 
   S3Backend(Bucket bucket, S3Settings settings) {
     this.bucket = bucket;
     this.concurrency = settings.concurrency;
+    this.partsGrow = settings.partsGrow;
     this.transfers = new Transfers(settings.partSize, concurrency, bucket.retries());
   }
 
@@ -59,7 +63,15 @@ final class S3Backend implements Backend {
 
   @Override
   public BlobWriter write(String key, long size) {
-    return transfers.writer(new S3Upload(bucket, key), size);
+    S3Upload upload = new S3Upload(bucket, key);
+    return partsGrow
+        ? transfers.writer(upload, size, 2 * concurrency)
+        : transfers.writer(upload, size);
+  }
+
+  @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    return new S3Copy(bucket, transfers, source, key).run();
   }
 
   @Override
@@ -131,7 +143,7 @@ final class S3Backend implements Backend {
   @Override
   public List<String> children(String prefix) throws IOException {
     int skip = bucket.objectKey(prefix).length();
-    return list(prefix, "/", S3Backend::keysAndPrefixes).stream()
+    return list(prefix, "/", Integer.MAX_VALUE, S3Backend::keysAndPrefixes).stream()
         .map(key -> key.substring(skip))
         .filter(name -> !name.isEmpty())
         .distinct()
@@ -147,14 +159,38 @@ final class S3Backend implements Backend {
   @Override
   public List<BlobInfo> walk(String prefix) throws IOException {
     int skip = bucket.objectKey("").length();
-    return list(prefix, null, page -> page.contents().stream()).stream()
+    return list(prefix, null, Integer.MAX_VALUE, page -> page.contents().stream()).stream()
         .filter(object -> object.key().length() > skip)
         .map(each -> new BlobInfo(each.key().substring(skip), each.size(), each.lastModified()))
         .toList();
   }
 
+  @Override
+  public Optional<List<String>> keys(String start, int limit) throws IOException {
+    int skip = bucket.objectKey("").length();
+    try {
+      List<String> keys =
+          list(
+              start,
+              null,
+              limit,
+              page -> page.contents().stream().map(each -> each.key().substring(skip)));
+      return keys.size() > limit ? Optional.empty() : Optional.of(keys);
+    } catch (IOException e) {
+      // A directory bucket takes only a prefix that ends in a slash.
+      if (Failures.status(e.getCause()) == 400) {
+        return Optional.empty();
+      }
+      throw e;
+    }
+  }
+
+  /** Lists until the end, or until there are more entries than the limit. */
   private <T> List<T> list(
-      String prefix, @Nullable String delimiter, Function<ListObjectsV2Response, Stream<T>> entries)
+      String prefix,
+      @Nullable String delimiter,
+      int limit,
+      Function<ListObjectsV2Response, Stream<T>> entries)
       throws IOException {
     ListObjectsV2Request request =
         ListObjectsV2Request.builder()
@@ -173,7 +209,7 @@ final class S3Backend implements Backend {
         ListObjectsV2Response page = bucket.call("list", prefix, s3 -> s3.listObjectsV2(next));
         entries.apply(page).forEach(found::add);
         token = page.nextContinuationToken();
-      } while (token != null && !token.isEmpty());
+      } while (token != null && !token.isEmpty() && found.size() <= limit);
       return found;
     } catch (NoSuchFileException e) {
       String reason = "the endpoint took the request for a read. Check the endpoint";

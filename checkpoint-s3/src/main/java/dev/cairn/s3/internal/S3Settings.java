@@ -37,6 +37,7 @@ public final class S3Settings {
   public final Retries.Limits limits = new Retries.Limits();
   public int concurrency = 16;
   public int partSize = 8 << 20;
+  public boolean partsGrow = true;
 
   /** Opens a backend, which later changes to these settings do not reach. */
   public Backend open(StoreUri uri) throws IOException {

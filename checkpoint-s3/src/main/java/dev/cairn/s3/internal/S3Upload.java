@@ -5,9 +5,11 @@ import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.time.Instant;
+import java.util.Map;
 import java.util.SortedMap;
 import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.services.s3.model.AbortMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.ChecksumAlgorithm;
 import software.amazon.awssdk.services.s3.model.CompleteMultipartUploadRequest;
@@ -16,6 +18,7 @@ import software.amazon.awssdk.services.s3.model.CreateMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.HeadObjectRequest;
 import software.amazon.awssdk.services.s3.model.MultipartUpload;
 import software.amazon.awssdk.services.s3.model.PutObjectRequest;
+import software.amazon.awssdk.services.s3.model.UploadPartCopyRequest;
 import software.amazon.awssdk.services.s3.model.UploadPartRequest;
 
 /** One object's upload, which the server checks against Cairn's own checksums. */
@@ -58,6 +61,11 @@ final class S3Upload implements Transfers.Upload {
 
   @Override
   public void begin() throws IOException {
+    begin(bucket.legacyChecksums() ? null : ChecksumAlgorithm.CRC32_C, Map.of());
+  }
+
+  void begin(@Nullable ChecksumAlgorithm checksums, Map<String, String> metadata)
+      throws IOException {
     CreateMultipartUploadRequest request =
         CreateMultipartUploadRequest.builder()
             .bucket(bucket.name())
@@ -66,7 +74,8 @@ final class S3Upload implements Transfers.Upload {
             .storageClass(bucket.storageClass())
             .serverSideEncryption(bucket.encryption())
             .ssekmsKeyId(bucket.kmsKey())
-            .checksumAlgorithm(bucket.legacyChecksums() ? null : ChecksumAlgorithm.CRC32_C)
+            .checksumAlgorithm(checksums)
+            .metadata(metadata)
             .build();
     uploadId = bucket.call("write", key, s3 -> s3.createMultipartUpload(request)).uploadId();
   }
@@ -91,6 +100,25 @@ final class S3Upload implements Transfers.Upload {
             .eTag();
     CompletedPart.Builder part = CompletedPart.builder().partNumber(number).eTag(tag);
     parts.put(number, part.checksumCRC32C(request.checksumCRC32C()).build());
+  }
+
+  /** Takes a part from one version of another object. */
+  void copyPart(int number, String source, String version, long start, long end)
+      throws IOException {
+    UploadPartCopyRequest request =
+        UploadPartCopyRequest.builder()
+            .sourceBucket(bucket.name())
+            .sourceKey(bucket.objectKey(source))
+            .copySourceIfMatch(version)
+            .copySourceRange("bytes=" + start + "-" + (end - 1))
+            .destinationBucket(bucket.name())
+            .destinationKey(bucket.objectKey(key))
+            .uploadId(uploadId)
+            .partNumber(number)
+            .build();
+    String tag =
+        bucket.call("write", key, s3 -> s3.uploadPartCopy(request)).copyPartResult().eTag();
+    parts.put(number, CompletedPart.builder().partNumber(number).eTag(tag).build());
   }
 
   @Override

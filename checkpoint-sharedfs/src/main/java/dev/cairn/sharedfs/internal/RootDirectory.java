@@ -98,12 +98,22 @@ final class RootDirectory {
 
   /** Creates a file that must not exist yet, with the directories above it. */
   FileChannel createFile(Path path) throws IOException {
+    return create(
+        path,
+        file -> FileChannel.open(file, StandardOpenOption.CREATE_NEW, StandardOpenOption.WRITE));
+  }
+
+  interface Creation<T> {
+    T create(Path path) throws IOException;
+  }
+
+  <T> T create(Path path, Creation<T> creation) throws IOException {
     for (int attempt = 1; ; attempt++) {
       try {
         if (attempt > 1) {
           createDirectories(requireNonNull(path.getParent()));
         }
-        return FileChannel.open(path, StandardOpenOption.CREATE_NEW, StandardOpenOption.WRITE);
+        return creation.create(path);
       } catch (NoSuchFileException e) {
         if (attempt == CREATE_ATTEMPTS) {
           throw e;

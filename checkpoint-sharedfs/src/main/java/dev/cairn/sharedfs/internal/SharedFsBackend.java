@@ -3,6 +3,7 @@ package dev.cairn.sharedfs.internal;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
+import dev.cairn.spi.CopySource;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
 import java.nio.channels.ReadableByteChannel;
@@ -52,6 +53,11 @@ public final class SharedFsBackend implements Backend {
     // On a mount of an object store, a sync uploads the whole file, or ends it for good.
     BooleanSupplier maySyncEarly = () -> !root.mountType().matches("fuse.*|unknown");
     return new FileBlobWriter(root.createFile(root.resolve(key)), maySyncEarly);
+  }
+
+  @Override
+  public boolean copy(CopySource source, String key) throws IOException {
+    return !links.isMissing() && new HardLink(root).create(source, key);
   }
 
   @Override

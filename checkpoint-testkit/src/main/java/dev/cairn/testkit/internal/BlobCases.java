@@ -13,6 +13,7 @@ import java.nio.file.NoSuchFileException;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.stream.Collectors;
@@ -77,5 +78,17 @@ public abstract class BlobCases extends Cases {
         storage.diagnose().stream().filter(finding -> !finding.passed()).toList();
     assertEquals(backend.caveats(), failed.stream().map(Finding::detail).toList());
     assertEquals(Set.of(), inRoot());
+  }
+
+  @Test
+  void aListingOfKeysIsCompleteOrAbsent() throws IOException {
+    for (String key : List.of("ab/one", "ab/c/two", "ac/three", "b/four")) {
+      Blobs.put(backend, key, utf8(key));
+    }
+    backend
+        .keys("a", 3)
+        .ifPresent(
+            keys -> assertEquals(Set.of("ab/one", "ab/c/two", "ac/three"), Set.copyOf(keys)));
+    assertEquals(Optional.empty(), backend.keys("", 3));
   }
 }

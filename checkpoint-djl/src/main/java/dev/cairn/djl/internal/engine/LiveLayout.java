@@ -8,6 +8,7 @@ import dev.cairn.Ranks;
 import dev.cairn.tensors.ShardLayout;
 import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;
+import java.nio.channels.WritableByteChannel;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -21,6 +22,11 @@ public final class LiveLayout {
   public interface Content {
     void copyTo(LiveShard shard, ByteSink sink) throws IOException;
 
+    /** Has a draft reuse a shard's file, or returns false to have it written. */
+    default boolean reuse(LiveShard shard, Draft draft) throws IOException {
+      return false;
+    }
+
     /** Returns the bytes that the tensors have when they are written. */
     static Content live(NDManager scope) {
       return (shard, sink) -> {
@@ -32,9 +38,15 @@ public final class LiveLayout {
   }
 
   private final ShardLayout layout;
+  private final boolean frozenApart;
   private final Map<String, LiveShard> ownShards = new LinkedHashMap<>();
 
   public LiveLayout(Ranks writers, long maxShardBytes) {
+    this(writers, maxShardBytes, false);
+  }
+
+  public LiveLayout(Ranks writers, long maxShardBytes, boolean frozenApart) {
+    this.frozenApart = frozenApart;
     layout = new ShardLayout(writers, maxShardBytes);
   }
 
@@ -46,7 +58,8 @@ public final class LiveLayout {
         family,
         tensors.stream().map(LiveTensor::info).toList(),
         Map.of(),
-        info -> live.apply(info).replicated());
+        info -> live.apply(info).replicated(),
+        info -> frozenApart && live.apply(info).frozen());
     for (ShardLayout.Shard shard : layout.ownShards()) {
       ownShards.computeIfAbsent(
           shard.file(), file -> new LiveShard(shard, shard.tensors().stream().map(live).toList()));
@@ -66,6 +79,16 @@ public final class LiveLayout {
   }
 
   private ShardLayout.Content from(Content content) {
-    return (shard, out) -> content.copyTo(requireNonNull(ownShards.get(shard.file())), out::write);
+    return new ShardLayout.Content() {
+      @Override
+      public void write(ShardLayout.Shard shard, WritableByteChannel out) throws IOException {
+        content.copyTo(requireNonNull(ownShards.get(shard.file())), out::write);
+      }
+
+      @Override
+      public boolean reuse(ShardLayout.Shard shard, Draft draft) throws IOException {
+        return content.reuse(requireNonNull(ownShards.get(shard.file())), draft);
+      }
+    };
   }
 }

@@ -7,4 +7,8 @@ import java.util.List;
  * One file, and the live tensors that go into it, in its order. A background thread takes their
  * shapes from the file, so that it need not ask an engine.
  */
-public record LiveShard(ShardLayout.Shard file, List<LiveTensor> tensors) {}
+public record LiveShard(ShardLayout.Shard file, List<LiveTensor> tensors) {
+  public boolean isFrozen() {
+    return !tensors.isEmpty() && tensors.stream().allMatch(LiveTensor::frozen);
+  }
+}

@@ -17,9 +17,10 @@ import java.util.stream.Collectors;
  * @param changesOnlyInStep whether only {@code trainer.step()} changes it, so that it can be copied
  *     while the next forward and backward pass runs
  * @param replicated whether every rank holds the same values, so that any of them may write it
+ * @param frozen whether training is not meant to change it, which is no proof that nothing does
  */
 public record LiveTensor(
-    String name, NDArray array, boolean changesOnlyInStep, boolean replicated) {
+    String name, NDArray array, boolean changesOnlyInStep, boolean replicated, boolean frozen) {
   // bf16 is missing on purpose: DJL's PyTorch engine aborts the JVM on it.
   private static final Map<DataType, String> DTYPES =
       Map.of(
@@ -42,6 +43,10 @@ public record LiveTensor(
           "%s cannot be saved: it is a %s tensor of type %s, and only dense tensors of %s can be"
               .formatted(name, array.getSparseFormat(), array.getDataType(), supported));
     }
+  }
+
+  public LiveTensor(String name, NDArray array, boolean changesOnlyInStep, boolean replicated) {
+    this(name, array, changesOnlyInStep, replicated, false);
   }
 
   /** Returns an array of which nothing is known: any code may change it, and ranks may differ. */

@@ -21,6 +21,7 @@ public final class SaveSettings {
   public SaveMode mode = SaveMode.OVERLAPPED;
   public boolean skipWhenBusy;
   public boolean sharded;
+  public boolean reuseFrozen;
   public boolean stopOnDivergence;
   public long maxShardBytes = 5_000_000_000L;
   public final Map<String, String> labels = new HashMap<>();

@@ -14,10 +14,12 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.BitSet;
 import java.util.Map;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -39,16 +41,16 @@ public final class Saver implements Closeable {
     final long step = state.cursor.step;
     final TrainingState.Version version = state.version();
     final boolean sharded;
-    final Run.Writer writer;
+    final StateWriter writer;
     @Nullable SnapshotMemory memory;
     long blockedNanos;
     boolean best;
     boolean committed;
     boolean abandoned;
 
-    Save(boolean sharded, Capture capture, LiveLayout.Content content) {
+    Save(boolean sharded, Capture capture, FrozenFiles.Plan plan, LiveLayout.Content content) {
       this.sharded = sharded;
-      this.writer = new StateWriter(capture, content, labels, state.cursor.metrics);
+      this.writer = new StateWriter(capture, content, plan, labels, state.cursor.metrics);
     }
   }
 
@@ -62,6 +64,8 @@ public final class Saver implements Closeable {
   private final Map<String, String> labels;
   private final Listener listener;
   private final SnapshotSlots slots;
+  private final boolean reusesFrozen;
+  private final FrozenFiles frozen;
   private @Nullable Runnable release;
   private @Nullable InFlight inFlight;
   private @Nullable Save waiting;
@@ -86,6 +90,8 @@ public final class Saver implements Closeable {
     this.maxShardBytes = settings.maxShardBytes;
     this.labels = Map.copyOf(settings.labels);
     this.slots = new SnapshotSlots(state.manager.getEngine(), settings.snapshotLimit);
+    this.reusesFrozen = settings.reuseFrozen;
+    this.frozen = new FrozenFiles(state.manager.getEngine(), reusesFrozen);
   }
 
   /**
@@ -125,12 +131,19 @@ public final class Saver implements Closeable {
     release = scope::close;
     boolean copying = false;
     try {
-      Capture capture = state.capture(sharded ? run.ranks().worldSize() : 1, maxShardBytes, scope);
+      Capture capture =
+          state.capture(sharded ? run.ranks().worldSize() : 1, maxShardBytes, reusesFrozen, scope);
+      frozen.keepOnly(
+          Stream.of(inFlight == null ? null : inFlight.save(), waiting, unconfirmed)
+              .filter(Objects::nonNull)
+              .map(save -> save.writer.frozen())
+              .toList());
+      FrozenFiles.Plan plan = frozen.plan(capture);
       Save reading = inFlight != null ? inFlight.save() : unconfirmed;
       SnapshotMemory memory =
           waitFor == WaitFor.COMMIT || foreground
               ? null
-              : slots.reserve(capture.tensorBytes(), reading == null ? null : reading.memory);
+              : slots.reserve(plan.changedBytes(), reading == null ? null : reading.memory);
       BitSet any =
           onAnyRank(
               sharded && mustNotWait, reading != null || waiting != null, memory == null, bestHere);
@@ -147,9 +160,9 @@ public final class Saver implements Closeable {
       if (overdue) {
         return true;
       } else if (noRoom) {
-        saveNow(capture, sharded, scope, start, optional);
+        saveNow(new Save(sharded, capture, plan, LiveLayout.Content.live(scope)), start, optional);
       } else {
-        Save save = snapshot(capture, sharded, requireNonNull(memory), scope);
+        Save save = snapshot(capture, plan, sharded, requireNonNull(memory), scope);
         save.best = best;
         if (busy) {
           waiting = save;
@@ -179,12 +192,9 @@ public final class Saver implements Closeable {
     return any;
   }
 
-  private void saveNow(
-      Capture capture, boolean sharded, NDManager scope, long start, boolean optional)
-      throws IOException {
-    Save save = new Save(sharded, capture, LiveLayout.Content.live(scope));
+  private void saveNow(Save save, long start, boolean optional) throws IOException {
     SaveResult result;
-    if (sharded) {
+    if (save.sharded) {
       result = run.saveOnAllRanks(save.step, save.writer);
     } else {
       result = optional ? run.trySave(save.step, save.writer) : run.save(save.step, save.writer);
@@ -193,12 +203,17 @@ public final class Saver implements Closeable {
     report(save, result, false);
   }
 
-  private Save snapshot(Capture capture, boolean sharded, SnapshotMemory memory, NDManager scope)
+  private Save snapshot(
+      Capture capture,
+      FrozenFiles.Plan plan,
+      boolean sharded,
+      SnapshotMemory memory,
+      NDManager scope)
       throws IOException {
     // This may overwrite the memory of the one that waits.
     waiting = null;
-    Snapshot snapshot = new Snapshot(capture.shards(), memory, scope);
-    Save save = new Save(sharded, capture, snapshot::copyTo);
+    Snapshot snapshot = new Snapshot(plan.changed, memory, scope);
+    Save save = new Save(sharded, capture, plan, snapshot::copyTo);
     save.memory = memory;
     release =
         () -> {
@@ -364,6 +379,7 @@ public final class Saver implements Closeable {
     overdue |= background && result.delayed();
     nextTry = System.nanoTime();
     save.committed = true;
+    save.writer.frozen().committedAs(result.metadata().orElseThrow().storageId());
     state.committed = save.version;
     Duration blocked = Duration.ofNanos(save.blockedNanos);
     listener.saved(
@@ -377,7 +393,8 @@ public final class Saver implements Closeable {
     if (next != null && next.sharded) {
       dropSnapshots();
     }
-    try (slots) {
+    try (slots;
+        frozen) {
       drain();
     }
   }

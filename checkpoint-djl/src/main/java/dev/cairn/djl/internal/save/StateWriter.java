@@ -15,27 +15,37 @@ import java.util.Map;
 record StateWriter(
     Capture capture,
     LiveLayout.Content content,
+    FrozenFiles.Plan frozen,
     Map<String, String> labels,
     Map<String, Double> metrics)
     implements Run.Writer {
+
   @Override
   public void write(Draft draft) throws IOException {
     draft.framework("djl").format("safetensors");
     labels.forEach(draft::label);
     metrics.forEach(draft::metric);
+    LiveLayout.Content checked =
+        new LiveLayout.Content() {
+          @Override
+          public void copyTo(LiveShard shard, ByteSink sink) throws IOException {
+            FiniteCheck check = new FiniteCheck(shard, sink);
+            frozen.copyTo(shard, Capture.holdsWeights(shard) ? check : sink, content);
+            if (check.diverged()) {
+              frozen.markDiverged(shard, draft);
+            }
+          }
+
+          @Override
+          public boolean reuse(LiveShard shard, Draft into) throws IOException {
+            return frozen.reuse(shard, into);
+          }
+        };
     for (LiveLayout layout : capture.layouts()) {
-      layout.writeTo(draft, (shard, sink) -> copy(shard, sink, draft));
+      layout.writeTo(draft, checked);
     }
     for (Map.Entry<String, byte[]> file : capture.smallFiles().entrySet()) {
       draft.write(file.getKey(), file.getValue());
-    }
-  }
-
-  private void copy(LiveShard shard, ByteSink sink, Draft draft) throws IOException {
-    FiniteCheck check = new FiniteCheck(shard, sink);
-    content.copyTo(shard, Capture.holdsWeights(shard) ? check : sink);
-    if (check.diverged()) {
-      draft.markDiverged();
     }
   }
 }

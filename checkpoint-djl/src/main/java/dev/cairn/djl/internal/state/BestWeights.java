@@ -101,7 +101,8 @@ public final class BestWeights {
                     tensor.name(),
                     TensorMemory.allocate(tensor.info(), Device.cpu(), manager),
                     true,
-                    tensor.replicated()))
+                    tensor.replicated(),
+                    tensor.frozen()))
         .toList();
   }
 

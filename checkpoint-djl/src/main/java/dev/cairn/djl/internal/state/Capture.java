@@ -11,10 +11,6 @@ public record Capture(List<LiveLayout> layouts, Map<String, byte[]> smallFiles) 
     return layouts.stream().flatMap(layout -> layout.ownShards().stream()).toList();
   }
 
-  public long tensorBytes() {
-    return shards().stream().mapToLong(shard -> shard.file().dataBytes()).sum();
-  }
-
   public static boolean holdsWeights(LiveShard shard) {
     return ("." + shard.file().family()).endsWith("." + ModelState.FAMILY);
   }

@@ -30,6 +30,7 @@ final class ModelState implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(ModelState.class);
 
   private final Block block;
+  private final boolean hasTrainer;
   private final Map<String, TorchScriptModule> scripts = new LinkedHashMap<>();
 
   /**
@@ -38,6 +39,11 @@ final class ModelState implements Closeable {
    * @throws IllegalArgumentException with the reason, if not
    */
   ModelState(Block block, NDManager manager) throws IOException {
+    this(block, manager, false);
+  }
+
+  ModelState(Block block, NDManager manager, boolean hasTrainer) throws IOException {
+    this.hasTrainer = hasTrainer;
     this.block = block;
     try (NDManager scope = manager.newSubManager()) {
       tensors(scope);
@@ -95,7 +101,13 @@ final class ModelState implements Closeable {
       boolean statistic = type == Parameter.Type.RUNNING_MEAN || type == Parameter.Type.RUNNING_VAR;
       // A forward pass may change whatever has no gradient, as in a momentum encoder.
       boolean trained = parameter.requiresGradient() && !statistic;
-      tensors.add(new LiveTensor(named.getKey(), parameter.getArray(), trained, !statistic));
+      tensors.add(
+          new LiveTensor(
+              named.getKey(),
+              parameter.getArray(),
+              trained,
+              !statistic,
+              !statistic && !(trained && hasTrainer)));
     }
     for (Map.Entry<String, TorchScriptModule> script : scripts.entrySet()) {
       Map<String, NDArray> buffers = script.getValue().buffers(scope);

@@ -102,7 +102,8 @@ public final class Models implements Closeable {
                 model.qualified(own.name()),
                 own.array(),
                 own.changesOnlyInStep(),
-                own.replicated()));
+                own.replicated(),
+                own.frozen()));
       }
     }
     return tensors;

@@ -65,7 +65,7 @@ final class TrainedModel implements Closeable {
     }
     OptimizerState optimizer = new OptimizerState(given, trainer.getManager());
     TrainerChecks.checkSetup(trainer, given);
-    weights = new ModelState(block, trainer.getManager());
+    weights = new ModelState(block, trainer.getManager(), true);
     try {
       if (weights.hasScripts() && trainer.getDevices().length > 1) {
         throw TrainerChecks.severalDevices(trainer, "a TorchScript module runs on one");

@@ -92,9 +92,11 @@ public final class TrainingState implements Closeable {
   }
 
   /** Lays the state out for {@code writers} ranks, and returns this rank's part. */
-  public Capture capture(int writers, long maxShardBytes, NDManager scope) throws IOException {
+  public Capture capture(int writers, long maxShardBytes, boolean frozenApart, NDManager scope)
+      throws IOException {
     models.settle(cursor.justStepped);
-    LiveLayout layout = new LiveLayout(writers == 1 ? Ranks.single() : ranks, maxShardBytes);
+    LiveLayout layout =
+        new LiveLayout(writers == 1 ? Ranks.single() : ranks, maxShardBytes, frozenApart);
     Map<String, ModelRecord> records = models.capture(layout, scope);
     if (!tracked.isEmpty()) {
       layout.add(TrackedArrays.FAMILY, tracked.tensors());
