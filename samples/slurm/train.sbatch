@@ -3,7 +3,8 @@
 #
 #   CKPT_DIR=/shared/exp-7 sbatch --account=... --partition=... samples/slurm/train.sbatch --until-epoch 8
 #
-# Arguments go to samples/train-distributed. docs/clusters.md describes the variables.
+# Arguments go to samples/train-distributed, or with CAIRN_SAMPLE=pytorch to samples/pytorch/train_distributed.py.
+# docs/clusters.md describes the variables.
 #
 #SBATCH --job-name=cairn-train
 #SBATCH --nodes=2
@@ -38,16 +39,25 @@ if [[ $CKPT_DIR != *://* ]]; then
 fi
 [[ -z ${DATA_DIR:-} ]] || { mounts+=("$DATA_DIR") && set -- --data "$DATA_DIR" "$@"; }
 
+case ${CAIRN_SAMPLE:-djl} in
+  djl) sample=samples/train-distributed launcher=samples/train-distributed ;;
+  pytorch) sample=samples/pytorch/train_distributed.py launcher=bin/cairn ;;
+  *)
+    echo "CAIRN_SAMPLE must be djl or pytorch, but is $CAIRN_SAMPLE" >&2
+    exit 2
+    ;;
+esac
+
 case ${CAIRN_RUNTIME:-none} in
   none)
     # Build once here rather than on every node.
-    "$checkout/samples/train-distributed" --help >/dev/null
-    command=(env CAIRN_NO_BUILD=1 "$checkout/samples/train-distributed")
+    "$checkout/$launcher" --help >/dev/null
+    command=(env CAIRN_NO_BUILD=1 "$checkout/$sample")
     ;;
   apptainer | singularity)
     export APPTAINER_CACHEDIR=$scratch/apptainer SINGULARITY_CACHEDIR=$scratch/apptainer
     command=("$CAIRN_RUNTIME" exec --nv --no-home --bind "$(IFS=, && echo "${mounts[*]}")"
-      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the .sif file}" /opt/cairn/samples/train-distributed)
+      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the .sif file}" "/opt/cairn/$sample")
     ;;
   podman-hpc)
     command=(podman-hpc run --rm --gpu --net=host --read-only)
@@ -55,7 +65,7 @@ case ${CAIRN_RUNTIME:-none} in
       command+=(--volume "$mount:$mount")
     done
     command+=(--env 'SLURM_*' --env 'MASTER_*' --env 'AWS_*' --env CKPT_DIR --env DJL_CACHE_DIR --env CAIRN_STAGING_DIR
-      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the name of the image}" /opt/cairn/samples/train-distributed)
+      "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the name of the image}" "/opt/cairn/$sample")
     ;;
   *)
     echo "CAIRN_RUNTIME must be none, apptainer, singularity or podman-hpc, but is $CAIRN_RUNTIME" >&2

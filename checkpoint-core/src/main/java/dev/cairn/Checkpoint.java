@@ -125,7 +125,17 @@ public final class Checkpoint {
 
   /** Copies the files whose names match, as {@link #restoreTo(Path)} does. */
   public void restoreTo(Path directory, Predicate<String> include) throws IOException {
-    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath());
+    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), false);
+  }
+
+  /**
+   * Copies the files whose names match, as {@link #restoreTo(Path)} does, but skips those that the
+   * directory has already. So it can be repeated after a kill at any moment.
+   *
+   * @throws FileAlreadyExistsException if a file is there with other content
+   */
+  public void restoreMissingTo(Path directory, Predicate<String> include) throws IOException {
+    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), true);
   }
 
   static <T> Io.Mapping<OpenCheckpoint, T> loading(Run.Loader<T> loader) {

@@ -4,6 +4,7 @@ import dev.cairn.internal.retention.Verdict;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.List;
+import java.util.function.Predicate;
 
 /**
  * What would stay and what would go, each with its reason. Nothing changes until {@link #apply}.
@@ -56,6 +57,16 @@ public final class Plan {
   /** Returns the verdicts. Those on checkpoints come oldest first. */
   public List<Item> items() {
     return items;
+  }
+
+  /** Returns a plan of only those items whose names match. */
+  public Plan only(Predicate<String> include) {
+    return new Plan(
+        workers,
+        items.stream()
+            .filter(item -> include.test(item.name()))
+            .map(item -> item.verdict)
+            .toList());
   }
 
   /**

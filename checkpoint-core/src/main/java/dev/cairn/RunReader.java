@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.run.ResumeCandidates;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
@@ -28,6 +29,20 @@ public final class RunReader {
   /** Returns the run's committed checkpoints, in commit order. */
   public List<StorageMetadata> list() throws IOException {
     return Survey.ofRun(store, name).listing();
+  }
+
+  /**
+   * Returns every commit of the run, in their order, those that have been deleted too. These have
+   * no {@linkplain StorageMetadata#resources resources}. What release 0.1.0 or another tool has
+   * deleted is missing.
+   */
+  public List<StorageMetadata> history() throws IOException {
+    return new History(store).of(name);
+  }
+
+  /** Returns how often the run has been opened for writing, rollbacks included. */
+  public int starts() throws IOException {
+    return new History(store).starts(name);
   }
 
   /**

@@ -14,6 +14,7 @@ import dev.cairn.internal.retention.RetentionPlanner;
 import dev.cairn.internal.run.Rollback;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.Backend;
@@ -26,6 +27,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
 import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A set of checkpoints, by id, under one root. After a kill at any instant a checkpoint is whole or
@@ -144,6 +146,33 @@ public class StorageManager implements Closeable {
     return Survey.of(store, id -> true).listing();
   }
 
+  /** Returns the names of the runs that have been started in this store or copied to it, sorted. */
+  public List<String> runs() throws IOException {
+    return new History(store).runs();
+  }
+
+  /**
+   * Records that a read has found a checkpoint damaged, as a resume does. Retention then keeps it
+   * for inspection, and deletes no other on the strength of it.
+   *
+   * @param reason what is wrong, or null to take the record back after a repair
+   */
+  public void recordDamage(String storageId, @Nullable String reason) throws IOException {
+    if (reason == null) {
+      new Annotator(store).clearDamage(Names.checkId(storageId));
+    } else {
+      new Annotator(store).noteDamage(Names.checkId(storageId), reason);
+    }
+  }
+
+  /**
+   * Lends an empty directory under the {@linkplain StorageOptions#withStagingDirectory staging
+   * directory}, for files that must be written before the store is asked.
+   */
+  public Staging stage() throws IOException {
+    return new Staging(store.openStaging());
+  }
+
   /**
    * Reads every byte of every checkpoint, and returns a finding for each, sorted by its subject,
    * which is the id. A failed one has a line for each damaged file.
@@ -225,7 +254,8 @@ public class StorageManager implements Closeable {
   /**
    * Copies in a checkpoint from any store, with its id, metadata, later metrics and pin, and with
    * the fields and notes that this version does not know. The files are streamed and verified, and
-   * the manifest comes last. An identical copy is verified, and gains only the notes that it lacks.
+   * the manifest comes last. A repeat finishes a copy that was killed. An identical copy is
+   * verified, and gains only the notes that it lacks.
    *
    * @return the copy's metadata
    * @throws CheckpointExistsException if the id is taken by something else

@@ -33,6 +33,7 @@ public final class StorageMetadata {
   private final Instant createdAt;
   private final @Nullable String continues;
   private final boolean pinned;
+  private final boolean damaged;
 
   private StorageMetadata(Builder builder) {
     storageId = builder.storageId;
@@ -45,6 +46,7 @@ public final class StorageMetadata {
     createdAt = builder.createdAt;
     continues = builder.continues;
     pinned = builder.pinned;
+    damaged = builder.damaged;
   }
 
   /** Starts metadata for an id. A commit makes its own; this is for tests and for other tools. */
@@ -128,6 +130,11 @@ public final class StorageMetadata {
     return pinned;
   }
 
+  /** Returns whether damage had been recorded when this was read. False does not prove it whole. */
+  public boolean damaged() {
+    return damaged;
+  }
+
   /**
    * Returns whether the writer {@linkplain Draft#markDiverged marked} its weights as not finite.
    */
@@ -155,13 +162,14 @@ public final class StorageMetadata {
     copy.createdAt = createdAt;
     copy.continues = continues;
     copy.pinned = pinned;
+    copy.damaged = damaged;
     return copy;
   }
 
   private List<Object> fields() {
     return Arrays.asList(
         storageId, resources, labels, metrics, framework, format, step, createdAt, continues,
-        pinned);
+        pinned, damaged);
   }
 
   @Override
@@ -191,6 +199,7 @@ public final class StorageMetadata {
     private Instant createdAt = Instant.EPOCH;
     private @Nullable String continues;
     private boolean pinned;
+    private boolean damaged;
 
     private Builder(String storageId) {
       this.storageId = storageId;
@@ -253,6 +262,12 @@ public final class StorageMetadata {
     /** Sets whether the checkpoint is pinned. This pins nothing in a store. */
     public Builder pinned(boolean pinned) {
       this.pinned = pinned;
+      return this;
+    }
+
+    /** Sets whether damage has been recorded. This changes nothing in a store. */
+    public Builder damaged(boolean damaged) {
+      this.damaged = damaged;
       return this;
     }
 

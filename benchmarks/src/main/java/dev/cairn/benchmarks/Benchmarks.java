@@ -74,6 +74,7 @@ public final class Benchmarks implements Callable<Integer> {
         RankCases.run(bench);
         SeriesCases.run(bench);
         StreamsCase.run(bench);
+        PythonCases.run(bench);
         if (only.pattern().contains(GoodputCase.NAME) && bench.wants(GoodputCase.NAME)) {
           goodput = new GoodputCase(bench).run();
         }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import sys
 import time
 import warnings
@@ -12,6 +13,8 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
 from torch.distributed.checkpoint._consolidate_hf_safetensors import consolidate_safetensors_files
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
+
+import cairn
 
 warnings.simplefilter("ignore")
 directory, layers, width = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
@@ -112,7 +115,36 @@ def dcp_consolidate(sync: str, source: str) -> float:
     return timed(action)
 
 
+def bare_save(tensors: dict[str, torch.Tensor] = state) -> float:
+    path = os.path.join(fresh("bare"), "state.pt")
+    return timed(lambda: torch.save(tensors, path))
+
+
+@cache
+def open_run(store: str) -> cairn.Run:
+    return cairn.Run(store, "job", keep_last=1)
+
+
+def client_save(store: str, tensors: dict[str, torch.Tensor] = state) -> float:
+    run = open_run(store)
+    fresh("bare")
+    start = time.perf_counter()
+    with run.save(0) as path:
+        torch.save(tensors, path / "state.pt")
+    seconds = time.perf_counter() - start
+    run.wait()
+    return seconds
+
+
+def client_tiny(store: str) -> float:
+    tiny = {"bias": torch.zeros(8)}
+    return statistics.median(client_save(store, tiny) - bare_save(tiny) for _ in range(5))
+
+
 trials = {
+    "bare-save": bare_save,
+    "client-save": client_save,
+    "client-tiny": client_tiny,
     "dcp-reshard": dcp_reshard,
     "dcp-consolidate": dcp_consolidate,
     "safetensors-save": lambda: save("safetensors", save_file),

@@ -35,7 +35,9 @@ public final class StoreConfig {
   private static final String BLOCK = "checkpoint_storage";
 
   private final String source;
-  private final StoreUri uri;
+  private final Section block;
+  private final Path base;
+  private final @Nullable StoreUri uri;
   private final OptionalInt experimentBest;
   private final OptionalInt trialBest;
   private final OptionalInt trialLatest;
@@ -43,16 +45,36 @@ public final class StoreConfig {
   private final Mode mode;
   private final boolean hasSearcher;
 
-  private StoreConfig(Section top, String source, Path base) throws IOException {
+  private StoreConfig(Section top, String source, Path base, @Nullable StoreConfig master)
+      throws IOException {
     this.source = source;
     Optional<Section> nested = top.isMap() ? top.get(BLOCK) : Optional.empty();
     Optional<Section> searcher = top.isMap() ? top.get("searcher") : Optional.empty();
+    // With a misspelt block, the defaults would keep less than the file asks for.
     if (nested.isEmpty()
-        && (top.isMap() ? searcher.isPresent() : !top.text().matches("(?s)[/~.].*|\\w+:/.*"))) {
+        && (top.isMap()
+            ? searcher.isPresent()
+                && top.keys().stream()
+                    .anyMatch(
+                        key ->
+                            !key.equals(BLOCK)
+                                && key.matches(
+                                    "(?i).*(stor[a-z]*ge|checkpoints?[ _-]?st|^save_).*"))
+            : !top.text().matches("(?s)[/~.$].*|\\w+:/.*"))) {
       throw top.error("has no " + BLOCK);
     }
-    Section block = nested.orElse(top);
-    uri = StorageBlock.locate(block, base);
+    Section own = nested.orElse(searcher.isPresent() ? top.emptied() : top);
+    boolean inherits =
+        master != null
+            && own.isMap()
+            && own.text("host_path").isEmpty()
+            && own.text("container_path").isEmpty();
+    this.base = master != null && inherits ? master.base : base;
+    block = master == null ? own : StorageBlock.merge(own, master.block);
+    uri =
+        StorageBlock.isPlaceless(block)
+            ? (master == null ? null : master.uri)
+            : StorageBlock.locate(block, this.base);
     experimentBest = block.count(StorageBlock.EXPERIMENT_BEST);
     trialBest = block.count(StorageBlock.TRIAL_BEST);
     trialLatest = block.count(StorageBlock.TRIAL_LATEST);
@@ -69,23 +91,56 @@ public final class StoreConfig {
    *     JSON document; or naming the line, and the key that is unknown, missing or wrong
    */
   public static StoreConfig read(Path file) throws IOException {
-    Section top = ConfigText.read(file);
-    return new StoreConfig(top, file.toString(), requireNonNull(file.toAbsolutePath().getParent()));
+    return readOver(file, null);
   }
 
   /**
-   * Parses YAML or JSON, as {@link #read} does. A relative path counts from the working directory.
+   * Reads an experiment's file, and takes what it leaves out from a master's, as Determined does.
    *
-   * @throws IOException if the text is not a valid configuration, as for {@link #read}
+   * @throws IOException if either is not valid, as for {@link #read(Path)}
+   */
+  public static StoreConfig read(Path file, Path master) throws IOException {
+    return readOver(file, read(master));
+  }
+
+  private static StoreConfig readOver(Path file, @Nullable StoreConfig master) throws IOException {
+    return new StoreConfig(
+        ConfigText.read(file),
+        file.toString(),
+        requireNonNull(file.toAbsolutePath().getParent()),
+        master);
+  }
+
+  /**
+   * Parses YAML or JSON, as {@link #read(Path)} does. A relative path counts from the working
+   * directory.
+   *
+   * @throws IOException if the text is not a valid configuration, as for {@link #read(Path)}
    */
   public static StoreConfig parse(String text) throws IOException {
     String source = "The text";
-    return new StoreConfig(ConfigText.parse(text, source), source, Path.of("").toAbsolutePath());
+    return new StoreConfig(
+        ConfigText.parse(text, source), source, Path.of("").toAbsolutePath(), null);
   }
 
-  /** Returns the store's URI or path, without credentials. */
+  /**
+   * Returns the store's URI or path, without credentials.
+   *
+   * @throws IllegalStateException if the configuration has only a policy, and leaves the place to a
+   *     master's file
+   */
   public String location() {
+    if (uri == null) {
+      throw new IllegalStateException(placeless().getMessage());
+    }
     return uri.toString();
+  }
+
+  private IOException placeless() {
+    return block.error(
+        "needs 'type' in a "
+            + BLOCK
+            + " to name a store. Without it the file has only a policy, so give a store or the master's file beside it");
   }
 
   /** Opens the store with the default options, and fails as {@link #open(StorageOptions)} does. */
@@ -97,10 +152,13 @@ public final class StoreConfig {
    * Opens the store, which the caller closes. Nothing in it is changed yet.
    *
    * @throws IllegalArgumentException if its backend is not on the classpath, or refuses a setting
-   * @throws IOException if the backend cannot open it, as when the path is not a directory, or no
-   *     region or credentials can be found
+   * @throws IOException if the configuration names no store, or the backend cannot open it, as when
+   *     the path is not a directory, or no region or credentials can be found
    */
   public StorageManager open(StorageOptions options) throws IOException {
+    if (uri == null) {
+      throw placeless();
+    }
     return StorageManager.of(Backends.open(uri), options);
   }
 
@@ -133,6 +191,6 @@ public final class StoreConfig {
 
   @Override
   public String toString() {
-    return location();
+    return uri == null ? source : location();
   }
 }

@@ -24,6 +24,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class StoreConfigTest {
   private static final String EXPERIMENT =
@@ -255,5 +256,49 @@ class StoreConfigTest {
   void aBackendThatIsNotOnTheClasspathIsNamed() {
     assertThatThrownBy(() -> StoreConfig.parse(EXPERIMENT).open())
         .hasMessageContaining("Add dev.cairn:checkpoint-s3");
+  }
+
+  @Test
+  void aBlockWithoutATypeHasAPolicyAndTakesItsPlaceFromTheMaster() throws IOException {
+    Path experiment =
+        Files.writeString(
+            directory.resolve("exp.yaml"),
+            "searcher: {metric: acc}\ncheckpoint_storage: {save_trial_latest: 2, storage_path: exp}");
+    Path master =
+        Files.writeString(
+            directory.resolve("master.yaml"),
+            "port: 8080\ncheckpoint_storage: {type: shared_fs, host_path: /mnt, save_trial_best: 0, save_trial_latest: 9}");
+    assertThatThrownBy(StoreConfig.read(experiment)::open).hasMessageContaining("only a policy");
+    assertThat(survivors(StoreConfig.read(experiment)))
+        .containsExactlyInAnyOrder("a2", "a3", "a4", "b2", "b3");
+    assertThat(StoreConfig.read(experiment, master).location()).endsWith("/mnt/exp");
+    assertThat(survivors(StoreConfig.read(experiment, master)))
+        .containsExactlyInAnyOrder("a3", "a4", "b2", "b3");
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "container_path: /c | /mnt",
+        "checkpoint_path: a | /mnt/a",
+        "checkpoint_path: a, tensorboard_path: b | /mnt/b",
+        "checkpoint_path: a, tensorboard_path: b, storage_path: c | /mnt/c"
+      })
+  void olderKeysOfSharedFsCountAsInDetermined(String keys, String place) throws IOException {
+    assertThat(StoreConfig.parse("{type: shared_fs, host_path: /mnt, " + keys + "}").location())
+        .endsWith(place);
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "type: shared_fs\nhost_path: ${CKPT_ROOT}/runs",
+        "type: shared_fs\nhost_path: /scratch/$USER",
+        "type: s3\nbucket: b\nprefix: '{{ exp }}'",
+        "checkpoint_storage: s3://${BUCKET}/exp"
+      })
+  void aVariableIsRefused(String text) {
+    assertThatThrownBy(() -> StoreConfig.parse(text)).hasMessageContaining("has a variable");
   }
 }

@@ -15,8 +15,9 @@ import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Tag;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** The shipped batch script, on a real Slurm with two nodes on loopback. It needs root. */
 @Tag("external")
@@ -98,16 +99,26 @@ class SlurmTest {
     }
   }
 
-  private String submit(String name) throws IOException {
+  private String submit(String sample, String name) throws IOException {
     environment.putAll(
         Map.of(
-            "CKPT_DIR", directory.resolve(name).toString(),
-            "CAIRN_HOME", CHECKOUT.toString(),
-            "CAIRN_SCRATCH", directory.resolve("scratch").toString(),
+            "CAIRN_SAMPLE",
+            sample,
+            "GLOO_SOCKET_IFNAME",
+            "lo",
+            "CKPT_DIR",
+            directory.resolve(name).toString(),
+            "CAIRN_HOME",
+            CHECKOUT.toString(),
+            "CAIRN_SCRATCH",
+            directory.resolve("scratch").toString(),
             // Both nodes are this machine, under names that only Slurm knows.
-            "MASTER_ADDR", "127.0.0.1",
-            "MASTER_PORT", Integer.toString(Child.freePort() - 1),
-            "OMP_NUM_THREADS", "1"));
+            "MASTER_ADDR",
+            "127.0.0.1",
+            "MASTER_PORT",
+            Integer.toString(Child.freePort() - 1),
+            "OMP_NUM_THREADS",
+            "1"));
     return slurm(
         "sbatch",
         "--parsable",
@@ -130,21 +141,26 @@ class SlurmTest {
     return slurm("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").matches("COMPLETED|FAILED");
   }
 
-  @Test
-  void aJobThatIsSignalledSavesRequeuesAndEndsWithTheSameBits() throws IOException {
+  @ParameterizedTest
+  @CsvSource({
+    "djl, train-distributed, because of SIGUSR1",
+    "pytorch, pytorch-train-distributed, Preempted"
+  })
+  void aJobThatIsSignalledSavesRequeuesAndEndsWithTheSameBits(
+      String sample, String run, String notice) throws IOException {
     Child controller = daemons.peek();
-    String unbroken = submit("unbroken");
+    String unbroken = submit(sample, "unbroken");
     controller.await(() -> isOver(unbroken));
-    String job = submit("signalled");
+    String job = submit(sample, "signalled");
     controller.await(() -> log("signalled").contains("Epoch 1") || isOver(job));
     assertThat(log("signalled")).contains("Epoch 1");
     slurm("scancel", "--signal=USR1", job);
     controller.await(() -> isOver(job));
 
     assertThat(log("signalled"))
-        .containsSubsequence("because of SIGUSR1", "Requeueing", "Resumed", "\"total_epochs\":6");
+        .containsSubsequence(notice, "Requeueing", "Resumed", "\"total_epochs\":6");
     assertThat(slurm("scontrol", "show", "job", job)).contains("JobState=COMPLETED", "Restarts=1");
-    assertThat(Samples.tensors(directory.resolve("signalled"), "train-distributed"))
-        .isEqualTo(Samples.tensors(directory.resolve("unbroken"), "train-distributed"));
+    assertThat(Samples.tensors(directory.resolve("signalled"), run))
+        .isEqualTo(Samples.tensors(directory.resolve("unbroken"), run));
   }
 }

@@ -30,14 +30,14 @@ final class Average extends Subcommand {
       description = "The id to use. The default is a new UUID.")
   private String newId = UUID.randomUUID().toString();
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
       List<Checkpoint> sources = new ArrayList<>();
       for (String id : ids) {
-        sources.add(storage.checkpoint(latest.resolveExactly(storage, id)));
+        sources.add(storage.checkpoint(choice.resolveExactly(storage, id)));
       }
       terminal()
           .print(

@@ -8,6 +8,8 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -33,7 +35,10 @@ public final class CairnCommand {
       List.of(
           Put.class,
           Get.class,
+          Resume.class,
           Ls.class,
+          Runs.class,
+          History.class,
           Show.class,
           Verify.class,
           Cp.class,
@@ -48,13 +53,14 @@ public final class CairnCommand {
           Gc.class,
           Import.class,
           Doctor.class,
+          Serve.class,
           Completion.class);
 
   @Option(
       names = {"-v", "--verbose"},
       scope = CommandLine.ScopeType.INHERIT,
       description = "Show a stack trace with an error.")
-  private boolean verbose;
+  boolean verbose;
 
   final Terminal terminal;
 
@@ -64,7 +70,31 @@ public final class CairnCommand {
 
   /** Runs the command on this process's outputs, and returns its exit status. */
   public static int run(String... args) {
-    return run(Terminal.ofProcess(), args);
+    Terminal terminal = Terminal.ofProcess();
+    CountDownLatch ended = new CountDownLatch(1);
+    Runtime.getRuntime().addShutdownHook(new Thread(() -> cancel(terminal, ended)));
+    try {
+      return run(terminal, args);
+    } finally {
+      ended.countDown();
+    }
+  }
+
+  /**
+   * On Ctrl-C or SIGTERM, fails the transfers, and gives the command time to clean up after them.
+   */
+  private static void cancel(Terminal terminal, CountDownLatch ended) {
+    terminal.cancel();
+    try {
+      if (!ended.await(2, TimeUnit.SECONDS)
+          && terminal.hasTransferred()
+          && !ended.await(30, TimeUnit.SECONDS)) {
+        terminal.note(
+            "cairn: Interrupted, and the store did not answer in time to clean up. Repeat the command, or run gc");
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
   }
 
   static int run(Terminal terminal, String... args) {

@@ -1,8 +1,16 @@
 package dev.cairn.cli.internal;
 
 import dev.cairn.Checkpoint;
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.RetentionPolicy;
 import dev.cairn.StorageManager;
+import dev.cairn.spi.Transfers;
 import java.io.IOException;
+import java.util.ArrayList;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -11,17 +19,26 @@ import picocli.CommandLine.Parameters;
 
 @Command(
     name = "cp",
-    description = "Copies a checkpoint to another store, streamed and verified, and prints its id.",
-    footer = "  cairn cp ./checkpoints latest s3://bucket/exp-7")
+    description =
+        "Copies checkpoints or a whole run to another store, streamed and verified, and prints their ids. A repeat finishes what was interrupted.",
+    footer = {
+      "  cairn cp ./checkpoints latest s3://bucket/exp-7",
+      "  cairn cp ./checkpoints s3://bucket/exp-7 --run mnist"
+    })
 final class Cp extends Subcommand {
+  private static final int AT_ONCE = 4;
+
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
 
-  @Parameters(index = "1", paramLabel = "ID", description = ID)
-  private String id = "";
-
-  @Parameters(index = "2", paramLabel = "STORE2", description = "The store to copy to.")
-  private String destination = "";
+  @Parameters(
+      index = "1..*",
+      arity = "1..*",
+      paramLabel = "[ID...] STORE2",
+      hideParamSyntax = true,
+      description =
+          "The checkpoints, and then the store to copy to. With no ID, it copies all of --run.")
+  private List<String> rest = new ArrayList<>();
 
   @Option(
       names = "--id",
@@ -29,17 +46,60 @@ final class Cp extends Subcommand {
       description = "Give the copy this id. Within one store, no bytes are then sent.")
   private @Nullable String newId;
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
-    try (StorageManager source = open(store);
-        StorageManager target = openOrCreate(destination)) {
-      Checkpoint original = source.checkpoint(latest.resolve(source, id));
-      terminal()
-          .print(
-              (newId == null ? target.copy(original) : target.copy(original, newId)).storageId());
+    List<String> typed = rest.subList(0, rest.size() - 1);
+    if (typed.isEmpty() && choice.run == null) {
+      throw new IllegalArgumentException(
+          "Give an ID and the store to copy to, or that store and --run");
+    } else if (newId != null && typed.size() != 1) {
+      throw new IllegalArgumentException("--id needs exactly one ID");
+    } else if (newId != null) {
+      checkNewId(newId);
     }
-    return 0;
+    AtomicInteger status = new AtomicInteger();
+    try (StorageManager source = open(store);
+        StorageManager target = openOrCreate(rest.get(rest.size() - 1));
+        Transfers threads = new Transfers(1, AT_ONCE, 1)) {
+      threads.forEach(
+          resolve(source, typed),
+          id -> {
+            try {
+              recordingDamage(source, id, () -> copy(source.checkpoint(id), target));
+            } catch (CheckpointNotFoundException e) {
+              // A live run may delete a checkpoint before its turn has come.
+              status.compareAndSet(0, typed.isEmpty() ? 0 : cairn().report(e));
+            } catch (IOException e) {
+              status.set(cairn().report(e));
+            }
+          });
+    }
+    return status.get();
+  }
+
+  private Set<String> resolve(StorageManager source, List<String> typed) throws IOException {
+    Set<String> ids = new LinkedHashSet<>();
+    for (String id : typed) {
+      ids.add(choice.resolve(source, id));
+    }
+    if (typed.isEmpty()) {
+      // A plan also names the checkpoints that cannot be read, which must fail the command.
+      source
+          .plan(RetentionPolicy.keepAll())
+          .only(choice::covers)
+          .items()
+          .forEach(item -> ids.add(item.name()));
+    }
+    if (ids.isEmpty()) {
+      throw new IOException(choice.noneIn(source));
+    }
+    return ids;
+  }
+
+  private void copy(Checkpoint original, StorageManager target) throws IOException {
+    terminal()
+        .print((newId == null ? target.copy(original) : target.copy(original, newId)).storageId());
   }
 }

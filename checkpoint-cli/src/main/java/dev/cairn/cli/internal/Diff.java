@@ -35,7 +35,7 @@ final class Diff extends Subcommand {
   @Option(names = "--json", description = "Print one object instead of tables.")
   private boolean json;
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
@@ -43,8 +43,8 @@ final class Diff extends Subcommand {
     try (StorageManager storage = open(store)) {
       diff =
           CheckpointDiff.between(
-              storage.checkpoint(latest.resolve(storage, id)),
-              storage.checkpoint(latest.resolve(storage, otherId)),
+              storage.checkpoint(choice.resolve(storage, id)),
+              storage.checkpoint(choice.resolve(storage, otherId)),
               terminal());
     }
     if (json) {

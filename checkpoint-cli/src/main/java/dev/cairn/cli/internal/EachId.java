@@ -14,10 +14,20 @@ abstract class EachId extends Subcommand {
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
 
-  @Parameters(index = "1..*", arity = "1..*", paramLabel = "ID", description = ID)
+  @Parameters(
+      index = "1..*",
+      arity = "1..*",
+      paramLabel = "ID",
+      description =
+          "A checkpoint's id, a step of a run, 'latest' or 'best'. Only pin takes the start of an id.")
   private List<String> ids = new ArrayList<>();
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
+
+  /** Returns whether the command deletes or unprotects. */
+  boolean isDestructive() {
+    return true;
+  }
 
   abstract void apply(StorageManager storage, String id) throws IOException;
 
@@ -28,7 +38,10 @@ abstract class EachId extends Subcommand {
       // All first, or a deletion would change what 'latest' means.
       Set<String> resolved = new LinkedHashSet<>();
       for (String id : ids) {
-        resolved.add(latest.resolveExactly(storage, id));
+        resolved.add(
+            isDestructive()
+                ? choice.resolveToDestroy(storage, id)
+                : choice.resolveExactly(storage, id));
       }
       for (String id : resolved) {
         try {

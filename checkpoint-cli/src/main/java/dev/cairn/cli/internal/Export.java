@@ -85,7 +85,7 @@ final class Export extends Subcommand {
   @Option(names = "--optimizer", description = "Also export the optimizer's state.")
   private boolean optimizer;
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   /** Reads a size, in which GB is a power of ten and GiB one of two, as for Hugging Face. */
   static final class Size implements CommandLine.ITypeConverter<Long> {
@@ -114,7 +114,7 @@ final class Export extends Subcommand {
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
+      Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
       TensorExport export =
           TensorExport.of(checkpoint)
               .family(family)

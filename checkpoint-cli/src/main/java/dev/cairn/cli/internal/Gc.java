@@ -2,12 +2,16 @@ package dev.cairn.cli.internal;
 
 import dev.cairn.Plan;
 import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.config.StoreConfig;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -17,6 +21,7 @@ import java.util.TreeSet;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
@@ -60,16 +65,37 @@ final class Gc extends Subcommand {
   @Option(names = "--dry-run", description = "Print the plan, and change nothing.")
   private boolean dryRun;
 
+  @Option(names = "--run", paramLabel = "NAME", description = "Touch only this run.")
+  private @Nullable String run;
+
+  @Option(
+      names = "--verify",
+      description = "First read every checkpoint that would stay, and count only the whole ones.")
+  private boolean verify;
+
+  @Mixin private final PolicyFile policyFile = new PolicyFile();
+
+  @Override
+  Optional<StoreConfig> config(String store) throws IOException {
+    return policyFile.ofStore(store);
+  }
+
   @Override
   public Integer call() throws IOException {
     Optional<RetentionPolicy> policy = policy();
     try (StorageManager storage = open(store)) {
+      if (run != null && !storage.runs().contains(run)) {
+        throw new IOException("There is no run " + run + " in " + storage + ". " + runsIn(storage));
+      }
       List<Plan> plans = new ArrayList<>();
       if (policy.isPresent()) {
         checkMetrics(storage, policy.get());
-        plans.add(storage.plan(policy.get()));
+        plans.add(
+            verify
+                ? verifiedPlan(storage, policy.get())
+                : storage.plan(policy.get()).only(this::covers));
       }
-      plans.add(storage.planCleanUp(grace));
+      plans.add(storage.planCleanUp(grace).only(this::covers));
       List<Plan.Item> items = plans.stream().flatMap(plan -> plan.items().stream()).toList();
       terminal().table(items.stream().map(Gc::row).toList());
       if (dryRun) {
@@ -87,6 +113,62 @@ final class Gc extends Subcommand {
     return 0;
   }
 
+  private boolean covers(String name) {
+    return run == null
+        || StorageMetadata.builder(name.split("/", 2)[0]).build().run().equals(Optional.of(run));
+  }
+
+  /** Each damaged checkpoint makes room for an older one, which is read in its turn. */
+  private Plan verifiedPlan(StorageManager storage, RetentionPolicy policy) throws IOException {
+    Set<String> read = new HashSet<>();
+    Set<String> damaged = new HashSet<>();
+    RetentionPolicy amongWhole =
+        RetentionPolicy.of(
+            (all, now) -> {
+              List<StorageMetadata> whole =
+                  all.stream().filter(each -> !damaged.contains(each.storageId())).toList();
+              Map<String, String> kept = new HashMap<>(policy.keep(whole, now));
+              RetentionPolicy.last(1)
+                  .perRun()
+                  .keep(whole, now)
+                  .keySet()
+                  .forEach(id -> kept.putIfAbsent(id, "the newest that is whole"));
+              RetentionPolicy.last(1)
+                  .perRun()
+                  .keep(whole.stream().filter(each -> !each.diverged()).toList(), now)
+                  .keySet()
+                  .forEach(id -> kept.putIfAbsent(id, "the newest whose weights are finite"));
+              damaged.forEach(id -> kept.put(id, "found damaged, and kept for inspection"));
+              return kept;
+            });
+    while (true) {
+      Plan plan = storage.plan(amongWhole).only(this::covers);
+      int known = damaged.size();
+      for (Plan.Item item : plan.items()) {
+        String damage = item.stays() && read.add(item.name()) ? damageIn(storage, item.name()) : "";
+        if (!damage.isEmpty()) {
+          damaged.add(item.name());
+          damage.lines().forEach(terminal()::note);
+        }
+        if (!damage.isEmpty() && !dryRun) {
+          recordDamage(storage, item.name(), damage);
+        }
+      }
+      if (damaged.size() == known) {
+        return plan;
+      }
+    }
+  }
+
+  private static String damageIn(StorageManager storage, String id) throws IOException {
+    try {
+      return Verify.damageIn(storage, id);
+    } catch (UnsupportedFormatException e) {
+      // The plan keeps it, and does not count it.
+      return "";
+    }
+  }
+
   private static List<String> row(Plan.Item item) {
     return List.of(item.stays() ? "keep" : "remove", item.name(), item.reason());
   }
@@ -98,9 +180,9 @@ final class Gc extends Subcommand {
     }
     RetentionPolicy last = RetentionPolicy.last(Objects.requireNonNullElse(keepLast, 0));
     Optional<StoreConfig> config =
-        keepLast == null && keepBest == null ? config(store) : Optional.empty();
+        keepLast == null && keepBest == null ? policyFile.ofPolicy(store) : Optional.empty();
     if (metric == null || mode == null) {
-      return keepLast != null ? Optional.of(last.perRun()) : configured(config);
+      return keepLast != null ? Optional.of(last.perRun()) : PolicyFile.retention(config);
     } else if (keepBest != null) {
       return Optional.of(
           last.plus(RetentionPolicy.best(keepBest, metric, mode))
@@ -123,19 +205,12 @@ final class Gc extends Subcommand {
                     .collect(Collectors.toMap(StorageMetadata::storageId, any -> reason)));
   }
 
-  private static Optional<RetentionPolicy> configured(Optional<StoreConfig> config) {
-    try {
-      return config.flatMap(StoreConfig::retention);
-    } catch (IllegalStateException e) {
-      throw new IllegalArgumentException(
-          e.getMessage() + ". Add one, or give --metric and --mode", e);
-    }
-  }
-
   /** With a misspelt metric nothing is the best, and the best would be deleted. */
-  private static void checkMetrics(StorageManager storage, RetentionPolicy policy)
-      throws IOException {
-    List<StorageMetadata> all = policy.metrics().isEmpty() ? List.of() : storage.list();
+  private void checkMetrics(StorageManager storage, RetentionPolicy policy) throws IOException {
+    List<StorageMetadata> all =
+        policy.metrics().isEmpty()
+            ? List.of()
+            : run == null ? storage.list() : Run.reader(storage, run).list();
     Set<String> recorded = new TreeSet<>();
     all.forEach(checkpoint -> recorded.addAll(checkpoint.metrics().keySet()));
     if (!all.isEmpty() && !recorded.containsAll(policy.metrics())) {

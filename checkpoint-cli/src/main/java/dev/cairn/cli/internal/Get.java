@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Predicate;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -13,7 +14,8 @@ import picocli.CommandLine.Parameters;
 
 @Command(
     name = "get",
-    description = "Restores a checkpoint into a directory, verified. It overwrites nothing.",
+    description =
+        "Restores a checkpoint into a directory, verified. It overwrites nothing, and skips the files that are there already.",
     footer = "  cairn get s3://bucket/exp-7 latest ./model --include 'model*'")
 final class Get extends Subcommand {
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
@@ -35,17 +37,20 @@ final class Get extends Subcommand {
           "Only files and directories that match. Without a slash, at any depth. Repeatable.")
   private List<String> globs = new ArrayList<>();
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
     globs.forEach(Globs::ofFiles); // A malformed one is wrong usage, whatever the store holds.
     try (StorageManager storage = open(store)) {
-      Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
-      checkpoint.restoreTo(
-          directory,
+      Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
+      Predicate<String> include =
           Globs.anyOf(
-              globs, Globs::ofFiles, checkpoint.metadata().resources().keySet(), checkpoint));
+              globs, Globs::ofFiles, checkpoint.metadata().resources().keySet(), checkpoint);
+      recordingDamage(
+          storage,
+          checkpoint.metadata().storageId(),
+          () -> checkpoint.restoreMissingTo(directory, include));
     }
     return 0;
   }

@@ -37,6 +37,9 @@ final class Ls extends Subcommand {
     List<StorageMetadata> all;
     try (StorageManager storage = open(store)) {
       all = run == null ? storage.list() : Run.reader(storage, run).list();
+      if (run != null && all.isEmpty()) {
+        terminal().note("Run " + run + " has no checkpoint in " + storage + ". " + runsIn(storage));
+      }
     }
     if (json) {
       all.stream()
@@ -47,7 +50,7 @@ final class Ls extends Subcommand {
       return 0;
     }
     List<List<String>> rows =
-        new ArrayList<>(List.of(List.of("ID", "SIZE", "AGE", "STEP", "PINNED", "METRICS")));
+        new ArrayList<>(List.of(List.of("ID", "SIZE", "AGE", "STEP", "PINNED", "RUN", "METRICS")));
     for (StorageMetadata each : all) {
       rows.add(
           List.of(
@@ -56,29 +59,41 @@ final class Ls extends Subcommand {
               age(each),
               each.step().isPresent() ? Long.toString(each.step().getAsLong()) : "-",
               each.pinned() ? "pinned" : "-",
+              each.run().orElse("-"),
               metrics(each)));
     }
-    terminal().table(rows);
+    // A store without runs keeps the columns that scripts know.
+    boolean anyRun = all.stream().anyMatch(each -> each.run().isPresent());
+    terminal()
+        .table(
+            anyRun
+                ? rows
+                : rows.stream()
+                    .map(row -> Stream.concat(row.stream().limit(5), row.stream().skip(6)).toList())
+                    .toList());
     return 0;
   }
 
-  private static String metrics(StorageMetadata checkpoint) {
+  static String metrics(StorageMetadata checkpoint) {
     Stream<String> values =
         checkpoint.metrics().entrySet().stream()
             .map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
     Stream<String> marks =
-        Stream.of(checkpoint.diverged() ? "DIVERGED" : "", checkpoint.partial() ? "PARTIAL" : "");
+        Stream.of(
+            checkpoint.damaged() ? "DAMAGED" : "",
+            checkpoint.diverged() ? "DIVERGED" : "",
+            checkpoint.partial() ? "PARTIAL" : "");
     return Stream.concat(marks.filter(mark -> !mark.isEmpty()), values)
         .collect(Collectors.joining(" "));
   }
 
   /** Returns the largest unit alone. */
-  private static String age(StorageMetadata checkpoint) {
+  static String age(StorageMetadata checkpoint) {
     long seconds = Math.max(0, Duration.between(checkpoint.createdAt(), Instant.now()).toSeconds());
     return Durations.format(Duration.ofSeconds(seconds)).replaceFirst("([a-z]).*", "$1");
   }
 
-  private static String brief(double value) {
+  static String brief(double value) {
     return Double.isFinite(value)
         ? Double.toString(BigDecimal.valueOf(value).round(new MathContext(5)).doubleValue())
         : Double.toString(value);

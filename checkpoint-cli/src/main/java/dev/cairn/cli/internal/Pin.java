@@ -10,6 +10,11 @@ import picocli.CommandLine.Command;
     footer = "  cairn pin ./checkpoints latest")
 final class Pin extends EachId {
   @Override
+  boolean isDestructive() {
+    return false;
+  }
+
+  @Override
   void apply(StorageManager storage, String id) throws IOException {
     storage.pin(id);
     terminal().print("pinned " + id);

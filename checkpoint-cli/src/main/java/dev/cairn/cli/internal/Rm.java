@@ -23,7 +23,12 @@ final class Rm extends EachId {
         terminal().print("deleted " + id);
       } else {
         terminal()
-            .note("There is no checkpoint " + id + " in " + storage + ", so nothing was deleted");
+            .note(
+                "There is no checkpoint "
+                    + id
+                    + " in "
+                    + storage
+                    + ", so nothing was deleted. An id must be given in full");
       }
     } catch (CheckpointPinnedException e) {
       if (!force) {

@@ -34,7 +34,7 @@ final class Rollback extends Subcommand {
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      String source = new Latest().resolveExactly(storage, id);
+      String source = new Choice().resolveExactly(storage, id);
       terminal()
           .print((run == null ? storage.rollback(source) : storage.fork(source, run)).storageId());
     }

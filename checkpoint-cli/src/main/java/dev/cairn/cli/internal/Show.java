@@ -37,12 +37,12 @@ final class Show extends Subcommand {
   @Parameters(index = "1", paramLabel = "ID", description = ID)
   private String id = "";
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      Checkpoint checkpoint = storage.checkpoint(latest.resolve(storage, id));
+      Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
       terminal().table(describe(checkpoint.metadata()));
       List<List<String>> files = new ArrayList<>();
       Map<String, Long> sizes = checkpoint.metadata().resources();
@@ -127,6 +127,9 @@ final class Show extends Subcommand {
     metadata.continues().ifPresent(earlier -> rows.add(List.of("Continues", earlier)));
     metadata.framework().ifPresent(framework -> rows.add(List.of("Framework", framework)));
     metadata.format().ifPresent(format -> rows.add(List.of("Format", format)));
+    if (metadata.damaged()) {
+      rows.add(List.of("Damaged", "yes"));
+    }
     rows.add(List.of("Pinned", metadata.pinned() ? "yes" : "no"));
     metadata.labels().forEach((key, value) -> rows.add(List.of("Label", key + "=" + value)));
     metadata.metrics().forEach((name, value) -> rows.add(List.of("Metric", name + "=" + value)));

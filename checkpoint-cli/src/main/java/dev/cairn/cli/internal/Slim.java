@@ -50,7 +50,7 @@ final class Slim extends Subcommand {
   @Option(names = "--replace", description = "Then delete the original, even if it is pinned.")
   private boolean replace;
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
@@ -59,7 +59,8 @@ final class Slim extends Subcommand {
           "--replace needs an id, because a repeat with 'latest' would delete the one before it too");
     }
     try (StorageManager storage = open(store)) {
-      String original = latest.resolveExactly(storage, id);
+      String original =
+          replace ? choice.resolveToDestroy(storage, id) : choice.resolveExactly(storage, id);
       StorageMetadata copy =
           slim(storage, original, newId == null ? original + "-slim" : checkNewId(newId));
       terminal().print(copy.storageId());

@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
 
 /** The two outputs. All text is escaped on its way out, because stored text can be anybody's. */
@@ -26,6 +27,8 @@ final class Terminal implements ProgressListener {
   private final boolean interactive;
   private long lastDrawn = System.nanoTime();
   private boolean barShown;
+  private volatile boolean transferred;
+  private volatile boolean cancelled;
 
   Terminal(Writer out, Writer err, boolean interactive) {
     this.out = new PrintWriter(out, true);
@@ -126,8 +129,26 @@ final class Terminal implements ProgressListener {
         : String.format(Locale.ROOT, "%.1f %ciB", scaled, "KMGT".charAt(unit - 1));
   }
 
+  /** Has every transfer fail at its next block, on whichever thread it runs. */
+  void cancel() {
+    cancelled = true;
+  }
+
+  boolean hasTransferred() {
+    return transferred;
+  }
+
+  /** Prints JSON, with a line for each field. */
+  void json(JsonText.Content content) throws IOException {
+    JsonText.of(true, content).lines().forEach(this::print);
+  }
+
   @Override
   public synchronized void progressed(String storageId, long doneBytes, long totalBytes) {
+    transferred = true;
+    if (cancelled) {
+      throw new CancellationException("Interrupted");
+    }
     if (doneBytes >= totalBytes) {
       clearBar();
     } else if (interactive && System.nanoTime() - lastDrawn > REDRAW_NANOS) {

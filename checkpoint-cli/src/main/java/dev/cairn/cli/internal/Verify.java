@@ -26,7 +26,7 @@ final class Verify extends Subcommand {
       description = ID + " The default is all, or all of --run.")
   private @Nullable String id;
 
-  @Mixin private final Latest latest = new Latest();
+  @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
@@ -34,11 +34,14 @@ final class Verify extends Subcommand {
       Map<String, String> damage = new TreeMap<>();
       if (id == null) {
         storage
-            .verifyAll(latest::covers)
+            .verifyAll(choice::covers)
             .forEach(each -> damage.put(each.subject(), each.passed() ? "" : each.detail()));
       } else {
-        String resolved = latest.resolveExactly(storage, id);
+        String resolved = choice.resolveExactly(storage, id);
         damage.put(resolved, damageIn(storage, resolved));
+      }
+      for (Map.Entry<String, String> each : damage.entrySet()) {
+        record(storage, each.getKey(), each.getValue());
       }
       damage.forEach(
           (name, lines) -> {
@@ -52,13 +55,26 @@ final class Verify extends Subcommand {
         throw new IOException(
             failed + " of " + damage.size() + " checkpoints in " + storage + " did not pass");
       } else if (damage.isEmpty()) {
-        terminal().note(latest.noneIn(storage));
+        terminal().note(choice.noneIn(storage));
       }
     }
     return 0;
   }
 
-  private static String damageIn(StorageManager storage, String id) throws IOException {
+  /**
+   * Records damage to files, or takes that back. A manifest that cannot be read speaks for itself.
+   */
+  private void record(StorageManager storage, String id, String damage) {
+    try {
+      if (storage.checkpoint(id).metadata().damaged() == damage.isEmpty()) {
+        recordDamage(storage, id, damage.isEmpty() ? null : damage);
+      }
+    } catch (IOException unreadable) {
+      // It has been reported above, and no policy relies on it.
+    }
+  }
+
+  static String damageIn(StorageManager storage, String id) throws IOException {
     try {
       storage.checkpoint(id).verify();
       return "";

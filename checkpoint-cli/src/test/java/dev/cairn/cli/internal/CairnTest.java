@@ -1,5 +1,6 @@
 package dev.cairn.cli.internal;
 
+import static dev.cairn.cli.internal.Commands.cairn;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -13,6 +14,7 @@ import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StorageOptions;
 import dev.cairn.StoreScope;
+import dev.cairn.cli.internal.Commands.Result;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Backends;
 import dev.cairn.spi.SafetensorsHeader;
@@ -23,7 +25,6 @@ import dev.cairn.support.S3Server;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import java.io.IOException;
-import java.io.StringWriter;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -55,12 +56,6 @@ class CairnTest {
   private String store;
   private Path source;
 
-  private record Result(String out, String err) {
-    List<String> lines() {
-      return out.lines().toList();
-    }
-  }
-
   @BeforeAll
   static void start() throws Exception {
     s3 = S3Server.s3proxy();
@@ -89,18 +84,6 @@ class CairnTest {
                     "fc.weight", "F32", List.of(3L, 1_000_000L), 0, 12_000_000)));
     Files.write(
         source.resolve("model.safetensors"), Arrays.copyOf(header, header.length + 12_000_000));
-  }
-
-  private static Result cairn(int status, Object... arguments) {
-    StringWriter out = new StringWriter();
-    StringWriter err = new StringWriter();
-    int actual =
-        CairnCommand.run(
-            new Terminal(out, err, false),
-            Stream.of(arguments).map(String::valueOf).toArray(String[]::new));
-    assertThat(actual).as("%s%s", out, err).isEqualTo(status);
-    assertThat(out.toString() + err).doesNotContain(S3Server.SECRET_KEY, "\033", "\u009b");
-    return new Result(out.toString(), err.toString());
   }
 
   private void put(String id, Object... more) {
@@ -250,6 +233,8 @@ class CairnTest {
 
     cairn(0, "get", store, id, directory.resolve("all"));
     assertThat(tree(directory.resolve("all"))).isEqualTo(tree(source));
+    cairn(0, "get", store, id, directory.resolve("all"));
+    Files.writeString(directory.resolve("all/sub/notes.txt"), "other");
     assertThat(cairn(1, "get", store, id, directory.resolve("all")).err())
         .contains("overwrites nothing")
         .hasLineCount(1);

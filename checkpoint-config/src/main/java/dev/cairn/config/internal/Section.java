@@ -12,6 +12,8 @@ import java.util.Optional;
 import java.util.OptionalInt;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.Predicate;
+import org.yaml.snakeyaml.DumperOptions;
 import org.yaml.snakeyaml.DumperOptions.ScalarStyle;
 import org.yaml.snakeyaml.nodes.MappingNode;
 import org.yaml.snakeyaml.nodes.Node;
@@ -37,6 +39,40 @@ public final class Section {
 
   public boolean isMap() {
     return node instanceof MappingNode;
+  }
+
+  /** Returns this map with the entries of another added, where it has no value for their keys. */
+  public Section over(Section defaults, Predicate<String> include) throws IOException {
+    List<NodeTuple> merged = new ArrayList<>(entries());
+    merged.removeIf(entry -> entry.getValueNode().getTag().equals(Tag.NULL));
+    for (NodeTuple entry : defaults.entries()) {
+      if (include.test(keyOf(entry)) && get(keyOf(entry)).isEmpty()) {
+        merged.add(entry);
+      }
+    }
+    return with(merged);
+  }
+
+  /** Returns a map in this one's place, with no entries. */
+  public Section emptied() {
+    return with(List.of());
+  }
+
+  private Section with(List<NodeTuple> entries) {
+    return new Section(
+        source,
+        name,
+        new MappingNode(
+            Tag.MAP,
+            true,
+            entries,
+            node.getStartMark(),
+            node.getEndMark(),
+            DumperOptions.FlowStyle.BLOCK));
+  }
+
+  public List<String> keys() throws IOException {
+    return entries().stream().map(Section::keyOf).toList();
   }
 
   public IOException error(String problem) {

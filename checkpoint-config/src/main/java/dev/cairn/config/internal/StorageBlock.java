@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /** Finds the store that a {@code checkpoint_storage} block names. */
@@ -22,27 +23,79 @@ public final class StorageBlock {
       List.of("type", EXPERIMENT_BEST, TRIAL_BEST, TRIAL_LATEST);
   private static final Map<String, List<String>> KEYS =
       Map.of(
-          "shared_fs", List.of("host_path", "storage_path", "propagation"),
+          "shared_fs",
+              List.of(
+                  "host_path",
+                  "storage_path",
+                  "propagation",
+                  "container_path",
+                  "checkpoint_path",
+                  "tensorboard_path"),
           "directory", List.of("container_path"),
           "s3", List.of("bucket", "prefix", "endpoint_url", "access_key", "secret_key"),
           "gcs", List.of("bucket", "prefix"));
 
+  /** Without a type, Determined also allows the keys of stores that Cairn has no backend for. */
+  private static final List<String> FOREIGN_KEYS =
+      List.of("account_url", "connection_string", "container", "credential", "user");
+
+  private static final Pattern VARIABLE = Pattern.compile("\\$[{(]|\\{\\{|(^|/)\\$[A-Za-z_]");
+
   private StorageBlock() {}
+
+  /**
+   * Returns whether a block leaves the store's place to a master's file. Its keys must still be
+   * known.
+   */
+  public static boolean isPlaceless(Section block) throws IOException {
+    if (!block.isMap() || block.text("type").isPresent()) {
+      return false;
+    }
+    block.refuseKeysOtherThan(
+        Stream.concat(Stream.of(COMMON_KEYS, FOREIGN_KEYS), KEYS.values().stream())
+            .flatMap(List::stream)
+            .toList());
+    return true;
+  }
+
+  /** Merges as Determined does: where the types differ, the master gives only its counts. */
+  public static Section merge(Section block, Section master) throws IOException {
+    if (!block.isMap() || !master.isMap()) {
+      return block;
+    }
+    boolean sameType =
+        block.text("type").isEmpty() || block.text("type").equals(master.text("type"));
+    return block.over(master, key -> sameType || COMMON_KEYS.contains(key));
+  }
+
+  private static void refuseVariables(Section block) throws IOException {
+    for (String key : block.isMap() ? block.keys() : List.of("")) {
+      Section value = key.isEmpty() ? block : block.get(key).orElse(null);
+      boolean ignored = key.equals("propagation") || COMMON_KEYS.contains(key);
+      if (value != null && !ignored) {
+        // A secret may hold any characters, so there only the whole value counts.
+        String[] parts = value.text().split("\\?", 2);
+        if (key.endsWith("_key")
+            ? value.text().matches("\\$\\{.*}|\\{\\{.*}}")
+            : VARIABLE.matcher(parts[0]).find()) {
+          throw value.error(
+              "has a variable, which neither Determined nor Cairn expands. Write its value, or fill the file in first, as envsubst does");
+        }
+      }
+    }
+  }
 
   /** Returns the store. A relative path counts from {@code base}. */
   public static StoreUri locate(Section block, Path base) throws IOException {
     try {
       if (!block.isMap()) {
+        refuseVariables(block);
         StoreUri uri = StoreUri.parse(block.text());
         return uri.scheme().equals("file") ? local(base.resolve(uri.path())) : uri;
       }
       String type = block.text("type").orElse("").toLowerCase(Locale.ROOT);
       List<String> keys = KEYS.get(type);
-      if (type.isEmpty()) {
-        block.refuseKeysOtherThan(
-            Stream.concat(COMMON_KEYS.stream(), KEYS.values().stream().flatMap(List::stream))
-                .toList());
-      }
+
       if (keys == null) {
         String problem =
             type.equals("azure")
@@ -51,6 +104,7 @@ public final class StorageBlock {
         throw block.get("type").orElseThrow(() -> block.error("needs 'type'")).error(problem);
       }
       block.refuseKeysOtherThan(Stream.concat(COMMON_KEYS.stream(), keys.stream()).toList());
+      refuseVariables(block);
       return switch (type) {
         case "shared_fs" -> sharedFs(block, base);
         case "directory" -> local(path(base, block.required("container_path")));
@@ -64,9 +118,14 @@ public final class StorageBlock {
 
   private static StoreUri sharedFs(Section block, Path base) throws IOException {
     Path host = path(base, block.required("host_path"));
-    Path storage = path(host, block.text("storage_path").orElse("."));
+    // Determined still honours two older names.
+    String key =
+        block.text("storage_path").isPresent()
+            ? "storage_path"
+            : block.text("tensorboard_path").isPresent() ? "tensorboard_path" : "checkpoint_path";
+    Path storage = path(host, block.text(key).orElse("."));
     if (!storage.startsWith(host)) {
-      throw block.get("storage_path").orElseThrow().error("must lie inside host_path");
+      throw block.get(key).orElseThrow().error("must lie inside host_path");
     }
     return local(storage);
   }

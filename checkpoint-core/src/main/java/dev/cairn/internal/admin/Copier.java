@@ -5,6 +5,7 @@ import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.DraftFiles;
+import dev.cairn.internal.commit.FileReuse;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
@@ -56,7 +57,7 @@ public final class Copier {
     if (holds(source.manifest())) {
       copyAdditions();
     } else {
-      commit(PendingCommit.ofChosen(store, newId), () -> {});
+      commit(PendingCommit.ofCopy(store, newId, source.manifest().nonce()), () -> {});
     }
     passOnNotes();
     return new Catalog(store).entry(newId).metadata();
@@ -66,7 +67,11 @@ public final class Copier {
   public StorageMetadata commit(PendingCommit pending, Io.Action lastCheck) throws IOException {
     try (CheckpointWriter writer =
         new CheckpointWriter(store, pending, source.manifest().storedAs(newId).metadata(), false)) {
-      copyFiles(source, writer.files());
+      FileReuse files = writer.files().reuse();
+      files.takeAll(
+          source,
+          source.manifest().directories(),
+          pending.isInherited() ? files.salvage(source.manifest()) : source.files(name -> true));
       // Before the commit, so that the copy is never without a note that protects it.
       copyAdditions();
       byte[] json = readManifest();

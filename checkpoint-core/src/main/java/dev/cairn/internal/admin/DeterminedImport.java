@@ -23,7 +23,9 @@ import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
+import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -137,11 +139,17 @@ public final class DeterminedImport {
     StorageMetadata.Builder description = StorageMetadata.builder(id).label(ORIGIN, "determined");
     Optional<byte[]> json = source.blobs().read(Layout.directory(id) + METADATA, METADATA_BYTES);
     Map<String, String> fields = json.map(Json::parseStrings).orElse(Map.of());
-    String steps = fields.getOrDefault("steps_completed", "").replaceFirst("\\.0+$", "");
+    String steps =
+        Stream.of("steps_completed", "latest_batch")
+            .map(fields::get)
+            .filter(Objects::nonNull)
+            .findFirst()
+            .orElse("")
+            .replaceFirst("\\.0+$", "");
     if (steps.matches("[0-9]{1,18}")) {
       description.step(Long.parseLong(steps));
     } else if (json.isPresent()) {
-      log.warn("{} in {} gives no steps_completed", METADATA, source.describe(id));
+      log.warn("{} in {} gives no steps_completed or latest_batch", METADATA, source.describe(id));
     }
     Optional.ofNullable(fields.get("framework")).ifPresent(description::framework);
     Optional.ofNullable(fields.get("format")).ifPresent(description::format);

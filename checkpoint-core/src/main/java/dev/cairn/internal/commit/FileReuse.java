@@ -12,13 +12,16 @@ import dev.cairn.internal.task.Io;
 import dev.cairn.spi.CopySource;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.FileSystemLoopException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Queue;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -130,6 +133,48 @@ public final class FileReuse {
             .filter(file -> !copied.contains(file.name()))
             .map(file -> Uploads.Incoming.of(source, file))
             .toList());
+  }
+
+  /**
+   * Keeps those files of a killed copy that are whole, removes the rest, and returns what is
+   * missing.
+   */
+  public List<StoredFile> salvage(Manifest manifest) throws IOException {
+    Set<String> left = ConcurrentHashMap.newKeySet();
+    left.addAll(store.blobs().keysUnder(Layout.files(id)));
+    Queue<StoredFile> missing = new ConcurrentLinkedQueue<>();
+    store
+        .workers()
+        .forEachFile(
+            List.copyOf(manifest.files().values()),
+            StoredFile::size,
+            file -> {
+              String key = Layout.file(id, file.name());
+              if (left.contains(key) && isWhole(manifest, file)) {
+                uploads.register(file.name(), file.size(), StoredFile.BLOCK_SIZE).adopt(file);
+                left.remove(key);
+              } else {
+                missing.add(file);
+              }
+            });
+    store.backend().delete(left);
+    return List.copyOf(missing);
+  }
+
+  private boolean isWhole(Manifest manifest, StoredFile file) throws IOException {
+    try {
+      OpenCheckpoint.verify(store.direct(), manifest, id, file);
+    } catch (CorruptCheckpointException | CheckpointNotFoundException e) {
+      return false;
+    }
+    Optional<Path> local = store.backend().localPath(Layout.file(id, file.name()));
+    if (local.isPresent()) {
+      // The kill may have come before its sync.
+      try (FileChannel channel = FileChannel.open(local.get(), StandardOpenOption.WRITE)) {
+        channel.force(true);
+      }
+    }
+    return true;
   }
 
   private boolean copyInStore(Manifest manifest, StoredFile file, List<String> candidates)

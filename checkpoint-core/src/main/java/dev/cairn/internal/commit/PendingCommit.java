@@ -32,11 +32,12 @@ public final class PendingCommit {
   private final UnfinishedMarker mark;
   private boolean mayBeCommitted;
   private boolean keepMark;
+  private boolean inherited;
 
-  private PendingCommit(OpenStore store, String id, boolean chosen) {
+  private PendingCommit(OpenStore store, String id, UnfinishedMarker mark) {
     this.store = store;
     this.id = id;
-    this.mark = UnfinishedMarker.forWriting(store, chosen);
+    this.mark = mark;
   }
 
   /** Reserves an id that was made up just now, and so can hold nothing yet. */
@@ -47,12 +48,12 @@ public final class PendingCommit {
   /** Reserves a made-up id, with the mark going through another view of the store. */
   public static PendingCommit ofFresh(OpenStore store, String id, OpenStore view)
       throws IOException {
-    return reserve(store, id, false, view);
+    return reserve(store, id, UnfinishedMarker.forWriting(store, false, ""), view);
   }
 
-  private static PendingCommit reserve(OpenStore store, String id, boolean chosen, OpenStore view)
-      throws IOException {
-    PendingCommit pending = new PendingCommit(store, id, chosen);
+  private static PendingCommit reserve(
+      OpenStore store, String id, UnfinishedMarker mark, OpenStore view) throws IOException {
+    PendingCommit pending = new PendingCommit(store, id, mark);
     if (!pending.mark.place(view, id)) {
       throw taken(store, id, List.of(Layout.MARK));
     }
@@ -61,12 +62,30 @@ public final class PendingCommit {
 
   /** Reserves an id that the caller chose. */
   public static PendingCommit ofChosen(OpenStore store, String id) throws IOException {
+    return ofCopy(store, id, "");
+  }
+
+  /**
+   * Reserves a chosen id for a copy of the manifest with this nonce, and inherits a killed try at
+   * it.
+   */
+  public static PendingCommit ofCopy(OpenStore store, String id, String copyOf) throws IOException {
     // Before: a mark must never land in someone else's directory, which it would turn into debris.
     List<String> before = store.backend().children(Layout.directory(id));
+    if (before.contains(Layout.MARK)) {
+      Optional<UnfinishedMarker> left = new Succession(store, id).claim(copyOf);
+      if (left.isPresent()) {
+        PendingCommit heir = new PendingCommit(store, id, left.get());
+        heir.inherited = true;
+        return heir;
+      }
+      before = store.backend().children(Layout.directory(id));
+    }
     if (!before.isEmpty()) {
       throw taken(store, id, before);
     }
-    PendingCommit pending = reserve(store, id, true, store);
+    PendingCommit pending =
+        reserve(store, id, UnfinishedMarker.forWriting(store, true, copyOf), store);
     // After: a rival may have come, committed and removed its own mark in between.
     List<String> after = store.backend().children(Layout.directory(id));
     if (after.contains(Layout.MANIFEST)) {
@@ -91,6 +110,11 @@ public final class PendingCommit {
 
   public String id() {
     return id;
+  }
+
+  /** Returns whether files of an earlier try may be there. */
+  public boolean isInherited() {
+    return inherited;
   }
 
   String nonce() {
@@ -130,6 +154,9 @@ public final class PendingCommit {
 
   private void removeMark() {
     try {
+      if (inherited) {
+        store.blobs().deleteUnder(Layout.ranks(id));
+      }
       store.blobs().delete(Layout.mark(id));
     } catch (IOException e) {
       log.warn(

@@ -48,7 +48,9 @@ public record Manifest(
     allDirectories.forEach(directory -> resources.put(directory, 0L));
     Names.checkResources(resources.keySet());
     return new Manifest(
-        nonce, description.toBuilder().resources(resources).pinned(false).build(), byName);
+        nonce,
+        description.toBuilder().resources(resources).pinned(false).damaged(false).build(),
+        byName);
   }
 
   public List<String> directories() {
@@ -68,12 +70,13 @@ public record Manifest(
     return new Manifest(nonce, metadata.toBuilder().createdAt(time).build(), files);
   }
 
-  static StorageMetadata renamed(StorageMetadata metadata, String id) {
+  public static StorageMetadata renamed(StorageMetadata metadata, String id) {
     StorageMetadata.Builder copy =
         StorageMetadata.builder(id)
             .resources(metadata.resources())
             .createdAt(metadata.createdAt())
-            .pinned(metadata.pinned());
+            .pinned(metadata.pinned())
+            .damaged(metadata.damaged());
     metadata.labels().forEach(copy::label);
     metadata.metrics().forEach(copy::metric);
     metadata.framework().ifPresent(copy::framework);

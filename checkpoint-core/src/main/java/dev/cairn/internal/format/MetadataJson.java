@@ -18,6 +18,9 @@ public final class MetadataJson {
   public static void write(StorageMetadata metadata, JsonGenerator out) throws IOException {
     writeDescription(metadata, out);
     out.writeBooleanField("pinned", metadata.pinned());
+    if (metadata.damaged()) {
+      out.writeBooleanField("damaged", true);
+    }
     out.writeObjectFieldStart("resources");
     for (Map.Entry<String, Long> resource : metadata.resources().entrySet()) {
       out.writeNumberField(resource.getKey(), resource.getValue());
@@ -65,6 +68,7 @@ public final class MetadataJson {
             case "format" -> builder.format(Json.text(in));
             case "continues" -> builder.continues(Json.text(in));
             case "pinned" -> builder.pinned(in.getBooleanValue());
+            case "damaged" -> builder.damaged(in.getBooleanValue());
             case "labels" -> Json.eachField(in, key -> builder.label(key, scalar(in)));
             case "metrics" -> Json.eachField(in, name -> builder.metric(name, Json.number(in)));
             case "resources" -> builder.resources(resources(in));

@@ -23,7 +23,7 @@ public final class Names {
   private Names() {}
 
   public static String checkRun(String name) {
-    if (!RUN.matcher(name).matches() || name.endsWith(".")) {
+    if (!isRun(name)) {
       throw new IllegalArgumentException(
           "The run name "
               + quote(name)
@@ -31,6 +31,10 @@ public final class Names {
               + " and not end in '.'");
     }
     return name;
+  }
+
+  public static boolean isRun(String name) {
+    return RUN.matcher(name).matches() && !name.endsWith(".");
   }
 
   public static boolean isUuid(String id) {

@@ -78,12 +78,16 @@ public record LocalTree(List<String> directories, List<LocalTree.Source> files) 
       return new Source(name, path, path.toRealPath(), Files.size(path));
     }
     String kind =
-        attributes.isSymbolicLink() ? "a link that does not lead to a file" : "a special file";
+        !attributes.isSymbolicLink()
+            ? "a special file"
+            : Files.isDirectory(path)
+                ? "a link to a directory"
+                : Files.exists(path) ? "a link to a special file" : "a broken link";
     throw new IOException(
         Names.quote(name)
             + " is "
             + kind
-            + ". Only files, links to files and directories can be stored");
+            + ". Only files, directories and links to files can be stored");
   }
 
   public List<String> names() {

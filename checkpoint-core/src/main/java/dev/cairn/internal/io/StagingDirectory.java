@@ -2,6 +2,7 @@ package dev.cairn.internal.io;
 
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 
+import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
@@ -44,19 +45,36 @@ public final class StagingDirectory implements Closeable {
 
   public static StagingDirectory open(Path parent) throws IOException {
     try {
-      Files.createDirectories(parent);
-      reclaim(parent);
-      while (true) {
-        Optional<StagingDirectory> staging = tryOpen(parent);
-        if (staging.isPresent()) {
-          return staging.get();
-        }
-      }
+      // First, because what was abandoned may have filled the disk.
+      reclaim(Files.createDirectories(parent), abandoned -> {});
+      return open(parent, (abandoned, own) -> {});
     } catch (IOException e) {
       throw new IOException(
           "Cannot stage files in %s: %s. Set CAIRN_STAGING_DIR to a writable directory"
               .formatted(parent, LocalFiles.reason(e)),
           e);
+    }
+  }
+
+  /** Takes what is worth keeping from a directory that is about to be reclaimed. */
+  public interface Salvage {
+    void from(Path abandoned, Path own) throws IOException;
+  }
+
+  public static StagingDirectory open(Path parent, Salvage salvage) throws IOException {
+    while (true) {
+      Files.createDirectories(parent);
+      StagingDirectory staging = tryOpen(parent).orElse(null);
+      if (staging != null) {
+        try {
+          reclaim(parent, abandoned -> salvage.from(abandoned, staging.directory));
+          return staging;
+        } catch (IOException | RuntimeException e) {
+          try (staging) {
+            throw e;
+          }
+        }
+      }
     }
   }
 
@@ -103,7 +121,7 @@ public final class StagingDirectory implements Closeable {
     }
   }
 
-  private static synchronized void reclaim(Path parent) throws IOException {
+  private static synchronized void reclaim(Path parent, Io.Task<Path> salvage) throws IOException {
     try (DirectoryStream<Path> entries = Files.newDirectoryStream(parent)) {
       for (Path entry : entries) {
         Matcher lockName = LOCK_NAME.matcher(entry.getFileName().toString());
@@ -111,6 +129,7 @@ public final class StagingDirectory implements Closeable {
           try (FileChannel channel =
               FileChannel.open(entry, StandardOpenOption.WRITE, NOFOLLOW_LINKS)) {
             if (channel.tryLock() != null) {
+              salvage.run(parent.resolve(lockName.group(1)));
               LocalTree.delete(parent.resolve(lockName.group(1)));
               Files.delete(entry);
             }

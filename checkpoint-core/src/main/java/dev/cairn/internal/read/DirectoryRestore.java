@@ -3,10 +3,10 @@ package dev.cairn.internal.read;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.format.BlockChecksums;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
-import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.io.StagingDirectory;
@@ -16,13 +16,17 @@ import java.io.Closeable;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
+import java.nio.file.DirectoryNotEmptyException;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.FileSystemLoopException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Collection;
 import java.util.Deque;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
@@ -59,7 +63,7 @@ public final class DirectoryRestore {
     }
     StagingDirectory staging = checkpoint.store().openStaging();
     try {
-      fetch(staging.path());
+      fetch(staging.path(), files);
       return new Presented(staging.path(), staging);
     } catch (Throwable e) {
       try (staging) {
@@ -87,45 +91,102 @@ public final class DirectoryRestore {
     }
   }
 
-  /** Overwrites nothing, names a file only once all have passed, and undoes a failure. */
-  public void copyTo(Path target) throws IOException {
+  /**
+   * Overwrites nothing, names a file only once all have passed, and undoes a failure. It keeps the
+   * whole files that a killed restore had fetched.
+   *
+   * @param skipWhole whether a file that is there already, with the right content, is no error
+   */
+  public void copyTo(Path target, boolean skipWhole) throws IOException {
+    List<StoredFile> wanted = new ArrayList<>();
     for (StoredFile file : files) {
       Path path = LocalFiles.resolve(target, file.name());
-      if (Files.exists(path, NOFOLLOW_LINKS)) {
-        throw new FileAlreadyExistsException(path.toString(), null, "a restore overwrites nothing");
+      if (!Files.exists(path, NOFOLLOW_LINKS)) {
+        wanted.add(file);
+      } else if (!skipWhole || !holds(path, file)) {
+        throw new FileAlreadyExistsException(
+            path.toString(),
+            null,
+            (skipWhole ? "it has other content, and " : "") + "a restore overwrites nothing");
       }
     }
-    Path partial = target.resolve(".cairn-partial-" + Names.newNonce());
     try {
-      create(partial);
-      fetch(partial);
-      for (String directory : directories) {
-        create(LocalFiles.resolve(target, directory));
-      }
-      for (StoredFile file : files) {
-        Path whole = LocalFiles.resolve(partial, file.name());
-        created.push(Files.move(whole, LocalFiles.resolve(target, file.name())));
-      }
-      LocalTree.delete(partial);
+      create(target);
+      fetchAndName(target, wanted, skipWhole);
     } catch (IOException | RuntimeException e) {
-      try (Closeable unused = () -> undo(partial)) {
+      try (Closeable unused = this::undo) {
         throw e;
       }
     }
   }
 
-  private void undo(Path partial) throws IOException {
-    LocalTree.delete(partial);
-    for (Path path : created) {
-      Files.deleteIfExists(path);
+  private void fetchAndName(Path target, List<StoredFile> wanted, boolean skipWhole)
+      throws IOException {
+    Path hidden = target.resolve(".cairn-partial");
+    Set<StoredFile> missing = new LinkedHashSet<>(wanted);
+    try (Closeable unused = () -> deleteUnlessInUse(hidden);
+        StagingDirectory partial =
+            StagingDirectory.open(hidden, (abandoned, own) -> salvage(abandoned, own, missing))) {
+      fetch(partial.path(), missing);
+      for (String directory : directories) {
+        create(LocalFiles.resolve(target, directory));
+      }
+      for (StoredFile file : wanted) {
+        Path path = LocalFiles.resolve(target, file.name());
+        // Another process may be restoring the same files.
+        if (!(skipWhole && holds(path, file))) {
+          created.push(Files.move(LocalFiles.resolve(partial.path(), file.name()), path));
+        }
+      }
     }
   }
 
-  private void fetch(Path target) throws IOException {
+  private static void salvage(Path abandoned, Path own, Set<StoredFile> missing)
+      throws IOException {
+    for (StoredFile file : List.copyOf(missing)) {
+      Path found = LocalFiles.resolve(abandoned, file.name());
+      if (holds(found, file)) {
+        Path path = LocalFiles.resolve(own, file.name());
+        Files.createDirectories(requireNonNull(path.getParent()));
+        Files.move(found, path);
+        missing.remove(file);
+      }
+    }
+  }
+
+  private static boolean holds(Path path, StoredFile file) throws IOException {
+    if (!Files.isRegularFile(path, NOFOLLOW_LINKS) || Files.size(path) != file.size()) {
+      return false;
+    }
+    BlockChecksums checksums = new BlockChecksums(file.blockSize());
+    try (FileChannel in = FileChannel.open(path);
+        PooledBuffer pooled = new PooledBuffer()) {
+      for (ByteBuffer buffer = pooled.take(PooledBuffer.SIZE); in.read(buffer.clear()) >= 0; ) {
+        checksums.update(buffer.flip());
+      }
+    }
+    return checksums.finish(file.name()).sameContent(file);
+  }
+
+  private static void deleteUnlessInUse(Path path) throws IOException {
+    try {
+      Files.deleteIfExists(path);
+    } catch (DirectoryNotEmptyException e) {
+      // Another restore is at work there.
+    }
+  }
+
+  private void undo() throws IOException {
+    for (Path path : created) {
+      deleteUnlessInUse(path);
+    }
+  }
+
+  private void fetch(Path target, Collection<StoredFile> wanted) throws IOException {
     for (String directory : directories) {
       Files.createDirectories(LocalFiles.resolve(target, directory));
     }
-    List<BlockReader.Span> spans = reader.spans(files);
+    List<BlockReader.Span> spans = reader.spans(wanted);
     Progress progress = reader.progressOf(spans);
     Io.Task<BlockReader.Span> fetch =
         span -> {

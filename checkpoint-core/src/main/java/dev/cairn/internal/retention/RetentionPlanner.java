@@ -5,6 +5,7 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
@@ -110,6 +111,7 @@ public final class RetentionPlanner {
     } catch (CheckpointNotFoundException e) {
       return false;
     }
+    new History(store).record(planned.metadata());
     return deleter.deleteUnless(
         planned.id(),
         notes ->

@@ -1,6 +1,10 @@
 package dev.cairn.internal.store;
 
+import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CheckpointPinnedException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
@@ -48,6 +52,7 @@ public final class Deleter {
    */
   public boolean delete(String id) throws IOException {
     if (catalog.isCommitted(id)) {
+      recordInHistory(id);
       if (!deleteUnless(id, Notes::pinned)) {
         throw new CheckpointPinnedException(
             store.describe(id) + " is pinned. Unpin it before deleting it");
@@ -59,6 +64,19 @@ public final class Deleter {
             || debris.isOwn(id)
             || (RunId.parse(id).isPresent() && debris.hasLostManifest(id));
     return ours && (sweep(id) || delete(id));
+  }
+
+  private void recordInHistory(String id) throws IOException {
+    try {
+      StorageMetadata going = RunId.parse(id).isPresent() ? catalog.entry(id).metadata() : null;
+      if (going != null && !going.pinned()) {
+        new History(store).record(going);
+      }
+    } catch (CheckpointNotFoundException
+        | CorruptCheckpointException
+        | UnsupportedFormatException e) {
+      // Nothing is known of it, and it must go all the same.
+    }
   }
 
   /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */

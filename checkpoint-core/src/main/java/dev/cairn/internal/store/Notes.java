@@ -121,7 +121,7 @@ public record Notes(
   }
 
   public StorageMetadata applyTo(StorageMetadata metadata) {
-    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned);
+    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned).damaged(damaged);
     metrics.entrySet().stream()
         .filter(metric -> !metadata.metrics().containsKey(metric.getKey()))
         .limit(Limits.METRICS - metadata.metrics().size())

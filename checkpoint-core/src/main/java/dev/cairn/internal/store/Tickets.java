@@ -3,6 +3,7 @@ package dev.cairn.internal.store;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Names;
 import java.io.IOException;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.regex.Pattern;
@@ -22,11 +23,11 @@ public record Tickets(OpenStore store, String prefix) {
   }
 
   static long highest(List<String> names) {
-    return names.stream()
-        .filter(NUMBER.asMatchPredicate())
-        .mapToLong(Long::parseLong)
-        .max()
-        .orElse(0);
+    return numbers(names).stream().max(Comparator.naturalOrder()).orElse(0L);
+  }
+
+  static List<Long> numbers(List<String> names) {
+    return names.stream().filter(NUMBER.asMatchPredicate()).map(Long::valueOf).toList();
   }
 
   public byte[] newTicket() {

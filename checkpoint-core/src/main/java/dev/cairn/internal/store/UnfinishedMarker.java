@@ -3,7 +3,9 @@ package dev.cairn.internal.store;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.io.Processes;
 import java.io.IOException;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.Optional;
 
@@ -13,14 +15,23 @@ import java.util.Optional;
  * progress, of another store.
  *
  * <p>On a mount without links a kill can tear a mark. Its fields are then empty.
+ *
+ * @param process under a chosen id, the writer, so that a repeat can tell that it has died
+ * @param copyOf the nonce of the manifest that is being copied, if one is
  */
-public record UnfinishedMarker(String nonce, String purpose, String root) {
+public record UnfinishedMarker(
+    String nonce, String purpose, String root, String process, String copyOf) {
   private static final String WRITE = "write";
   private static final String WRITE_CHOSEN = "write-chosen";
   private static final String DELETE = "delete";
 
-  public static UnfinishedMarker forWriting(OpenStore root, boolean chosen) {
-    return new UnfinishedMarker(Names.newNonce(), chosen ? WRITE_CHOSEN : WRITE, root.location());
+  public static UnfinishedMarker forWriting(OpenStore root, boolean chosen, String copyOf) {
+    return new UnfinishedMarker(
+        Names.newNonce(),
+        chosen ? WRITE_CHOSEN : WRITE,
+        root.location(),
+        chosen ? Processes.current() : "",
+        copyOf);
   }
 
   public static Optional<UnfinishedMarker> read(OpenStore root, String id) throws IOException {
@@ -32,14 +43,19 @@ public record UnfinishedMarker(String nonce, String purpose, String root) {
                 new UnfinishedMarker(
                     fields.getOrDefault("nonce", ""),
                     fields.getOrDefault("purpose", ""),
-                    fields.getOrDefault("root", "")));
+                    fields.getOrDefault("root", ""),
+                    fields.getOrDefault("process", ""),
+                    fields.getOrDefault("copy_of", "")));
   }
 
   public boolean place(OpenStore in, String id) throws IOException {
-    return in.blobs()
-        .create(
-            Layout.mark(id),
-            Json.strings(Map.of("nonce", nonce, "purpose", purpose, "root", root)));
+    Map<String, String> fields =
+        new HashMap<>(
+            Map.of(
+                "nonce", nonce, "purpose", purpose, "root", root, "process", process, "copy_of",
+                copyOf));
+    fields.values().removeIf(String::isEmpty);
+    return in.blobs().create(Layout.mark(id), Json.strings(fields));
   }
 
   public boolean isInPlace(OpenStore in, String id) throws IOException {

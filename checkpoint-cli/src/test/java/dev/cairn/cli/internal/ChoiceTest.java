@@ -14,7 +14,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 
 /** With injected refusals, because real permissions do not stop a test that runs as root. */
 @ExtendWith(StorageExtension.class)
-class LatestTest {
+class ChoiceTest {
   private static void refuse(FaultyBackend faults, String id) {
     faults.before(
         op -> op.key().startsWith(id),
@@ -38,13 +38,13 @@ class LatestTest {
     refuse(faults, newest);
     assertThat(storage.list()).hasSize(1);
 
-    Subcommand.Latest latest = new Subcommand.Latest();
-    assertThatThrownBy(() -> latest.resolve(storage, "latest")).hasMessageContaining(newest);
-    latest.run = "job";
-    assertThatThrownBy(() -> latest.resolve(storage, "latest")).hasMessageContaining(newest);
+    Choice choice = new Choice();
+    assertThatThrownBy(() -> choice.resolve(storage, "latest")).hasMessageContaining(newest);
+    choice.run = "job";
+    assertThatThrownBy(() -> choice.resolve(storage, "latest")).hasMessageContaining(newest);
 
     String other = save(storage, "other");
-    latest.run = "other";
-    assertThat(latest.resolve(storage, "latest")).isEqualTo(other);
+    choice.run = "other";
+    assertThat(choice.resolve(storage, "latest")).isEqualTo(other);
   }
 }

@@ -1,0 +1,212 @@
+package dev.cairn.cli.internal;
+
+import dev.cairn.CheckpointNotFoundException;
+import dev.cairn.CorruptCheckpointException;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
+import java.io.IOException;
+import java.time.Instant;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/**
+ * The options and the rules by which an ID comes to mean one checkpoint. An id that exists always
+ * means itself.
+ */
+final class Choice {
+  private static final String BEST = "best";
+
+  private static final Pattern STEP = Pattern.compile("(step)?[0-9]{1,18}");
+
+  private static final int LEAST_DIGITS_OF_A_PREFIX = 8;
+
+  @Option(names = "--run", paramLabel = "NAME", description = "The run in which to look.")
+  @Nullable String run;
+
+  /** Refuses to fall back: one who deletes or verifies the latest does not mean the one before. */
+  String resolveExactly(StorageManager storage, String id) throws IOException {
+    if (id.equals(Subcommand.LATEST)) {
+      Set<String> unreadable = unlisted(storage, list(storage));
+      if (!unreadable.isEmpty()) {
+        throw new IOException(
+            "The latest may be one of " + unreadable + ", which cannot be read. Give an id");
+      }
+    }
+    return resolve(storage, id);
+  }
+
+  private List<StorageMetadata> list(StorageManager storage) throws IOException {
+    return run == null ? storage.list() : Run.reader(storage, run).list();
+  }
+
+  /** A plan also names the checkpoints that a listing leaves out as unreadable. */
+  private Set<String> unlisted(StorageManager storage, List<StorageMetadata> listed)
+      throws IOException {
+    Set<String> names = new TreeSet<>();
+    storage.plan(RetentionPolicy.keepAll()).items().forEach(item -> names.add(item.name()));
+    listed.forEach(checkpoint -> names.remove(checkpoint.storageId()));
+    names.removeIf(name -> !covers(name));
+    return names;
+  }
+
+  String noneIn(StorageManager storage) throws IOException {
+    return "There is no checkpoint"
+        + (run == null
+            ? " in " + storage
+            : " of run " + run + " in " + storage + ". " + Subcommand.runsIn(storage));
+  }
+
+  boolean covers(String id) {
+    return run == null || StorageMetadata.builder(id).build().run().equals(Optional.of(run));
+  }
+
+  String resolve(StorageManager storage, String id) throws IOException {
+    if (!id.equals(Subcommand.LATEST)) {
+      return resolveOther(storage, id);
+    }
+    List<StorageMetadata> listed = list(storage);
+    // A slimmed copy or an average is the latest only where there is nothing else.
+    boolean anyWhole = !listed.stream().allMatch(StorageMetadata::partial);
+    List<StorageMetadata> all =
+        listed.stream().filter(each -> !(anyWhole && each.partial())).toList();
+    Set<String> runs = new TreeSet<>();
+    all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
+    boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
+    if (all.isEmpty()) {
+      throw new IOException(noneIn(storage));
+    } else if (runs.size() > (outsideRuns ? 0 : 1)) {
+      throw new IllegalArgumentException(
+          "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
+    }
+    checkNoneIsRefused(storage, listed);
+    return all.get(all.size() - 1).storageId();
+  }
+
+  /**
+   * A listing leaves out a checkpoint that the store refuses to read, which may well be whole and
+   * the latest.
+   */
+  private void checkNoneIsRefused(StorageManager storage, List<StorageMetadata> listed)
+      throws IOException {
+    for (String name : unlisted(storage, listed)) {
+      try {
+        storage.checkpoint(name);
+      } catch (CheckpointNotFoundException
+          | CorruptCheckpointException
+          | UnsupportedFormatException unusable) {
+        // No permission would make it usable, and the listing has warned of it.
+      }
+    }
+  }
+
+  @Option(names = "--metric", paramLabel = "M", description = "The metric that 'best' refers to.")
+  private @Nullable String metric;
+
+  @Option(names = "--mode", paramLabel = "min|max", description = "Which end of it is better.")
+  private RetentionPolicy.@Nullable Mode mode;
+
+  /**
+   * Resolves for a command that deletes or unprotects. Scripts repeat such commands with ids of
+   * their own, which may be numbers or 'best', and must not hit another checkpoint the second time.
+   * So a step counts only within runs, 'best' only with a metric, and a prefix not at all.
+   */
+  String resolveToDestroy(StorageManager storage, String id) throws IOException {
+    if (id.equals(Subcommand.LATEST) || (id.equals(BEST) && metric != null)) {
+      return resolveExactly(storage, id);
+    } else if (!STEP.matcher(id).matches() || exists(storage, id)) {
+      return id;
+    }
+    return only(
+            id, atStep(list(storage), id).stream().filter(each -> each.run().isPresent()).toList())
+        .orElse(id);
+  }
+
+  private static boolean exists(StorageManager storage, String id) throws IOException {
+    try {
+      storage.checkpoint(id);
+      return true;
+    } catch (CorruptCheckpointException | UnsupportedFormatException e) {
+      return true;
+    } catch (CheckpointNotFoundException e) {
+      return false;
+    }
+  }
+
+  /** Returns the id itself if nothing matches, so that the command says that it is absent. */
+  private String resolveOther(StorageManager storage, String id) throws IOException {
+    if (exists(storage, id)) {
+      return id;
+    }
+    List<StorageMetadata> all = list(storage);
+    if (id.equals(BEST)) {
+      return best(storage, all);
+    }
+    List<StorageMetadata> atStep = atStep(all, id);
+    if (!atStep.isEmpty()) {
+      // After a restart or a rollback, a run may have saved one step twice.
+      Optional<String> first = atStep.get(0).run();
+      boolean oneRun =
+          first.isPresent() && atStep.stream().allMatch(each -> each.run().equals(first));
+      return oneRun ? atStep.get(atStep.size() - 1).storageId() : only(id, atStep).orElseThrow();
+    } else if (id.matches("[0-9]+") && id.length() < LEAST_DIGITS_OF_A_PREFIX) {
+      return id;
+    }
+    return only(id, all.stream().filter(each -> each.storageId().startsWith(id)).toList())
+        .orElse(id);
+  }
+
+  private static List<StorageMetadata> atStep(List<StorageMetadata> all, String id) {
+    if (!STEP.matcher(id).matches()) {
+      return List.of();
+    }
+    OptionalLong step = OptionalLong.of(Long.parseLong(id.replace("step", "")));
+    List<StorageMetadata> found = all.stream().filter(each -> each.step().equals(step)).toList();
+    return found.stream().allMatch(StorageMetadata::partial)
+        ? found
+        : found.stream().filter(each -> !each.partial()).toList();
+  }
+
+  private static Optional<String> only(String typed, List<StorageMetadata> matches) {
+    if (matches.size() > 1) {
+      throw new IllegalArgumentException(
+          "'%s' matches %s checkpoints, among them %s. Give an id, or --run"
+              .formatted(
+                  typed,
+                  matches.size(),
+                  matches.stream()
+                      .limit(5)
+                      .map(StorageMetadata::storageId)
+                      .collect(Collectors.joining(", "))));
+    }
+    return matches.stream().map(StorageMetadata::storageId).findAny();
+  }
+
+  private String best(StorageManager storage, List<StorageMetadata> all) throws IOException {
+    Set<String> recorded = new TreeSet<>();
+    all.forEach(checkpoint -> recorded.addAll(checkpoint.metrics().keySet()));
+    if (all.isEmpty()) {
+      throw new IOException(noneIn(storage));
+    } else if (metric == null || mode == null) {
+      throw new IOException(
+          "There is no checkpoint best in %s. For the best by a metric, give --mode and --metric with one of %s"
+              .formatted(storage, recorded));
+    }
+    List<StorageMetadata> sound = all.stream().filter(each -> !each.damaged()).toList();
+    String none =
+        "No whole checkpoint in %s has a number for %s. They have: %s"
+            .formatted(storage, metric, recorded);
+    return RetentionPolicy.best(1, metric, mode).keep(sound, Instant.now()).keySet().stream()
+        .findAny()
+        .orElseThrow(() -> new IOException(none));
+  }
+}

@@ -1,0 +1,60 @@
+package dev.cairn.cli.internal;
+
+import com.fasterxml.jackson.core.JsonFactory;
+import com.fasterxml.jackson.core.JsonGenerator;
+import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.core.json.JsonReadFeature;
+import com.fasterxml.jackson.core.json.JsonWriteFeature;
+import dev.cairn.StorageMetadata;
+import java.io.IOException;
+import java.io.StringWriter;
+import java.util.Map;
+import java.util.OptionalLong;
+
+/** Writes the JSON of the commands. NaN and the infinities become strings. */
+final class JsonText {
+  static final JsonFactory FACTORY =
+      JsonFactory.builder()
+          .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
+          .enable(JsonWriteFeature.ESCAPE_NON_ASCII)
+          .build();
+
+  interface Content {
+    void write(JsonGenerator out) throws IOException;
+  }
+
+  private JsonText() {}
+
+  static String of(boolean pretty, Content content) throws IOException {
+    StringWriter text = new StringWriter();
+    try (JsonGenerator out = FACTORY.createGenerator(text)) {
+      content.write(pretty ? out.useDefaultPrettyPrinter() : out);
+    }
+    return text.toString();
+  }
+
+  static void step(JsonGenerator out, String field, OptionalLong step) throws IOException {
+    out.writeFieldName(field);
+    if (step.isPresent()) {
+      out.writeNumber(step.getAsLong());
+    } else {
+      out.writeNull();
+    }
+  }
+
+  static void metrics(JsonGenerator out, String field, Map<String, Double> metrics)
+      throws IOException {
+    out.writeObjectFieldStart(field);
+    for (Map.Entry<String, Double> metric : metrics.entrySet()) {
+      out.writeNumberField(metric.getKey(), metric.getValue());
+    }
+    out.writeEndObject();
+  }
+
+  static void metadata(JsonGenerator out, StorageMetadata metadata) throws IOException {
+    try (JsonParser in = FACTORY.createParser(metadata.toJson())) {
+      in.nextToken();
+      out.copyCurrentStructure(in);
+    }
+  }
+}

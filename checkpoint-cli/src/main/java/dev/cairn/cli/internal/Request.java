@@ -1,0 +1,75 @@
+package dev.cairn.cli.internal;
+
+import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.core.JsonToken;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.Optional;
+
+/**
+ * One call of the Python client: an object of scalars, and of objects of scalars. Null is absence.
+ */
+record Request(Map<String, String> scalars, Map<String, Map<String, String>> objects) {
+  static Request parse(String line) throws IOException {
+    Request request = new Request(new HashMap<>(), new HashMap<>());
+    try (JsonParser in = JsonText.FACTORY.createParser(line)) {
+      in.nextToken();
+      request.read(in, request.scalars);
+    }
+    return request;
+  }
+
+  private void read(JsonParser in, Map<String, String> into) throws IOException {
+    for (String name; (name = in.nextFieldName()) != null; ) {
+      if (in.nextToken() == JsonToken.START_OBJECT) {
+        read(in, objects.computeIfAbsent(name, any -> new LinkedHashMap<>()));
+      } else if (in.currentToken() != JsonToken.VALUE_NULL) {
+        into.put(name, in.getText());
+      }
+    }
+  }
+
+  Optional<String> optional(String name) {
+    return Optional.ofNullable(scalars.get(name));
+  }
+
+  String text(String name) {
+    return optional(name)
+        .orElseThrow(() -> new IllegalArgumentException("The request has no " + name));
+  }
+
+  long number(String name) {
+    return Long.parseLong(text(name));
+  }
+
+  int count(String name) {
+    if (!text(name).matches("-?[0-9]{1,9}")) {
+      throw new IllegalArgumentException(name + " may have at most 9 digits, but is " + text(name));
+    }
+    return Integer.parseInt(text(name));
+  }
+
+  boolean flag(String name) {
+    return Boolean.parseBoolean(scalars.get(name));
+  }
+
+  Optional<Duration> seconds(String name) {
+    return optional(name)
+        .map(text -> Duration.ofMillis(Math.round(1_000 * Double.parseDouble(text))));
+  }
+
+  Map<String, String> labels() {
+    return objects.getOrDefault("labels", Map.of());
+  }
+
+  Map<String, Double> metrics() {
+    Map<String, Double> metrics = new LinkedHashMap<>();
+    objects
+        .getOrDefault("metrics", Map.of())
+        .forEach((name, value) -> metrics.put(name, Double.valueOf(value)));
+    return metrics;
+  }
+}

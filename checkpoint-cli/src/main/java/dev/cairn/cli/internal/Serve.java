@@ -1,0 +1,132 @@
+package dev.cairn.cli.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import dev.cairn.Preemption;
+import dev.cairn.spi.LocalFiles;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.util.EnumSet;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+
+/**
+ * The child process of the Python client. Each line of its input is a {@link Request}, and gets one
+ * line of output: its {@code id}, and a {@code result} or else an {@code error} and a {@code
+ * message}. The two are released together, so this protocol is private.
+ */
+@Command(name = "serve", hidden = true, description = "Holds a run open for the Python client.")
+final class Serve extends Subcommand {
+  private static final int POLL_MILLIS = 100;
+  private static final String END = "";
+
+  /**
+   * For how long a save whose files are complete may still be committed once its script has died.
+   */
+  private static final int LAST_SECONDS = 10;
+
+  @Option(names = "--parent", required = true, description = "The process id of the script.")
+  private long script;
+
+  private final ServedRun run = new ServedRun(this);
+
+  @Override
+  public Integer call() throws IOException {
+    // A scheduler signals every process of a job, and this one must outlive the script's last save.
+    Set<Preemption.Signal> signals =
+        System.getenv().containsKey("_JAVA_SR_SIGNUM")
+            ? EnumSet.allOf(Preemption.Signal.class)
+            : EnumSet.of(Preemption.Signal.TERM, Preemption.Signal.USR1);
+    Preemption preemption = Preemption.on(signals);
+    BlockingQueue<String> lines = new LinkedBlockingQueue<>();
+    daemon(() -> read(lines));
+    daemon(() -> watchTheScript(lines));
+    try (run) {
+      for (String line = next(lines); !line.equals(END); line = next(lines)) {
+        terminal().out().println(answer(Request.parse(line), preemption));
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    return 0;
+  }
+
+  private String next(BlockingQueue<String> lines) throws InterruptedException {
+    while (true) {
+      run.idle();
+      String line = lines.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
+      if (line != null) {
+        return line;
+      }
+    }
+  }
+
+  private static void daemon(Runnable work) {
+    Thread thread = new Thread(work, "cairn-serve");
+    thread.setDaemon(true);
+    thread.start();
+  }
+
+  private void read(BlockingQueue<String> lines) {
+    try {
+      new BufferedReader(new InputStreamReader(System.in, UTF_8)).lines().forEach(lines::add);
+    } finally {
+      end(lines);
+    }
+  }
+
+  /** Forked data loaders hold the pipes open, so the end of the input is not enough. */
+  private void watchTheScript(BlockingQueue<String> lines) {
+    Optional<Long> parent = parent();
+    // A script that is dead still exists until it is reaped, but its children get another parent.
+    while (ProcessHandle.of(script).isPresent() && parent().equals(parent)) {
+      LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(POLL_MILLIS));
+    }
+    end(lines);
+  }
+
+  private static Optional<Long> parent() {
+    return ProcessHandle.current().parent().map(ProcessHandle::pid);
+  }
+
+  private static void end(BlockingQueue<String> lines) {
+    lines.add(END);
+    CompletableFuture.delayedExecutor(LAST_SECONDS, TimeUnit.SECONDS)
+        .execute(() -> Runtime.getRuntime().halt(1));
+  }
+
+  private String answer(Request request, Preemption preemption) throws IOException {
+    JsonText.Content outcome;
+    try {
+      JsonText.Content result = run.serve(request, preemption);
+      outcome =
+          out -> {
+            out.writeFieldName("result");
+            result.write(out);
+          };
+    } catch (IOException | RuntimeException e) {
+      outcome =
+          out -> {
+            out.writeStringField("error", e.getClass().getSimpleName());
+            out.writeStringField("message", LocalFiles.reason(e));
+          };
+    }
+    JsonText.Content fields = outcome;
+    return JsonText.of(
+        false,
+        out -> {
+          out.writeStartObject();
+          out.writeNumberField("id", request.number("id"));
+          fields.write(out);
+          out.writeEndObject();
+        });
+  }
+}

@@ -1,0 +1,224 @@
+package dev.cairn.cli.internal;
+
+import com.fasterxml.jackson.core.JsonGenerator;
+import dev.cairn.Preemption;
+import dev.cairn.Ranks;
+import dev.cairn.RestoreScope;
+import dev.cairn.RetentionPolicy;
+import dev.cairn.Run;
+import dev.cairn.RunReader;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/** The run that {@link Serve} holds open, and what each request does to it. */
+final class ServedRun implements Closeable {
+  private static final JsonText.Content NOTHING = JsonGenerator::writeNull;
+
+  private record Open(StorageManager storage, Run run, ServedSaves saves) {}
+
+  private final Subcommand command;
+
+  /** What must be closed, the last first. */
+  private final Deque<Closeable> resources = new ArrayDeque<>();
+
+  private final List<RestoreScope> restored = new ArrayList<>();
+  private @Nullable Open open;
+
+  ServedRun(Subcommand command) {
+    this.command = command;
+  }
+
+  JsonText.Content serve(Request request, Preemption preemption) throws IOException {
+    if (request.flag("preempted")) {
+      preemption.request("a signal to the script");
+    }
+    String call = request.text("call");
+    if (call.equals("open")) {
+      return open(request, preemption);
+    } else if (call.equals("ls")) {
+      try (StorageManager storage = command.open(request.text("store"))) {
+        Optional<String> name = request.optional("name");
+        return array(name.isPresent() ? Run.reader(storage, name.get()).list() : storage.list());
+      }
+    }
+    Open now = open;
+    if (now == null) {
+      throw new IllegalStateException("The run is not open");
+    }
+    Run run = now.run();
+    switch (call) {
+      case "resume" -> {
+        return resume(now, request);
+      }
+      case "begin" -> {
+        Path path = now.saves().begin(request);
+        return out -> out.writeString(path.toAbsolutePath().toString());
+      }
+      case "list" -> {
+        now.saves().await();
+        RunReader reader = Run.reader(now.storage(), run.name());
+        return array(request.flag("history") ? reader.history() : reader.list());
+      }
+      case "should_stop" -> {
+        Run.Decision own = preemption.isRequested() ? Run.Decision.STOP : Run.Decision.CONTINUE;
+        boolean stop = run.decideOnAllRanks(own) == Run.Decision.STOP;
+        return out -> out.writeBoolean(stop);
+      }
+      case "wait" -> {
+        Optional<StorageMetadata> last = now.saves().await();
+        if (request.flag("mirror")) {
+          run.awaitMirror();
+        }
+        return array(last.stream().toList());
+      }
+      case "release" -> release();
+      case "commit" -> now.saves().commit();
+      case "abort" -> now.saves().abort();
+      case "pin" -> now.storage().pin(request.text("checkpoint"));
+      case "unpin" -> now.storage().unpin(request.text("checkpoint"));
+      case "add_metric" ->
+          now.storage()
+              .addMetric(
+                  request.text("checkpoint"),
+                  request.text("name"),
+                  Double.parseDouble(request.text("value")));
+      case "close" -> close();
+      default -> throw new IllegalArgumentException("There is no call " + call);
+    }
+    return NOTHING;
+  }
+
+  /** Does what has become possible since the last request. */
+  void idle() {
+    if (open != null) {
+      open.saves().advance();
+    }
+  }
+
+  private static JsonText.Content array(List<StorageMetadata> checkpoints) {
+    return out -> {
+      out.writeStartArray();
+      for (StorageMetadata checkpoint : checkpoints) {
+        JsonText.metadata(out, checkpoint);
+      }
+      out.writeEndArray();
+    };
+  }
+
+  private <T extends Closeable> T own(T resource) {
+    resources.push(resource);
+    return resource;
+  }
+
+  private JsonText.Content open(Request request, Preemption preemption) throws IOException {
+    RetentionPolicy policy = policy(request);
+    StorageManager storage = own(command.openOrCreate(request.text("store")));
+    ServedSaves.Commits commits = new ServedSaves.Commits();
+    Run.Builder builder =
+        Run.builder(storage, request.text("name"))
+            .retain(policy)
+            .mustResume(request.flag("must_resume"))
+            .skipDiverged(request.flag("skip_diverged"))
+            .listener(commits);
+    request.seconds("tolerate_outages").ifPresent(builder::tolerateOutages);
+    request.seconds("rank_timeout").ifPresent(builder::rankTimeout);
+    request.seconds("grace").ifPresent(preemption::grace);
+    if (request.optional("rank").isPresent()) {
+      builder.ranks(Ranks.of(request.count("rank"), request.count("world_size")));
+    }
+    if (request.optional("mirror").isPresent()) {
+      builder.mirror(own(command.openOrCreate(request.text("mirror"))), policy);
+    }
+    Run run = own(builder.build());
+    run.heed(preemption);
+    open = new Open(storage, run, own(new ServedSaves(storage, run, commits)));
+    resources.push(this::release);
+    return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
+  }
+
+  private RetentionPolicy policy(Request request) throws IOException {
+    Stream<RetentionPolicy> last =
+        request
+            .optional("keep_last")
+            .map(any -> RetentionPolicy.last(request.count("keep_last")))
+            .stream();
+    Stream<RetentionPolicy> every =
+        request
+            .optional("keep_every")
+            .map(any -> RetentionPolicy.everySteps(request.number("keep_every")))
+            .stream();
+    Stream<RetentionPolicy> best =
+        request
+            .optional("metric")
+            .map(
+                metric ->
+                    RetentionPolicy.best(
+                        request.count("keep_best"),
+                        metric,
+                        RetentionPolicy.Mode.valueOf(
+                            request.text("mode").toUpperCase(Locale.ROOT))))
+            .stream();
+    Optional<RetentionPolicy> given =
+        Stream.of(last, every, best).flatMap(rules -> rules).reduce(RetentionPolicy::plus);
+    return given.isPresent()
+        ? given.get()
+        : PolicyFile.retention(command.config(request.text("store")))
+            .orElse(RetentionPolicy.keepAll());
+  }
+
+  private JsonText.Content resume(Open now, Request request) throws IOException {
+    now.saves().await();
+    Run run = now.run();
+    // A fallback calls this again, and only the last copy is wanted.
+    Run.Loader<RestoreScope> loader =
+        checkpoint -> {
+          release();
+          restored.add(checkpoint.restorePath());
+          return restored.get(0);
+        };
+    Optional<String> id = request.optional("checkpoint");
+    boolean all = request.flag("all_ranks");
+    Optional<RestoreScope> found =
+        id.isPresent()
+            ? Optional.of(
+                all ? run.resumeFromOnAllRanks(id.get(), loader) : run.resumeFrom(id.get(), loader))
+            : all ? run.resumeOnAllRanks(loader) : run.resume(loader);
+    if (found.isEmpty()) {
+      return NOTHING;
+    }
+    return out -> {
+      out.writeStartArray();
+      JsonText.metadata(out, found.get().metadata());
+      out.writeString(found.get().path().toAbsolutePath().toString());
+      out.writeEndArray();
+    };
+  }
+
+  private void release() throws IOException {
+    while (!restored.isEmpty()) {
+      restored.remove(0).close();
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    open = null;
+    Closeable first = resources.poll();
+    if (first != null) {
+      try (Closeable unused = this) {
+        first.close();
+      }
+    }
+  }
+}

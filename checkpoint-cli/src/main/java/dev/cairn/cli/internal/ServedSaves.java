@@ -1,0 +1,239 @@
+package dev.cairn.cli.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import dev.cairn.Draft;
+import dev.cairn.Run;
+import dev.cairn.RunListener;
+import dev.cairn.SaveResult;
+import dev.cairn.Staging;
+import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
+import dev.cairn.spi.LocalFiles;
+import java.io.Closeable;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The saves of a script that writes files into a directory, and then says that they are complete.
+ *
+ * <p>The directory is usually the draft's own, so the save begins first, and waits for the script.
+ * A run that tolerates outages must not depend on its store for a directory, and may need the files
+ * for several tries. There the script writes to local staging, and the save begins afterwards.
+ */
+final class ServedSaves implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(ServedSaves.class);
+
+  /** Hears what was committed last. */
+  static final class Commits implements RunListener {
+    private volatile @Nullable StorageMetadata last;
+
+    @Override
+    public void saved(StorageMetadata checkpoint, Duration took) {
+      last = checkpoint;
+    }
+  }
+
+  /** A save whose files the script is writing: into staging, or else in place. */
+  private record Block(
+      Request request, @Nullable Staging staging, CompletableFuture<Boolean> complete) {
+    boolean sharded() {
+      return request.flag("all_ranks");
+    }
+
+    Draft describe(Draft draft) {
+      request.labels().forEach(draft::label);
+      request.metrics().forEach(draft::metric);
+      return request.flag("diverged") ? draft.markDiverged() : draft;
+    }
+  }
+
+  private final StorageManager storage;
+  private final Run run;
+  private final Commits commits;
+  private @Nullable Block block;
+
+  /**
+   * The newest save that came while a better one was not committed yet, which it could have
+   * displaced.
+   */
+  private @Nullable Block deferred;
+
+  private @Nullable IOException untold;
+  private CompletableFuture<?> best = CompletableFuture.completedFuture(null);
+
+  ServedSaves(StorageManager storage, Run run, Commits commits) {
+    this.storage = storage;
+    this.run = run;
+    this.commits = commits;
+  }
+
+  Path begin(Request request) throws IOException {
+    abort();
+    throwUntold();
+    // Refuses a bad step, label or metric before the script has written anything.
+    StorageMetadata.Builder check = StorageMetadata.builder("check").step(request.number("step"));
+    request.labels().forEach(check::label);
+    request.metrics().forEach(check::metric);
+    if (run.outageTolerance().isPresent()
+        || !(request.flag("all_ranks") || run.ranks().isChief())) {
+      Staging staging = storage.stage();
+      block = new Block(request, staging, new CompletableFuture<>());
+      return staging.path();
+    }
+    Block begun = new Block(request, null, new CompletableFuture<>());
+    CompletableFuture<Optional<Path>> path = new CompletableFuture<>();
+    CompletableFuture<SaveResult> result =
+        start(
+            begun,
+            draft -> {
+              path.complete(Optional.of(begun.describe(draft).path()));
+              if (!begun.complete().join()) {
+                throw new IOException(
+                    "the script did not finish its files for " + draft.storageId());
+              }
+            });
+    Optional<Path> directory =
+        result
+            .handle((saved, failure) -> Optional.<Path>empty())
+            .applyToEither(path, either -> either)
+            .join();
+    if (directory.isEmpty()) {
+      run.awaitSave();
+      throw new IOException(
+          "The ranks did not all begin the save of step " + request.number("step"));
+    }
+    block = begun;
+    return directory.get();
+  }
+
+  private CompletableFuture<SaveResult> start(Block save, Run.Writer writer) throws IOException {
+    long step = save.request().number("step");
+    return (save.sharded()
+            ? run.saveInBackgroundOnAllRanks(step, writer)
+            : run.saveInBackground(step, writer))
+        .toCompletableFuture();
+  }
+
+  void commit() throws IOException {
+    Block ended = block;
+    if (ended == null) {
+      throw new IllegalStateException(
+          "This save was given up when another began. Saves cannot be nested");
+    }
+    block = null;
+    ended.complete().complete(true);
+    if (ended.staging() != null) {
+      discard(deferred);
+      deferred = null;
+      send(ended, ended.request().flag("wait"));
+    } else if (ended.request().flag("wait")) {
+      run.awaitSave();
+    }
+  }
+
+  private void send(Block save, boolean wait) throws IOException {
+    Path files = requireNonNull(save.staging()).path();
+    Run.Writer writer = draft -> save.describe(draft).addAll(files);
+    long step = save.request().number("step");
+    boolean stillNeeded = false;
+    try {
+      if (wait) {
+        SaveResult unused =
+            save.sharded() ? run.saveOnAllRanks(step, writer) : run.save(step, writer);
+        return;
+      }
+      boolean together = save.sharded() && run.ranks().worldSize() > 1;
+      boolean isBest = !together && run.isNewBest(save.request().metrics());
+      if (together) {
+        // Ranks skip a save while one of them is busy.
+        run.awaitSave();
+      } else if (!isBest && !best.isDone()) {
+        deferred = save;
+        stillNeeded = true;
+        return;
+      }
+      CompletableFuture<?> done = start(save, writer).handle((saved, failure) -> discard(save));
+      stillNeeded = true;
+      best = isBest ? done : best;
+    } finally {
+      if (!stillNeeded) {
+        discard(save);
+      }
+    }
+  }
+
+  /** Starts the deferred save if its turn has come. It is called between requests. */
+  void advance() {
+    Block next = deferred;
+    if (next != null && best.isDone()) {
+      deferred = null;
+      try {
+        send(next, false);
+      } catch (IOException e) {
+        untold = e;
+      }
+    }
+  }
+
+  private static boolean discard(@Nullable Block save) {
+    try {
+      if (save != null && save.staging() != null) {
+        save.staging().close();
+      }
+    } catch (IOException e) {
+      log.warn("Cannot remove a staged save: {}", LocalFiles.reason(e));
+    }
+    return true;
+  }
+
+  /** Gives up the save that the script is writing, if there is one. */
+  void abort() {
+    Block ended = block;
+    block = null;
+    discard(ended);
+    if (ended != null && ended.staging() == null) {
+      ended.complete().complete(false);
+      try {
+        run.awaitSave();
+      } catch (IOException e) {
+        log.debug("The save was given up", e);
+      }
+    }
+  }
+
+  private void throwUntold() throws IOException {
+    IOException failure = untold;
+    untold = null;
+    if (failure != null) {
+      throw failure;
+    }
+  }
+
+  /** Waits for every save, and returns the last that was committed. */
+  Optional<StorageMetadata> await() throws IOException {
+    if (block != null) {
+      throw new IllegalStateException("Inside a save's block, the run would wait for itself");
+    }
+    throwUntold();
+    Block last = deferred;
+    deferred = null;
+    if (last != null) {
+      send(last, true);
+    }
+    run.awaitSave();
+    return Optional.ofNullable(commits.last);
+  }
+
+  @Override
+  public void close() throws IOException {
+    abort();
+    await();
+  }
+}

@@ -1,0 +1,98 @@
+package dev.cairn.internal.store;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
+import dev.cairn.internal.format.Limits;
+import dev.cairn.internal.format.Manifest;
+import dev.cairn.internal.format.MetadataJson;
+import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
+import java.io.IOException;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * What a run's deleted checkpoints were. A record is written just before the deletion, so that it
+ * has the late metrics, no kill can lose it, and a run that deletes nothing pays nothing.
+ */
+public record History(OpenStore store) {
+  private static final Logger log = LoggerFactory.getLogger(History.class);
+
+  private static String directory(String run) {
+    return Layout.claims(run) + "history/";
+  }
+
+  /** A full disk must not stop a deletion, so a failure is only logged. */
+  public void record(StorageMetadata going) {
+    going
+        .run()
+        .map(run -> directory(run) + going.storageId())
+        .ifPresent(
+            key -> {
+              StorageMetadata brief = going.toBuilder().resources(Map.of()).pinned(false).build();
+              store.tidy(
+                  key, () -> store.backend().createIfAbsent(key, brief.toJson().getBytes(UTF_8)));
+            });
+  }
+
+  /** Returns every commit of a run, in their order. Those that are gone have no resources. */
+  public List<StorageMetadata> of(String run) throws IOException {
+    Map<RunId, StorageMetadata> all = new ConcurrentSkipListMap<>();
+    // In this order, a checkpoint that is being deleted is found in one place or the other.
+    Survey.ofRun(store, run)
+        .listing()
+        .forEach(kept -> all.put(RunId.parse(kept.storageId()).orElseThrow(), kept));
+    List<RunId> gone =
+        store.backend().names(directory(run)).stream()
+            .flatMap(name -> RunId.parse(name).stream())
+            .filter(id -> !all.containsKey(id))
+            .toList();
+    store
+        .workers()
+        .forEachFile(
+            gone,
+            id -> 0,
+            id -> {
+              String key = directory(run) + id.id();
+              try {
+                store
+                    .blobs()
+                    .read(key, Limits.MANIFEST_BYTES)
+                    .ifPresent(
+                        json ->
+                            all.put(
+                                id,
+                                Manifest.renamed(Json.parse(json, MetadataJson::read), id.id())));
+              } catch (IllegalArgumentException e) {
+                log.warn("{} is left out of the history: {}", store.describe(key), e.getMessage());
+              }
+            });
+    return List.copyOf(all.values());
+  }
+
+  /** Returns the names of the runs that have a checkpoint or were ever started, sorted. */
+  public List<String> runs() throws IOException {
+    Stream<String> saved =
+        store.backend().names("").stream()
+            .flatMap(name -> RunId.parse(name).stream())
+            .map(RunId::run);
+    Stream<String> started = store.backend().names(Layout.WRITERS).stream();
+    return Stream.concat(saved, started).filter(Names::isRun).distinct().sorted().toList();
+  }
+
+  /** Counts the starts that have left a claim or a checkpoint. */
+  public int starts(String run) throws IOException {
+    Set<Long> starts = new HashSet<>(Tickets.numbers(store.backend().names(Layout.claims(run))));
+    new Catalog(store).series(run).forEach(id -> starts.add(id.start()));
+    return starts.size();
+  }
+}

@@ -1,0 +1,39 @@
+"""What is known of a checkpoint."""
+
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A committed checkpoint. `files` has the size of each file, by its path in the checkpoint."""
+
+    id: str
+    step: int | None
+    created_at: datetime
+    metrics: dict[str, float]
+    labels: dict[str, str]
+    files: dict[str, int]
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class Restored(Checkpoint):
+    """A checkpoint whose verified files are in `path` until the block ends. Only read them."""
+
+    path: Path
+
+
+def fields(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Turns the JSON of `cairn ls` into the fields of a `Checkpoint`."""
+    return {
+        "id": metadata["storage_id"],
+        "step": metadata["step"],
+        "created_at": datetime.fromisoformat(metadata["created_at"][:19]).replace(tzinfo=timezone.utc),
+        "metrics": {name: float(value) for name, value in metadata["metrics"].items()},
+        "labels": metadata["labels"],
+        "files": {name: size for name, size in metadata["resources"].items() if not name.endswith("/")},
+        "pinned": metadata["pinned"],
+    }

@@ -1,0 +1,110 @@
+"""The samples and DCP, under real kills and a real torchrun."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file
+
+import cairn
+from conftest import CHECKOUT, children, torchrun
+
+TRAIN = [sys.executable, CHECKOUT / "samples/pytorch/train.py"]
+DISTRIBUTED = CHECKOUT / "samples/pytorch/train_distributed.py"
+
+
+def result(*command):
+    return json.loads(subprocess.check_output([str(word) for word in command]))
+
+
+def tensors(store, name):
+    with cairn.Run(store, name) as run, run.resume() as found:
+        files = [load_file(file) for file in found.path.glob("*.safetensors")]
+    assert len(files) >= 2
+    return {name: tensor.tobytes() for file in files for name, tensor in file.items()}
+
+
+def await_line(process, start):
+    assert any(line.startswith(start) for line in process.stderr)
+
+
+def test_the_classifier_goes_on_where_it_ended_or_was_stopped(tmp_path, start):
+    first, second = result(*TRAIN, "--storage", tmp_path), result(*TRAIN, "--storage", tmp_path)
+    assert (first["resumed"], first["total_epochs"], first["history_runs"]) == (False, 5, 1)
+    assert (second["resumed"], second["total_epochs"], second["history_runs"]) == (True, 10, 2)
+    assert second["val_acc"] > 0.9
+    process = start(*TRAIN, "--storage", tmp_path, "--duration", "10m", stderr=subprocess.PIPE)
+    await_line(process, "Epoch 11")
+    os.killpg(process.pid, signal.SIGTERM)
+    assert "Preempted, and saved" in process.stderr.read()
+    assert process.wait() == 75
+
+
+def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(store, tmp_path, start):
+    delays, resumed_from = random.Random(1), set()
+    job = [*TRAIN, "--until-epoch", 10_000, "--save-every-steps", 5, "--storage", store]
+    for _ in range(20):
+        process = start(*job, stderr=subprocess.PIPE)
+        line = next(line for line in process.stderr if line.startswith("Epoch"))
+        resumed_from.add(int(line.split()[1].rstrip(":")))
+        time.sleep(delays.uniform(0, 0.8))
+        if delays.random() < 0.5:
+            for child in children(process.pid):
+                os.kill(child, signal.SIGKILL)
+        process.kill()
+        process.wait()
+    assert len(resumed_from) > 5
+    epochs = result(*TRAIN, "--epochs", 2, "--storage", store)["total_epochs"]
+    result(*TRAIN, "--until-epoch", epochs, "--storage", tmp_path / "unbroken")
+    assert tensors(store, "pytorch-train") == tensors(tmp_path / "unbroken", "pytorch-train")
+
+
+@pytest.mark.parametrize("mode", [[], ["--sharded"]])
+def test_the_cnn_ends_with_the_same_bits_when_either_rank_is_killed(tmp_path, start, mode):
+    def job(store):
+        return torchrun(
+            DISTRIBUTED, "--limit=512", "--until-epoch=4", "--save-every-steps=3", *mode, "--storage", store
+        )
+
+    for rank in 0, 1:
+        launcher = start(*job(tmp_path / "killed"), stderr=subprocess.PIPE)
+        await_line(launcher, f"Epoch {rank + 1}")
+        for child in children(launcher.pid):
+            if f"RANK={rank}" in Path(f"/proc/{child}/environ").read_text().split("\0"):
+                os.kill(child, signal.SIGKILL)
+        launcher.communicate()
+        assert launcher.returncode != 0
+    assert result(*job(tmp_path / "killed"))["resumed"]
+    result(*job(tmp_path / "unbroken"))
+    name = "pytorch-train-distributed"
+    assert tensors(tmp_path / "killed", name) == tensors(tmp_path / "unbroken", name)
+
+
+def test_dcp_save_into_the_path_is_a_sharded_save(store, tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"""
+import cairn, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+dist.init_process_group("gloo")
+mesh, whole = init_device_mesh("cpu", (2,)), torch.arange(64.0).view(8, 8)
+with cairn.Run({store!r}, "job") as run:
+    with run.save(1, all_ranks=True) as path:
+        dcp.save({{"w": distribute_tensor(whole, mesh, [Shard(0)])}}, checkpoint_id=path)
+    state = {{"w": distribute_tensor(torch.zeros(8, 8), mesh, [Shard(1)])}}
+    with run.resume() as found:
+        dcp.load(state, checkpoint_id=found.path)
+assert state["w"].full_tensor().equal(whole)
+dist.barrier()
+dist.destroy_process_group()
+"""
+    )
+    subprocess.run(torchrun(tmp_path / "job.py"), check=True)
+    (saved,) = cairn.list_checkpoints(store)
+    assert sorted(saved.files) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
