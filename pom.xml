@@ -18,10 +18,15 @@
     <module>checkpoint-sharedfs</module>
     <module>checkpoint-s3</module>
     <module>checkpoint-gcs</module>
+    <module>checkpoint-azure</module>
+    <module>test-support-hdfs</module>
+    <module>checkpoint-hadoop</module>
+    <module>checkpoint-spark</module>
     <module>checkpoint-tensors</module>
     <module>checkpoint-djl</module>
     <module>checkpoint-config</module>
     <module>samples</module>
+    <module>samples-spark</module>
     <module>checkpoint-cli</module>
     <module>benchmarks</module>
     <module>release-tests</module>
@@ -37,6 +42,8 @@
     <djl.api.version>${djl.version}</djl.api.version>
     <pytorch.version>2.7.1</pytorch.version>
     <pytorch.platform>linux-x86_64</pytorch.platform>
+    <hadoop.version>3.5.0</hadoop.version>
+    <spark.version>4.3.0</spark.version>
     <slf4j.version>2.0.17</slf4j.version>
     <!-- The last releases of these two that run on Java 17. -->
     <errorprone.version>2.42.0</errorprone.version>
@@ -82,6 +89,52 @@
         <groupId>dev.cairn</groupId>
         <artifactId>checkpoint-gcs</artifactId>
         <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-azure</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-hadoop</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-spark</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>test-support-hdfs</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>org.apache.hadoop</groupId>
+        <artifactId>hadoop-client-api</artifactId>
+        <version>${hadoop.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>org.apache.hadoop</groupId>
+        <artifactId>hadoop-client-runtime</artifactId>
+        <version>${hadoop.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>org.apache.hadoop</groupId>
+        <artifactId>hadoop-client-minicluster</artifactId>
+        <version>${hadoop.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>org.apache.spark</groupId>
+        <artifactId>spark-core_2.13</artifactId>
+        <version>${spark.version}</version>
+        <exclusions>
+          <exclusion>
+            <groupId>org.apache.logging.log4j</groupId>
+            <artifactId>log4j-slf4j2-impl</artifactId>
+          </exclusion>
+        </exclusions>
       </dependency>
       <dependency>
         <groupId>dev.cairn</groupId>

@@ -36,6 +36,18 @@
     </dependency>
     <dependency>
       <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-azure</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-hadoop</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>test-support-hdfs</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
       <artifactId>checkpoint-testkit</artifactId>
     </dependency>
     <dependency>

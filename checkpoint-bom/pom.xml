@@ -33,6 +33,21 @@
       </dependency>
       <dependency>
         <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-azure</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-hadoop</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-spark</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
         <artifactId>checkpoint-tensors</artifactId>
         <version>${project.version}</version>
       </dependency>

@@ -40,6 +40,16 @@
       <scope>runtime</scope>
     </dependency>
     <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-azure</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-hadoop</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
     </dependency>
@@ -56,6 +66,11 @@
     <dependency>
       <groupId>dev.cairn</groupId>
       <artifactId>test-support</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>test-support-hdfs</artifactId>
       <scope>test</scope>
     </dependency>
   </dependencies>

@@ -42,6 +42,31 @@
     </dependency>
     <dependency>
       <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-azure</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-hadoop</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-spark</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-client-api</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-core_2.13</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
       <artifactId>checkpoint-djl</artifactId>
       <scope>test</scope>
     </dependency>
@@ -60,7 +85,7 @@
       <artifactId>test-support</artifactId>
       <scope>test</scope>
     </dependency>
-    <!-- ArchitectureTest reads these three, so they are built first. They add nothing to the class path. -->
+    <!-- ArchitectureTest reads these four, so they are built first. They add nothing to the class path. -->
     <dependency>
       <groupId>dev.cairn</groupId>
       <artifactId>checkpoint-cli</artifactId>
@@ -77,6 +102,19 @@
     <dependency>
       <groupId>dev.cairn</groupId>
       <artifactId>samples</artifactId>
+      <version>${project.version}</version>
+      <type>pom</type>
+      <scope>test</scope>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>samples-spark</artifactId>
       <version>${project.version}</version>
       <type>pom</type>
       <scope>test</scope>

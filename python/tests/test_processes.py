@@ -113,3 +113,36 @@ def test_missing_java_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(cairn.JavaProcessError, match="no java on the PATH"):
         cairn.Run(tmp_path, "job")
+
+
+FAILING_SAVE = """
+        run = cairn.Run(store, "job")
+        with run.save(1) as path:
+            (path / "link").symlink_to("nowhere")
+        """
+
+
+def test_a_save_that_fails_at_the_exit_fails_the_script(tmp_path, script):
+    assert script(tmp_path, FAILING_SAVE).wait() == 1
+
+
+def test_a_failure_outlives_ctrl_c_and_a_handler_cannot_deadlock(tmp_path, script):
+    process = script(
+        tmp_path,
+        FAILING_SAVE
+        + """
+        signal.signal(signal.SIGALRM, lambda *_: run.checkpoints())
+        java = int(open(f"/proc/self/task/{os.getpid()}/children").read())
+        os.kill(java, signal.SIGSTOP)
+        signal.alarm(1)
+        for _ in range(2):
+            try:
+                run.wait()
+            except Exception as error:
+                print(error)
+            os.kill(java, signal.SIGCONT)
+        """,
+    )
+    refusal, failure = process.stdout.read().splitlines()
+    assert "signal handler" in refusal
+    assert "link" in failure

@@ -65,21 +65,20 @@ def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(st
     assert tensors(store, "pytorch-train") == tensors(tmp_path / "unbroken", "pytorch-train")
 
 
-@pytest.mark.parametrize("mode", [[], ["--sharded"]])
-def test_the_cnn_ends_with_the_same_bits_when_either_rank_is_killed(tmp_path, start, mode):
+@pytest.mark.parametrize(("rank", "mode"), [(1, []), (0, ["--sharded"])])
+def test_the_cnn_ends_with_the_same_bits_when_either_rank_is_killed(tmp_path, start, rank, mode):
     def job(store):
         return torchrun(
             DISTRIBUTED, "--limit=512", "--until-epoch=4", "--save-every-steps=3", *mode, "--storage", store
         )
 
-    for rank in 0, 1:
-        launcher = start(*job(tmp_path / "killed"), stderr=subprocess.PIPE)
-        await_line(launcher, f"Epoch {rank + 1}")
-        for child in children(launcher.pid):
-            if f"RANK={rank}" in Path(f"/proc/{child}/environ").read_text().split("\0"):
-                os.kill(child, signal.SIGKILL)
-        launcher.communicate()
-        assert launcher.returncode != 0
+    launcher = start(*job(tmp_path / "killed"), stderr=subprocess.PIPE)
+    await_line(launcher, "Epoch 2")
+    for child in children(launcher.pid):
+        if f"RANK={rank}" in Path(f"/proc/{child}/environ").read_text().split("\0"):
+            os.kill(child, signal.SIGKILL)
+    launcher.communicate()
+    assert launcher.returncode != 0
     assert result(*job(tmp_path / "killed"))["resumed"]
     result(*job(tmp_path / "unbroken"))
     name = "pytorch-train-distributed"

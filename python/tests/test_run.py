@@ -35,6 +35,8 @@ def test_a_run_goes_on_and_keeps_the_last_and_the_best(store):
         assert (best.metrics, best.labels, best.files) == ({"loss": 1}, {"größe\n": "7"}, {"state": 6})
         assert math.isnan(last.metrics["loss"])
         assert steps(run.history()) == [0, 1, 2, 3]
+        with cairn.restore(store, "best", metric="loss", mode="min") as found:
+            assert (found.path / "state").read_text() == "step 1"
         assert resumed(run, best.id) == "step 1"
         assert steps(cairn.list_checkpoints(store, "job")) == [1, 3, 1]
         save(run, 2, wait=True)
@@ -49,6 +51,16 @@ def test_a_block_that_raises_commits_nothing(store, tolerance):
         assert not path.exists()
         save(run, 2)
         assert steps(run.checkpoints()) == [2]
+
+
+def test_a_block_that_wrote_nothing_or_left_a_file_open_commits_nothing(tmp_path):
+    with cairn.Run(tmp_path, "job") as run:
+        with pytest.raises(ValueError, match="wrote nothing"), run.save(1):
+            pass
+        with pytest.raises(ValueError, match="still open"), run.save(2) as path:
+            file = (path / "state").open("w")
+        file.close()
+        assert run.checkpoints() == []
 
 
 def test_resume_falls_back_from_damage_and_divergence(tmp_path):
@@ -138,16 +150,17 @@ def test_saves_go_on_through_an_outage_and_the_best_is_not_lost(minio, tmp_path,
     assert not list(tmp_path.rglob("state"))
 
 
-def test_ranks_save_alone_or_together_and_fail_together(store):
+@pytest.mark.parametrize("tolerance", [None, timedelta(minutes=1)])
+def test_ranks_save_alone_or_together_and_fail_together(store, tolerance):
     def rank(number):
-        with cairn.Run(store, "job", rank=number, world_size=2) as run:
+        with cairn.Run(store, "job", rank=number, world_size=2, tolerate_outages=tolerance) as run:
             assert resumed(run) is None
+            with pytest.raises((KeyError, cairn.CairnError)), run.save(0, all_ranks=True, wait=True):
+                if number == 1:
+                    raise KeyError
             for step, together in (1, False), (2, True):
                 with run.save(step, all_ranks=together) as path:
                     (path / f"from-{number}").touch()
-            with pytest.raises((KeyError, cairn.CairnError)), run.save(3, all_ranks=True, wait=True):
-                if number == 1:
-                    raise KeyError
             with run.resume() as found:
                 return sorted(file.name for file in found.path.iterdir())
 

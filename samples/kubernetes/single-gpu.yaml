@@ -26,6 +26,22 @@ spec:
         runAsNonRoot: true
         runAsUser: 1000
         fsGroup: 1000
+      initContainers:
+        # fsGroup does not apply to most ReadWriteMany volumes. Where pods may not run as root, remove this,
+        # and give the volume to user 1000 beforehand.
+        - name: own-volume
+          image: cairn-samples
+          command: [chown, "1000:1000", /checkpoints]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN]
+          volumeMounts:
+            - name: checkpoints
+              mountPath: /checkpoints
       containers:
         - name: train
           image: cairn-samples # Build samples/container/Containerfile, and name your copy here.
@@ -34,6 +50,8 @@ spec:
           env:
             - name: CKPT_DIR
               value: /checkpoints # Or gs://bucket/prefix with Workload Identity, and no volume.
+            - name: DJL_CACHE_DIR # On the volume, PyTorch for CUDA is downloaded once and not by every pod.
+              value: /checkpoints/.djl
           resources:
             limits:
               nvidia.com/gpu: 1
@@ -44,7 +62,7 @@ spec:
           volumeMounts:
             - name: checkpoints
               mountPath: /checkpoints
-            - name: tmp # The engine unpacks itself here.
+            - name: tmp # For the JVM, and for native libraries that unpack themselves.
               mountPath: /tmp
       volumes:
         - name: checkpoints

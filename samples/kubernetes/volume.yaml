@@ -7,4 +7,4 @@ spec:
   accessModes: [ReadWriteMany]
   resources:
     requests:
-      storage: 10Gi
+      storage: 20Gi

@@ -15,7 +15,7 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-: "${CKPT_DIR:?Set CKPT_DIR to a shared directory, or to an s3:// or gs:// URI}"
+: "${CKPT_DIR:?Set CKPT_DIR to a shared directory, or to a URI such as s3://bucket/exp-7}"
 # Slurm runs a copy of this script, so its own path does not lead to the checkout.
 checkout=${CAIRN_HOME:-$SLURM_SUBMIT_DIR}
 scratch=${CAIRN_SCRATCH:-${SCRATCH:-/tmp}/cairn-$(id -u)}
@@ -36,6 +36,14 @@ if [[ $CKPT_DIR != *://* ]]; then
   mkdir -p "$CKPT_DIR"
   CKPT_DIR=$(cd "$CKPT_DIR" && pwd)
   mounts+=("$CKPT_DIR")
+fi
+if [[ "$CKPT_DIR $*" == *://* ]]; then
+  # A container has no home, so it gets the clouds' credentials by name.
+  export CLOUDSDK_CONFIG=${CLOUDSDK_CONFIG:-$HOME/.config/gcloud}
+  for path in "$HOME/.aws" "$CLOUDSDK_CONFIG" "${GOOGLE_APPLICATION_CREDENTIALS:-}" "${AWS_CONFIG_FILE:-}" \
+    "${AWS_SHARED_CREDENTIALS_FILE:-}" "${AWS_WEB_IDENTITY_TOKEN_FILE:-}" "${AZURE_FEDERATED_TOKEN_FILE:-}"; do
+    [[ ! -e $path ]] || mounts+=("$path")
+  done
 fi
 [[ -z ${DATA_DIR:-} ]] || { mounts+=("$DATA_DIR") && set -- --data "$DATA_DIR" "$@"; }
 
@@ -64,7 +72,8 @@ case ${CAIRN_RUNTIME:-none} in
     for mount in "${mounts[@]}"; do
       command+=(--volume "$mount:$mount")
     done
-    command+=(--env 'SLURM_*' --env 'MASTER_*' --env 'AWS_*' --env CKPT_DIR --env DJL_CACHE_DIR --env CAIRN_STAGING_DIR
+    command+=(--env 'SLURM_*' --env 'MASTER_*' --env 'AWS_*' --env 'AZURE_*' --env 'GOOGLE_*' --env CLOUDSDK_CONFIG
+      --env HOME --env CKPT_DIR --env DJL_CACHE_DIR --env CAIRN_STAGING_DIR
       "${CAIRN_IMAGE:?Set CAIRN_IMAGE to the name of the image}" "/opt/cairn/$sample")
     ;;
   *)

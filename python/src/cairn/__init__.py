@@ -11,7 +11,8 @@ from cairn._errors import (
     UnsupportedFormatError,
 )
 from cairn._preemption import EXIT_PREEMPTED
-from cairn._run import Run, list_checkpoints
+from cairn._reading import list_checkpoints, restore
+from cairn._run import Run
 
 __all__ = [
     "EXIT_PREEMPTED",
@@ -26,4 +27,5 @@ __all__ = [
     "StaleWriterError",
     "UnsupportedFormatError",
     "list_checkpoints",
+    "restore",
 ]

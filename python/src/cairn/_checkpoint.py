@@ -26,7 +26,15 @@ class Restored(Checkpoint):
     path: Path
 
 
-def fields(metadata: dict[str, Any]) -> dict[str, Any]:
+def listing(reply: list[dict[str, Any]]) -> list[Checkpoint]:
+    return [Checkpoint(**_fields(metadata)) for metadata in reply]
+
+
+def restored(reply: list[Any]) -> Restored:
+    return Restored(**_fields(reply[0]), path=Path(reply[1]))
+
+
+def _fields(metadata: dict[str, Any]) -> dict[str, Any]:
     """Turns the JSON of `cairn ls` into the fields of a `Checkpoint`."""
     return {
         "id": metadata["storage_id"],

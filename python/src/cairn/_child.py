@@ -37,6 +37,7 @@ class Child:
         self._output = cast(io.FileIO, self._process.stdout)
         self._unread = bytearray()
         self._calls = 0
+        self._unheard: Exception | None = None
         self._lock = threading.Lock()
         _CHILDREN.add(self)
 
@@ -48,12 +49,16 @@ class Child:
     def call(self, call: str, /, **arguments: object) -> Any:
         if os.getpid() != self._owner:
             raise RuntimeError("A run belongs to the process that opened it, and this is a fork of that")
-        with self._lock:
+        if not self._lock.acquire(blocking=False):
+            raise RuntimeError("The run is in use by another thread, or this is a signal handler. See stop_on")
+        try:
             if not self.is_open:
                 raise RuntimeError("The run is closed")
             self._calls += 1
             self._send(json.dumps({"id": self._calls, "call": call, **arguments}))
             reply = self._receive()
+        finally:
+            self._lock.release()
         if "error" in reply:
             raise from_java(reply["error"], reply["message"])
         return reply["result"]
@@ -74,7 +79,14 @@ class Child:
                 print(line.decode(errors="replace"), file=sys.stderr)
             elif (reply := json.loads(line))["id"] == self._calls:
                 return reply
-            # Otherwise it answers a call that Ctrl-C broke off.
+            elif "error" in reply:
+                # It answers a call that Ctrl-C broke off, and Java tells of a failed save only once.
+                self._unheard = from_java(reply["error"], reply["message"])
+
+    def raise_unheard(self) -> None:
+        error, self._unheard = self._unheard, None
+        if error:
+            raise error
 
     def _line(self) -> bytearray:
         while (end := self._unread.find(b"\n")) < 0:

@@ -14,7 +14,8 @@ def command() -> list[str]:
     jar = package / "cairn.jar"
     if jar.is_file():
         options = shlex.split(os.environ.get("JAVA_OPTS", ""))
-        return [java, "--enable-native-access=ALL-UNNAMED", *options, "-jar", str(jar)]
+        classpath = os.pathsep.join(filter(None, [str(jar), os.environ.get("CAIRN_CLASSPATH")]))
+        return [java, "--enable-native-access=ALL-UNNAMED", *options, "-cp", classpath, "dev.cairn.cli.Cairn"]
     launcher = package.parent.parent.parent / "bin" / "cairn"
     if launcher.is_file():
         return [str(launcher)]

@@ -11,10 +11,11 @@ EXIT_PREEMPTED = 75
 class Notice:
     """Handles some signals, by setting a flag and calling back."""
 
-    def __init__(self, signals: Iterable[int], callback: Callable[[], None]) -> None:
+    def __init__(self, signals: int | Iterable[int], callback: Callable[[], None]) -> None:
         self.given = False
         self._callback = callback
-        self._earlier = {number: signal.signal(number, self._handle) for number in set(signals)}
+        numbers = {signals} if isinstance(signals, int) else set(signals)
+        self._earlier = {number: signal.signal(number, self._handle) for number in numbers}
         if signal.SIGTERM in self._earlier:
             os.register_at_fork(after_in_child=self._after_fork)
 

@@ -3,25 +3,26 @@
 import atexit
 import operator
 import os
+import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
-from cairn._checkpoint import Checkpoint, Restored, fields
+from cairn._arguments import Store, check_mode, check_written, number, seconds, together, whole
+from cairn._checkpoint import Checkpoint, Restored, listing, restored
 from cairn._child import Child
 from cairn._errors import JavaProcessError
 from cairn._preemption import Notice
-
-Store = str | os.PathLike[str]
 
 
 class Run:
     """One job's ordered series of checkpoints, which goes on across restarts.
 
     Opening a run takes it over: an earlier process that is still alive gets `StaleWriterError` at its
-    next save. To look without taking over, use `list_checkpoints`. Use a run from one thread at a time.
+    next save. To look without taking over, use `list_checkpoints` and `restore`. Use a run from one thread at a time.
 
     Args:
         store: A path, an `s3://` or `gs://` URI, or a configuration file.
@@ -30,6 +31,7 @@ class Run:
             unless a configuration file has a policy.
         keep_best: Also keep this many with the best `metric`, which is the lowest or highest by `mode`.
         keep_every: Also keep those whose step is a multiple of this.
+        policy: An experiment's file of Determined, whose policy applies. `store` may be the master's file.
         mirror: A second store, which gets a copy of each checkpoint in the background.
         tolerate_outages: Train on while the store fails, until the last commit is this old.
         must_resume: Make it an error to find no checkpoint, as when a volume is not mounted.
@@ -50,30 +52,31 @@ class Run:
         metric: str | None = None,
         mode: Literal["min", "max"] | None = None,
         keep_every: int | None = None,
+        policy: Store | None = None,
         mirror: Store | None = None,
         tolerate_outages: timedelta | None = None,
         must_resume: bool = False,
         skip_diverged: bool = False,
-        stop_on: Iterable[int] = (),
+        stop_on: int | Iterable[int] = (),
         grace: timedelta | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         rank_timeout: timedelta | None = None,
     ) -> None:
-        _together(keep_best=keep_best, metric=metric, mode=mode)
-        _together(rank=rank, world_size=world_size)
-        if mode not in (None, "min", "max"):
-            raise ValueError(f"mode must be 'min' or 'max', but is {mode!r}")
+        together(keep_best=keep_best, metric=metric, mode=mode)
+        check_mode(mode)
+        together(rank=rank, world_size=world_size)
         settings = {
             "store": os.fspath(store),
             "name": name,
             "metric": metric,
             "mode": mode,
+            "policy": None if policy is None else os.fspath(policy),
             "mirror": None if mirror is None else os.fspath(mirror),
             "must_resume": bool(must_resume),
             "skip_diverged": bool(skip_diverged),
-            **_whole(keep_last=keep_last, keep_best=keep_best, keep_every=keep_every, rank=rank, world_size=world_size),
-            **_seconds(tolerate_outages=tolerate_outages, grace=grace, rank_timeout=rank_timeout),
+            **whole(keep_last=keep_last, keep_best=keep_best, keep_every=keep_every, rank=rank, world_size=world_size),
+            **seconds(tolerate_outages=tolerate_outages, grace=grace, rank_timeout=rank_timeout),
         }
         with ExitStack() as resources:
             self._child = resources.enter_context(closing(Child()))
@@ -83,7 +86,7 @@ class Run:
         self.name = name
         self.rank: int = place[0]
         self.world_size: int = place[1]
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
 
     def _call(self, call: str, /, **arguments: object) -> Any:
         return self._child.call(call, preempted=self.preempted, **arguments)
@@ -93,12 +96,13 @@ class Run:
         """Gives the newest checkpoint that is whole, or None only if the run really has none.
 
         Args:
-            checkpoint: The id of any checkpoint in the store, to roll back to or to branch from.
+            checkpoint: The id of any checkpoint in the store, to roll back to or to branch from. That commits a
+                copy as the run's newest. To only read one, use `restore`.
             all_ranks: Every rank makes this call, and gets the same checkpoint. False is for the chief alone.
         """
         found = self._call("resume", checkpoint=checkpoint, all_ranks=bool(all_ranks))
         try:
-            yield None if found is None else Restored(**fields(found[0]), path=Path(found[1]))
+            yield None if found is None else restored(found)
         finally:
             self._tidy("release")
 
@@ -122,21 +126,24 @@ class Run:
             diverged: Marks weights that are not finite. Retention then keeps an earlier checkpoint too.
             wait: End the block only when the checkpoint is committed.
         """
-        path = self._call(
-            "begin",
-            step=operator.index(step),
-            metrics={name: float(value) for name, value in (metrics or {}).items()},
-            labels={name: str(value) for name, value in (labels or {}).items()},
-            all_ranks=bool(all_ranks),
-            diverged=bool(diverged),
-            wait=bool(wait),
-        )
+        request = {
+            "step": operator.index(step),
+            "metrics": {name: number(value) for name, value in (metrics or {}).items()},
+            "labels": {name: str(value) for name, value in (labels or {}).items()},
+            "all_ranks": bool(all_ranks),
+            "diverged": bool(diverged),
+            "wait": bool(wait),
+        }
         try:
-            yield Path(path)
+            path = Path(self._call("begin", **request))
+            yield path
+            if self.rank == 0 or all_ranks:
+                check_written(path, may_be_empty=all_ranks and self.world_size > 1)
         except BaseException:
             self._tidy("abort")
             raise
         self._call("commit")
+        self._child.raise_unheard()
 
     def _tidy(self, call: str) -> None:
         # Neither a fork that leaves the block, nor a dead child, may hide what the block raised.
@@ -146,15 +153,17 @@ class Run:
 
     def wait(self, *, mirror: bool = False) -> Checkpoint | None:
         """Waits for the saves so far, and if asked for the mirror. Returns this process's last commit."""
-        return next(iter(_checkpoints(self._call("wait", mirror=bool(mirror)))), None)
+        last = listing(self._call("wait", mirror=bool(mirror)))
+        self._child.raise_unheard()
+        return last[0] if last else None
 
     def checkpoints(self) -> list[Checkpoint]:
         """Waits for the saves so far, and lists the run's checkpoints, oldest first."""
-        return _checkpoints(self._call("list"))
+        return listing(self._call("list"))
 
     def history(self) -> list[Checkpoint]:
         """Lists every commit that the run made, those that were deleted too."""
-        return _checkpoints(self._call("list", history=True))
+        return listing(self._call("list", history=True))
 
     def pin(self, checkpoint: str) -> None:
         """Protects a checkpoint from every retention policy."""
@@ -165,7 +174,7 @@ class Run:
 
     def add_metric(self, checkpoint: str, name: str, value: SupportsFloat) -> None:
         """Adds a metric that was measured after the save."""
-        self._call("add_metric", checkpoint=checkpoint, name=name, value=float(value))
+        self._call("add_metric", checkpoint=checkpoint, name=name, value=number(value))
 
     @property
     def preempted(self) -> bool:
@@ -181,44 +190,24 @@ class Run:
 
     def close(self) -> None:
         """Waits for the last save and for the mirror, and raises their failure."""
-        atexit.unregister(self.close)
+        atexit.unregister(self._close_at_exit)
         with self._resources:
             if self._child.is_open:
                 self._call("close")
+                self._child.raise_unheard()
+
+    def _close_at_exit(self) -> None:
+        try:
+            self.close()
+        except Exception:
+            # Python would ignore it here, and the scheduler would take the job for a success.
+            traceback.print_exc()
+            sys.stdout.flush()
+            os._exit(1)
 
     def __enter__(self) -> "Run":
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with suppress(JavaProcessError) if isinstance(error, JavaProcessError) else ExitStack():
             self.close()
-
-
-def list_checkpoints(store: Store, run: str | None = None) -> list[Checkpoint]:
-    """Lists the checkpoints of a store or of one run, oldest first. A job that is running is not disturbed."""
-    with closing(Child()) as child:
-        return _checkpoints(child.call("ls", store=os.fspath(store), name=run))
-
-
-def _checkpoints(listing: list[dict[str, Any]]) -> list[Checkpoint]:
-    return [Checkpoint(**fields(metadata)) for metadata in listing]
-
-
-def _together(**arguments: object) -> None:
-    missing = [name for name, value in arguments.items() if value is None]
-    if 0 < len(missing) < len(arguments):
-        raise ValueError(f"Give {', '.join(arguments)} together. Missing: {', '.join(missing)}")
-
-
-def _whole(**arguments: int | None) -> dict[str, int]:
-    for name, value in arguments.items():
-        if value is not None and not hasattr(value, "__index__"):
-            raise TypeError(f"{name} must be a whole number, but is {value!r}")
-    return {name: operator.index(value) for name, value in arguments.items() if value is not None}
-
-
-def _seconds(**arguments: timedelta | None) -> dict[str, float]:
-    for name, value in arguments.items():
-        if not isinstance(value, timedelta | None):
-            raise TypeError(f"{name} must be a timedelta, but is {value!r}")
-    return {name: value.total_seconds() for name, value in arguments.items() if value is not None}

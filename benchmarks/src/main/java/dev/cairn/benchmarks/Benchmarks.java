@@ -70,6 +70,7 @@ public final class Benchmarks implements Callable<Integer> {
         TensorCases.run(bench);
         TrainingCases.run(bench);
         CloudCases.run(bench);
+        AzureHdfsCases.run(bench);
         ReuseCases.run(bench);
         RankCases.run(bench);
         SeriesCases.run(bench);

@@ -138,9 +138,7 @@ public final class StoreConfig {
 
   private IOException placeless() {
     return block.error(
-        "needs 'type' in a "
-            + BLOCK
-            + " to name a store. Without it the file has only a policy, so give a store or the master's file beside it");
+        "needs 'type' to name a store. Without it the file has only a policy, so give a store or the master's file beside it");
   }
 
   /** Opens the store with the default options, and fails as {@link #open(StorageOptions)} does. */

@@ -209,7 +209,7 @@ class StoreConfigTest {
           type: gcs;bucket: b;secret_key: hunter2              | the key 'secret_key' is unknown
           type: s3;bucket: b;bucket: c                         | line 3: bucket is given twice
           type: s3                                             | needs 'bucket'
-          type: azure                                          | no backend
+          type: azure                                          | needs either 'connection_string'
           type: s3;bucket: b;prefix: a/../b                    | '..'
           type: s3;bucket: b;save_trial_best: -1               | save_trial_best must be a whole number
           type: s3;bucket: b;secret_key: hunter2               | needs 'access_key'
@@ -300,5 +300,18 @@ class StoreConfigTest {
       })
   void aVariableIsRefused(String text) {
     assertThatThrownBy(() -> StoreConfig.parse(text)).hasMessageContaining("has a variable");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "connection_string: 'AccountName=a;AccountKey=secret'",
+        "account_url: 'https://a.blob.core.windows.net?sig=secret'",
+        "account_url: a.blob.core.windows.net, credential: secret"
+      })
+  void anAzureContainerMayHoldAPath(String account) throws IOException {
+    assertThat(
+            StoreConfig.parse("{type: azure, container: models/exp/7, " + account + "}").location())
+        .isEqualTo("az://models/exp/7");
   }
 }

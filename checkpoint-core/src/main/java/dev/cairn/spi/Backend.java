@@ -142,4 +142,12 @@ public interface Backend extends Closeable {
   default List<String> caveats() {
     return List.of();
   }
+
+  /**
+   * Returns a sentence for each setting of the store, such as versioning, by which deleted blobs
+   * stay billed. It may make requests, and only a diagnosis calls it.
+   */
+  default List<String> hiddenCosts() throws IOException {
+    return List.of();
+  }
 }

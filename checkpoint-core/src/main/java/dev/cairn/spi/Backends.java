@@ -8,7 +8,19 @@ import java.util.ServiceLoader;
 /** Opens the backend that a URI's scheme names. */
 public final class Backends {
   private static final Map<String, String> ARTIFACTS =
-      Map.of("file", "checkpoint-sharedfs", "s3", "checkpoint-s3", "gs", "checkpoint-gcs");
+      Map.of(
+          "file",
+          "checkpoint-sharedfs",
+          "s3",
+          "checkpoint-s3",
+          "gs",
+          "checkpoint-gcs",
+          "az",
+          "checkpoint-azure",
+          "abfss",
+          "checkpoint-azure",
+          "hdfs",
+          "checkpoint-hadoop");
 
   private Backends() {}
 
@@ -32,6 +44,8 @@ public final class Backends {
     throw new IllegalArgumentException(
         artifact != null
             ? "No backend for " + uri + " is on the classpath. Add dev.cairn:" + artifact
-            : "No backend knows the scheme of " + uri + ". Cairn has file://, s3:// and gs://");
+            : "No backend knows the scheme of "
+                + uri
+                + ". Cairn has file://, s3://, gs://, az://, abfss:// and hdfs://");
   }
 }

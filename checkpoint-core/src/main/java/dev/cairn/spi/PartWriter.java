@@ -39,7 +39,10 @@ final class PartWriter implements BlobWriter {
         sendPart();
       }
       if (part == null) {
-        int usual = Math.max(leastPartSize, transfers.partSize(size, sent.size() + 1));
+        int usual =
+            Math.max(
+                leastPartSize,
+                transfers.partSize(size, upload.needsEqualParts() ? 1 : sent.size() + 1));
         boolean first = sent.isEmpty();
         part =
             new Part(
@@ -64,7 +67,9 @@ final class PartWriter implements BlobWriter {
       awaitSent();
     } else if (sent.size() == Transfers.MAX_PARTS) {
       throw new IOException(
-          "it needs more than " + Transfers.MAX_PARTS + " parts. Give its size, or split it");
+          "it needs more than "
+              + Transfers.MAX_PARTS
+              + " parts. Give its size, split it, or raise part_size");
     }
     if (!begun) {
       upload.begin();

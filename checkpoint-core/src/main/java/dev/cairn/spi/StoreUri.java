@@ -26,8 +26,13 @@ import java.util.regex.Pattern;
 public final class StoreUri {
   private static final Pattern SCHEME = Pattern.compile("([A-Za-z][A-Za-z0-9+.-]+):(/+)(.*)");
   private static final Pattern BUCKET = Pattern.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,254}");
+  private static final Pattern CONTAINER =
+      Pattern.compile("[a-z0-9$-]{1,63}(@[a-z0-9][a-z0-9.-]{0,254})?");
+  private static final Pattern NAME_NODE =
+      Pattern.compile("([A-Za-z0-9][A-Za-z0-9._-]{0,254}(:[0-9]{1,5})?)?");
   private static final Pattern ESCAPES = Pattern.compile("(?:%[0-9A-Fa-f]{2})++");
-  private static final Pattern MISTYPED = Pattern.compile("(?i)(s3|gs|gcs)(:|//)|[\"']");
+  private static final Pattern MISTYPED =
+      Pattern.compile("(?i)(s3|gs|gcs)(:|//)|(az|abfss|hdfs)//|[\"']");
   private static final int MAX_LENGTH = 4096;
 
   private final String scheme;
@@ -69,6 +74,9 @@ public final class StoreUri {
     }
     String scheme = parts.group(1).toLowerCase(Locale.ROOT);
     boolean hasAuthority = parts.group(2).length() == 2;
+    if (scheme.equals("hdfs") && !hasAuthority) { // Hadoop's configuration names the cluster.
+      return bucket(scheme, "/" + parts.group(3));
+    }
     if (scheme.equals("file")) {
       return file(hasAuthority, parts.group(3));
     }
@@ -85,7 +93,13 @@ public final class StoreUri {
    * @throws IllegalArgumentException if the bucket name or the prefix is not valid
    */
   public static StoreUri of(String scheme, String bucket, String prefix) {
-    if (!BUCKET.matcher(bucket).matches()) {
+    Pattern authority =
+        switch (scheme) {
+          case "az", "abfs", "abfss" -> CONTAINER;
+          case "hdfs" -> NAME_NODE;
+          default -> BUCKET;
+        };
+    if (!authority.matcher(bucket).matches() && !BUCKET.matcher(bucket).matches()) {
       // The text is not repeated: what stands here by mistake is often a key and a secret.
       throw new IllegalArgumentException(
           "The bucket name in this "
@@ -141,7 +155,10 @@ public final class StoreUri {
     return scheme;
   }
 
-  /** Returns the bucket, which is empty for a filesystem. */
+  /**
+   * Returns the bucket, which is empty for a filesystem. Azure's may be {@code container@account},
+   * and that of HDFS {@code host:port} or empty.
+   */
   public String bucket() {
     return bucket;
   }

@@ -44,6 +44,11 @@ public final class Transfers implements Closeable {
 
     /** Frees what was stored of the parts. No other call is running. */
     void abort() throws IOException;
+
+    /** Returns whether all parts but the last must have one size, even if the blob's is unknown. */
+    default boolean needsEqualParts() {
+      return false;
+    }
   }
 
   /** Opens a range of one blob. */

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import com.google.cloud.NoCredentials;
 import com.google.cloud.storage.HttpStorageOptions;
 import com.google.cloud.storage.Storage;
+import dev.cairn.Finding;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
@@ -17,6 +18,7 @@ import dev.cairn.support.WireCases;
 import dev.cairn.testkit.Blobs;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.time.Duration;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
@@ -171,5 +173,20 @@ class GcsWireTest extends WireCases {
   void theServerDeletesThePartsThatItHasComposed() throws IOException {
     roundTrip(open(""), LARGE);
     assertThat(wire.requests()).noneMatch(head -> head.matches("(?s)delete [^\\n]*cairn-part.*"));
+  }
+
+  @Test
+  void aColdBucketGetsNoTemporaryPartsAndTheDiagnosisNamesItsCosts() throws IOException {
+    try (GcsServer cold = new GcsServer();
+        Wire seen = new Wire(cold.endpoint(), Duration.ZERO);
+        StorageManager storage = StorageManager.open(cold.uri("root", seen.endpoint()))) {
+      cold.defaultClass("COLDLINE");
+      roundTrip(storage, LARGE);
+      assertThat(seen.requests()).noneMatch(head -> head.contains("/compose"));
+      assertThat(storage.diagnose())
+          .allMatch(Finding::passed)
+          .asString()
+          .contains("soft delete keeps", "7d", "COLDLINE");
+    }
   }
 }

@@ -47,6 +47,8 @@ public final class S3Provider implements BackendProvider {
                 entry("storage_class", builder::storageClass),
                 entry("kms_key", builder::kmsKey),
                 entry("legacy_checksums", value -> builder.legacyChecksums(Settings.flag(value))),
+                entry("equal_parts", value -> builder.equalParts(Settings.flag(value))),
+                entry("requester_pays", value -> builder.requesterPays(Settings.flag(value))),
                 entry("access_key", value -> keys.put("access", value)),
                 entry("secret_key", value -> keys.put("secret", value)))));
     if (keys.size() == 1) {

@@ -146,9 +146,34 @@ public final class S3StorageManager extends StorageManager {
 
     /**
      * Sets the storage class of the files, such as {@code STANDARD_IA}. Manifests keep the default.
+     *
+     * @throws IllegalArgumentException for {@code GLACIER} and {@code DEEP_ARCHIVE}, which cannot
+     *     be read back
      */
     public Builder storageClass(String storageClass) {
-      settings.storageClass = storageClass.strip().toUpperCase(Locale.ROOT);
+      String name = storageClass.strip().toUpperCase(Locale.ROOT);
+      if (name.equals("GLACIER") || name.equals("DEEP_ARCHIVE")) {
+        throw new IllegalArgumentException(
+            "A job cannot resume from "
+                + name
+                + ", whose objects take hours to restore. Use GLACIER_IR, or archive old checkpoints with a lifecycle rule");
+      }
+      settings.storageClass = name;
+      return this;
+    }
+
+    /**
+     * Keeps all parts of a stream at one size, which limits it to 10,000 times that. It is always
+     * so for Cloudflare R2's own addresses.
+     */
+    public Builder equalParts(boolean equal) {
+      settings.equalParts = equal;
+      return this;
+    }
+
+    /** Agrees to pay for the requests to a bucket whose owner does not. */
+    public Builder requesterPays(boolean pays) {
+      settings.requesterPays = pays;
       return this;
     }
 

@@ -3,9 +3,11 @@ package dev.cairn.s3;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import dev.cairn.Finding;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import dev.cairn.support.S3Server;
 import dev.cairn.support.Server;
@@ -22,6 +24,7 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import software.amazon.awssdk.services.s3.S3Client;
 
@@ -256,5 +259,84 @@ class S3WireTest extends WireCases {
     assertThat(wire.requests()).filteredOn(head -> head.contains("/grown?partnumber=")).hasSize(2);
     put(answered("&concurrency=1&part_size=8MiB"), "fixed", LARGE);
     assertThat(wire.requests()).filteredOn(head -> head.contains("/fixed?partnumber=")).hasSize(3);
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "AccessDenied | Access Denied | requester_pays=true",
+        "AccessDenied | User: arn:aws:iam::1:user/a is not authorized to perform: kms:Decrypt | kms:Decrypt on the key",
+        "RequestTimeTooSkewed | The difference is too large. | clock",
+        "InvalidObjectState | Not valid for the storage class | restore-object",
+        "AllAccessDisabled | All access has been disabled | (403 AllAccessDisabled"
+      })
+  void eachKindOfRefusalKeepsItsCause(String code, String message, String advice) {
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> true,
+        new Wire.Reply(
+            403, "", "<Error><Code>" + code + "</Code><Message>" + message + "</Message></Error>"));
+    assertThatThrownBy(() -> open("&attempts=1").checkpoint("a"))
+        .hasMessageContainingAll(message, advice)
+        .satisfies(
+            e ->
+                assertThat(e.getMessage().contains("s3:ListBucket"))
+                    .isEqualTo(message.equals("Access Denied")));
+  }
+
+  @Test
+  void aRequesterWhoPaysSaysSoEveryTime() throws IOException {
+    // s3proxy refuses the header, so the proxy stands in for a bucket that needs it.
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> request.head().contains("x-amz-request-payer: requester"),
+        new Wire.Reply(200, "", "<Result/>"));
+    wire.inject(1, request -> true, error(403, "AccessDenied"));
+    assertThatThrownBy(open("")::list).hasMessageContaining("requester_pays=true");
+    try (Backend backend = backend("&requester_pays=true")) {
+      put(backend, "file", SMALL);
+      assertThat(backend.children("")).isEmpty();
+    }
+  }
+
+  @Test
+  void aClassThatCannotBeResumedFromIsRefused() {
+    assertThatThrownBy(() -> open("&storage_class=glacier")).hasMessageContaining("GLACIER_IR");
+    assertThatThrownBy(() -> open("&storage_class=DEEP_ARCHIVE"))
+        .hasMessageContaining("cannot resume");
+  }
+
+  @Test
+  void aKeyThatFailsInPassingInsideABatchIsDeletedAgain() throws IOException {
+    try (Backend backend = backend("")) {
+      put(backend, "two", SMALL);
+      String key = StoreUri.parse(backend.location()).path() + "/two";
+      wire.inject(
+          2,
+          request -> request.is("POST", "?delete"),
+          new Wire.Reply(
+              200,
+              "",
+              "<DeleteResult><Error><Key>"
+                  + key
+                  + "</Key><Code>InternalError</Code></Error></DeleteResult>"));
+      backend.delete(List.of("one", "two"));
+    }
+    assertNothingIsLeft();
+  }
+
+  @Test
+  void aDiagnosisWarnsOfVersioningAndStillPasses() throws IOException {
+    wire.inject(
+        1,
+        request -> request.is("GET", "?versioning"),
+        new Wire.Reply(
+            200,
+            "",
+            "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"));
+    assertThat(open("").diagnose())
+        .allMatch(Finding::passed)
+        .anyMatch(finding -> finding.detail().contains("has versioning"));
   }
 }

@@ -350,4 +350,9 @@ public final class FaultyBackend implements Backend {
 
   @Override
   public void close() {}
+
+  @Override
+  public List<String> hiddenCosts() throws IOException {
+    return backend.hiddenCosts();
+  }
 }

@@ -43,6 +43,7 @@ class DocsTest {
       import dev.cairn.config.*;
       import dev.cairn.djl.*;
       import dev.cairn.s3.*;
+      import dev.cairn.spark.*;
       import dev.cairn.spi.*;
       import dev.cairn.tensors.*;
       import dev.cairn.testkit.*;
@@ -58,6 +59,7 @@ class DocsTest {
 
       class Examples {
         io.micrometer.core.instrument.MeterRegistry registry;
+        org.apache.spark.api.java.JavaSparkContext spark;
         StorageManager storage; Run run; DjlCheckpointer checkpoints; ByteBuffer buffer; byte[] bytes; int epochs;
         Model model; DefaultTrainingConfig config; Trainer trainer; Optimizer optimizer; Dataset trainSet, validationSet;
         Block block; Translator<float[], String> translator; Trainer generator, critic; Optimizer generatorAdam, criticAdam;

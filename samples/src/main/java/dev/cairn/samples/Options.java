@@ -28,7 +28,7 @@ import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.Spec;
 
-/** The command line that both samples share. */
+/** The command line that the samples share. */
 final class Options {
   private static final Duration OUTAGE_TOLERANCE = Duration.ofMinutes(30);
 
@@ -45,7 +45,8 @@ final class Options {
   @Option(
       names = "--storage",
       paramLabel = "URI",
-      description = "A path, or an s3:// or gs:// URI. Default: $CKPT_DIR, else ./checkpoints.")
+      description =
+          "A path, or a store's URI such as s3://bucket/exp-7. Default: $CKPT_DIR, else ./checkpoints.")
   private @Nullable String storage;
 
   @Option(
@@ -130,6 +131,10 @@ final class Options {
 
   /** Parses the arguments, runs the job and exits, with one line for an error. */
   static void execute(Callable<Integer> job, String[] args) {
+    System.exit(commandLine(job).execute(args));
+  }
+
+  static CommandLine commandLine(Callable<Integer> job) {
     // DJL would otherwise ask a cloud metadata address what machine this is, and report it.
     System.setProperty("OPT_OUT_TRACKING", "true");
     CommandLine line = new CommandLine(job).setCaseInsensitiveEnumValuesAllowed(true);
@@ -144,11 +149,10 @@ final class Options {
         });
     line.setExecutionStrategy(
         parsed -> {
-          parsed
-              .commandSpec()
-              .mixins()
-              .values()
-              .forEach(mixin -> ((Options) mixin.userObject()).check());
+          parsed.commandSpec().mixins().values().stream()
+              .map(CommandSpec::userObject)
+              .filter(Options.class::isInstance)
+              .forEach(options -> ((Options) options).check());
           return new CommandLine.RunLast().execute(parsed);
         });
     line.setExecutionExceptionHandler(
@@ -156,7 +160,7 @@ final class Options {
           failed.getErr().println(failed.getCommandName() + ": " + LocalFiles.reason(e));
           return 1;
         });
-    System.exit(line.execute(args));
+    return line;
   }
 
   private void check() {
@@ -177,6 +181,22 @@ final class Options {
     }
   }
 
+  void print(String result) throws IOException {
+    System.out.println(result);
+    if (out != null) {
+      Files.writeString(out, result + "\n");
+    }
+  }
+
+  /** For a job whose ranks are started again without the user, and open only one store. */
+  void requireTotalAndNoMirror() {
+    if (untilEpoch == null || mirror != null) {
+      throw new ParameterException(
+          requireNonNull(command).commandLine(),
+          "Give --until-epoch, so that another attempt adds no epochs, and no --mirror");
+    }
+  }
+
   String storage() {
     return storage != null ? storage : Settings.environment("CKPT_DIR").orElse("checkpoints");
   }
@@ -186,7 +206,10 @@ final class Options {
   }
 
   Preemption preemption() {
-    Preemption preemption = Preemption.onSignals();
+    return withDeadline(Preemption.onSignals());
+  }
+
+  Preemption withDeadline(Preemption preemption) {
     return stopAfter == null ? preemption : preemption.orAt(Instant.now().plus(stopAfter));
   }
 
@@ -227,12 +250,12 @@ final class Options {
 
   /** Starts a run that keeps the last few and the best, and trains on through an outage. */
   Run.Builder run(StorageManager first, @Nullable StorageManager second) {
+    return configure(Run.builder(first, run), second);
+  }
+
+  Run.Builder configure(Run.Builder builder, @Nullable StorageManager second) {
     RetentionPolicy policy = last(keepLast).plus(best(1, "val_acc", MAX));
-    Run.Builder builder =
-        Run.builder(first, run)
-            .retain(policy)
-            .tolerateOutages(OUTAGE_TOLERANCE)
-            .mustResume(resume == Resume.MUST);
+    builder.retain(policy).tolerateOutages(OUTAGE_TOLERANCE).mustResume(resume == Resume.MUST);
     return second == null ? builder : builder.mirror(second, policy);
   }
 

@@ -24,10 +24,14 @@ import org.jspecify.annotations.Nullable;
  * XGBoost's all-reduce, with guards against the two ways in which it silently gives a wrong sum.
  */
 final class Rabit implements Collective {
-  private static final int TIMEOUT_SECONDS = 300;
+  private static final int TIMEOUT_SECONDS =
+      Settings.environment("PEER_TIMEOUT_SECONDS").map(Settings::number).orElse(300);
   private static final int PORT_PATIENCE_SECONDS = 90;
 
-  /** Not this rank's fault, so it has an exit status of its own. */
+  /**
+   * Another rank has died, or has not come. That is not this rank's fault, so it has an exit status
+   * of its own.
+   */
   static final class PeerLostException extends IOException {
     private static final long serialVersionUID = 1L;
 
@@ -57,34 +61,48 @@ final class Rabit implements Collective {
             Settings.environment("MASTER_ADDR")
                 .orElseThrow(() -> new IOException("Set MASTER_ADDR to the host of rank 0")));
     int port = Settings.environment("MASTER_PORT").map(Settings::number).orElse(29_500) + 1;
+    return join(ranks, host, port);
+  }
+
+  /** Meets the other ranks at an address of the chief's. */
+  static Rabit join(Ranks ranks, String host, int port) throws IOException {
+    if (ranks.worldSize() == 1) {
+      return new Rabit(ranks);
+    }
     try {
       if (ranks.isChief()) {
         startTracker(ranks, host, port);
       }
       Communicator.init(
           Map.of(
-              "dmlc_tracker_uri", host,
-              "dmlc_tracker_port", port,
+              "dmlc_tracker_uri",
+              host,
+              "dmlc_tracker_port",
+              port,
               // The tracker sorts these as text.
-              "dmlc_task_id", String.format(Locale.ROOT, "%09d", ranks.rank()),
-              "dmlc_timeout", TIMEOUT_SECONDS,
-              "dmlc_retry", 15));
+              "dmlc_task_id",
+              String.format(Locale.ROOT, "%09d", ranks.rank()),
+              "dmlc_timeout",
+              TIMEOUT_SECONDS,
+              // The pause before try n is 2n seconds.
+              "dmlc_retry",
+              (int) Math.sqrt(TIMEOUT_SECONDS) + 1));
       return new Rabit(ranks);
     } catch (XGBoostError e) {
-      throw new IOException(
-          "Cannot meet the other ranks at " + host + ":" + port + ": " + firstLine(e.getMessage()),
-          e);
+      throw new PeerLostException(
+          "Cannot meet the other ranks at " + host + ":" + port + ": " + firstLine(e.getMessage()));
     }
   }
 
   /** In Kubernetes, the name of rank 0's pod appears a little after the pod does. */
-  private static String resolve(String host) throws UnknownHostException {
+  private static String resolve(String host) throws PeerLostException {
     for (int seconds = 0; ; seconds++) {
       try {
         return InetAddress.getAllByName(host)[0].getHostAddress();
       } catch (UnknownHostException e) {
         if (seconds == TIMEOUT_SECONDS) {
-          throw e;
+          throw new PeerLostException(
+              "Rank 0 has not appeared as " + host + " within " + TIMEOUT_SECONDS + " s");
         }
         pause();
       }

@@ -5,12 +5,9 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import ai.djl.training.Trainer;
 import com.google.gson.JsonObject;
 import dev.cairn.Ranks;
-import dev.cairn.StorageMetadata;
 import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.djl.EpochListener;
 import dev.cairn.djl.UserState;
-import java.io.IOException;
-import java.nio.file.Files;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
 import java.util.List;
@@ -82,15 +79,15 @@ final class Summary implements EpochListener {
     state.putFile(HISTORY, (history + result + "\n").getBytes(UTF_8));
   }
 
-  void print() throws IOException {
-    if (chief) {
-      StorageMetadata saved = checkpoints.latest().orElseThrow();
-      result.addProperty("checkpoint_bytes", saved.totalBytes());
-      result.addProperty("storage_id", saved.storageId());
-      System.out.println(result);
-      if (options.out != null) {
-        Files.writeString(options.out, result + "\n");
-      }
-    }
+  /** Returns the result, which is complete only on the chief. */
+  String json() {
+    checkpoints
+        .latest()
+        .ifPresent(
+            saved -> {
+              result.addProperty("checkpoint_bytes", saved.totalBytes());
+              result.addProperty("storage_id", saved.storageId());
+            });
+    return result.toString();
   }
 }

@@ -91,7 +91,7 @@ public final class Train implements Callable<Integer> {
           if (result.preempted()) {
             return Preemption.EXIT_CODE;
           }
-          summary.print();
+          options.print(summary.json());
           return 0;
         }
       }

@@ -20,6 +20,8 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Real ranks as processes, with nothing but their environment between them. */
 @EnabledIf(value = "hasLibgomp", disabledReason = "Rabit needs the system's libgomp")
@@ -140,5 +142,28 @@ class DistributedTest {
       assertThat(child.expect(1).err()).contains("LOCAL_RANK=1 is ambiguous");
     }
     assertThat(store).isEmptyDirectory();
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void aRankWhosePeerNeverComesIsNotAtFault(int rank) throws IOException {
+    Map<String, String> environment =
+        Map.of(
+            "JOB_COMPLETION_INDEX",
+            "" + rank,
+            "WORLD_SIZE",
+            "2",
+            "MASTER_ADDR",
+            "127.0.0.1",
+            "MASTER_PORT",
+            "" + (Child.freePort() - 1),
+            "PEER_TIMEOUT_SECONDS",
+            "2");
+    try (Child child =
+        Child.start(
+            environment,
+            Child.java(TrainDistributed.class, List.of(), "--storage", store, "--limit", 8))) {
+      assertThat(child.expect(76).err()).contains("Cannot meet the other ranks");
+    }
   }
 }

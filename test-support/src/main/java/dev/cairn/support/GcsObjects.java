@@ -6,6 +6,7 @@ import static java.util.Objects.requireNonNull;
 import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import com.google.gson.JsonParser;
 import java.nio.ByteBuffer;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
@@ -20,6 +21,8 @@ import java.util.zip.CRC32C;
 
 /** The objects of {@link GcsServer}, and the rules for changing and listing them. */
 final class GcsObjects {
+  volatile String defaultClass = "STANDARD";
+
   private static final int MAX_PAGE = 1_000;
   private static final int MAX_SOURCES = 32;
 
@@ -94,7 +97,7 @@ final class GcsObjects {
     resource.addProperty("size", Integer.toString(content.length));
     resource.addProperty("crc32c", crc32c);
     resource.addProperty("metageneration", "1");
-    resource.addProperty("storageClass", text(metadata, "storageClass", "STANDARD"));
+    resource.addProperty("storageClass", text(metadata, "storageClass", defaultClass));
     resource.addProperty("updated", Instant.now().truncatedTo(ChronoUnit.MILLIS).toString());
     if (query.containsKey("kmsKeyName")) {
       resource.addProperty("kmsKeyName", query.get("kmsKeyName"));
@@ -148,7 +151,7 @@ final class GcsObjects {
     boolean done =
         query.containsKey("rewriteToken")
             || size < 1 << 20
-            || text(metadata, "storageClass", "STANDARD").equals("STANDARD");
+            || text(metadata, "storageClass", defaultClass).equals(defaultClass);
     JsonObject reply = new JsonObject();
     reply.addProperty("done", done);
     reply.addProperty("objectSize", Integer.toString(size));
@@ -206,5 +209,13 @@ final class GcsObjects {
             });
     page.keySet().removeIf(field -> !field.equals("kind") && !fields.contains(field));
     return page;
+  }
+
+  /** Describes the bucket, which has soft delete for seven days, as a new one does. */
+  JsonObject bucket() {
+    return JsonParser.parseString(
+            "{name: '%s', storageClass: '%s', softDeletePolicy: {retentionDurationSeconds: '604800'}}"
+                .formatted(Server.BUCKET, defaultClass))
+        .getAsJsonObject();
   }
 }

@@ -87,6 +87,11 @@ public final class GcsServer implements Server {
     http.start();
   }
 
+  /** Sets the class of new objects that name none. */
+  public void defaultClass(String storageClass) {
+    objects.defaultClass = storageClass;
+  }
+
   private void handle(HttpExchange exchange) throws IOException {
     try (exchange) {
       try {
@@ -108,6 +113,10 @@ public final class GcsServer implements Server {
     byte[] body =
         (zipped ? new GZIPInputStream(exchange.getRequestBody()) : exchange.getRequestBody())
             .readAllBytes();
+    if (exchange.getRequestURI().getRawPath().equals("/storage/v1/b/" + BUCKET)) {
+      reply(exchange, 200, objects.bucket());
+      return;
+    }
     Matcher route = ROUTE.matcher(exchange.getRequestURI().getRawPath());
     check(route.matches(), 400, "Unknown path");
     check(route.group(2).equals(BUCKET), 404, "The specified bucket does not exist.");

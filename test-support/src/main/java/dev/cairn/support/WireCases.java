@@ -355,9 +355,9 @@ public abstract class WireCases {
   void aMissingBucketAndADeadEndpointAreExplained() throws IOException {
     try (StorageManager missing =
         StorageManager.open(server().uri(prefix).replace("//" + Server.BUCKET, "//missing"))) {
-      assertExplains(() -> missing.checkpoint("a"), "the bucket missing does not exist");
-      assertExplains(missing::list, "the bucket missing does not exist");
-      assertExplains(missing::storePath, "the bucket missing does not exist");
+      assertExplains(() -> missing.checkpoint("a"), " missing does not exist");
+      assertExplains(missing::list, " missing does not exist");
+      assertExplains(missing::storePath, " missing does not exist");
     }
     StorageManager dead = open("&attempts=2");
     wire.close();

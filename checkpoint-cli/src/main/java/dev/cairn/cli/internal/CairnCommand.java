@@ -28,7 +28,7 @@ import picocli.CommandLine.Option;
       "  cairn get experiment.yaml latest ./model",
       "  source <(cairn completion)    # in bash or zsh",
       "",
-      "STORE is a path, an s3:// or gs:// URI, or a .yaml, .yml or .json configuration file."
+      "STORE is a path, an s3://, gs://, az:// or hdfs:// URI, or a .yaml, .yml or .json configuration file."
     })
 public final class CairnCommand {
   private static final List<Class<?>> SUBCOMMANDS =

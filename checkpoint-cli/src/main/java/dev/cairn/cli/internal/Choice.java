@@ -17,7 +17,9 @@ import java.util.TreeSet;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
 
 /**
  * The options and the rules by which an ID comes to mean one checkpoint. An id that exists always
@@ -72,22 +74,21 @@ final class Choice {
 
   String resolve(StorageManager storage, String id) throws IOException {
     if (!id.equals(Subcommand.LATEST)) {
-      return resolveOther(storage, id);
+      String found = resolveOther(storage, id);
+      if (command != null && !found.equals(id)) {
+        command.commandLine().getErr().println(id + " is " + found);
+      }
+      return found;
     }
     List<StorageMetadata> listed = list(storage);
     // A slimmed copy or an average is the latest only where there is nothing else.
     boolean anyWhole = !listed.stream().allMatch(StorageMetadata::partial);
     List<StorageMetadata> all =
         listed.stream().filter(each -> !(anyWhole && each.partial())).toList();
-    Set<String> runs = new TreeSet<>();
-    all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
-    boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
     if (all.isEmpty()) {
       throw new IOException(noneIn(storage));
-    } else if (runs.size() > (outsideRuns ? 0 : 1)) {
-      throw new IllegalArgumentException(
-          "'latest' is ambiguous in " + storage + ". Give an id, or --run with one of " + runs);
     }
+    checkOneRun(storage, id, all);
     checkNoneIsRefused(storage, listed);
     return all.get(all.size() - 1).storageId();
   }
@@ -110,20 +111,28 @@ final class Choice {
   }
 
   @Option(names = "--metric", paramLabel = "M", description = "The metric that 'best' refers to.")
-  private @Nullable String metric;
+  @Nullable String metric;
 
   @Option(names = "--mode", paramLabel = "min|max", description = "Which end of it is better.")
-  private RetentionPolicy.@Nullable Mode mode;
+  RetentionPolicy.@Nullable Mode mode;
+
+  @Spec(Spec.Target.MIXEE)
+  private @Nullable CommandSpec command;
 
   /**
    * Resolves for a command that deletes or unprotects. Scripts repeat such commands with ids of
    * their own, which may be numbers or 'best', and must not hit another checkpoint the second time.
-   * So a step counts only within runs, 'best' only with a metric, and a prefix not at all.
+   * So a bare number is a step only with --run, 'best' only with a metric, and a prefix not at all.
    */
   String resolveToDestroy(StorageManager storage, String id) throws IOException {
+    if (id.equals(BEST) && metric != null) {
+      checkOneRun(storage, BEST, list(storage));
+    }
     if (id.equals(Subcommand.LATEST) || (id.equals(BEST) && metric != null)) {
       return resolveExactly(storage, id);
-    } else if (!STEP.matcher(id).matches() || exists(storage, id)) {
+    } else if (!STEP.matcher(id).matches()
+        || (run == null && !id.startsWith("step"))
+        || exists(storage, id)) {
       return id;
     }
     return only(
@@ -161,8 +170,29 @@ final class Choice {
     } else if (id.matches("[0-9]+") && id.length() < LEAST_DIGITS_OF_A_PREFIX) {
       return id;
     }
-    return only(id, all.stream().filter(each -> each.storageId().startsWith(id)).toList())
-        .orElse(id);
+    return only(id, all.stream().filter(each -> isStartOf(each, id)).toList()).orElse(id);
+  }
+
+  private static void checkOneRun(StorageManager storage, String word, List<StorageMetadata> all) {
+    Set<String> runs = new TreeSet<>();
+    all.forEach(checkpoint -> checkpoint.run().ifPresent(runs::add));
+    boolean outsideRuns = all.stream().anyMatch(checkpoint -> checkpoint.run().isEmpty());
+    if (runs.size() > (outsideRuns ? 0 : 1)) {
+      throw new IllegalArgumentException(
+          "'"
+              + word
+              + "' is ambiguous in "
+              + storage
+              + ". Give an id, or --run with one of "
+              + runs);
+    }
+  }
+
+  /** Among ids that people chose, an absent ckpt-1 must not pass for ckpt-10 or ckpt-1-slim. */
+  private static boolean isStartOf(StorageMetadata checkpoint, String typed) {
+    String id = checkpoint.storageId();
+    boolean madeUp = checkpoint.run().isPresent() || id.matches("[0-9a-f-]{36}");
+    return id.startsWith(typed) && (madeUp || id.substring(typed.length()).matches("[A-Za-z].*"));
   }
 
   private static List<StorageMetadata> atStep(List<StorageMetadata> all, String id) {

@@ -7,9 +7,11 @@ import dev.cairn.StorageManager;
 import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -27,6 +29,7 @@ import picocli.CommandLine.Parameters;
     })
 final class Cp extends Subcommand {
   private static final int AT_ONCE = 4;
+  private static final int ROUNDS = 3;
 
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
@@ -61,22 +64,34 @@ final class Cp extends Subcommand {
     }
     AtomicInteger status = new AtomicInteger();
     try (StorageManager source = open(store);
-        StorageManager target = openOrCreate(rest.get(rest.size() - 1));
+        StorageManager target = openSecond(rest.get(rest.size() - 1));
         Transfers threads = new Transfers(1, AT_ONCE, 1)) {
-      threads.forEach(
-          resolve(source, typed),
-          id -> {
-            try {
-              recordingDamage(source, id, () -> copy(source.checkpoint(id), target));
-            } catch (CheckpointNotFoundException e) {
-              // A live run may delete a checkpoint before its turn has come.
-              status.compareAndSet(0, typed.isEmpty() ? 0 : cairn().report(e));
-            } catch (IOException e) {
-              status.set(cairn().report(e));
-            }
-          });
+      Set<String> tried = new HashSet<>();
+      for (int round = 1; ; round++) {
+        Set<String> ids = resolve(source, typed);
+        ids.removeAll(tried);
+        tried.addAll(ids);
+        AtomicBoolean overtaken = new AtomicBoolean();
+        boolean mayRetry = typed.isEmpty() && round < ROUNDS;
+        threads.forEach(
+            ids,
+            id -> {
+              try {
+                recordingDamage(source, id, () -> copy(source.checkpoint(id), target));
+              } catch (IOException e) {
+                // A live run may delete a checkpoint under the copy, and then it has a newer one.
+                if (mayRetry && e instanceof CheckpointNotFoundException) {
+                  overtaken.set(true);
+                } else {
+                  status.set(cairn().report(e));
+                }
+              }
+            });
+        if (!overtaken.get()) {
+          return status.get();
+        }
+      }
     }
-    return status.get();
   }
 
   private Set<String> resolve(StorageManager source, List<String> typed) throws IOException {

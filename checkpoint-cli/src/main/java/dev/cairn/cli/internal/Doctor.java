@@ -29,6 +29,9 @@ final class Doctor extends Subcommand {
   }
 
   private static List<String> row(Finding finding) {
-    return List.of(finding.passed() ? "ok" : "FAILED", finding.subject(), finding.detail());
+    return List.of(
+        !finding.passed() ? "FAILED" : finding.subject().equals("warning") ? "note" : "ok",
+        finding.subject(),
+        finding.detail());
   }
 }

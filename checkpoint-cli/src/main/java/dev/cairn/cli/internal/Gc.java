@@ -21,7 +21,6 @@ import java.util.TreeSet;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
-import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
@@ -72,13 +71,6 @@ final class Gc extends Subcommand {
       names = "--verify",
       description = "First read every checkpoint that would stay, and count only the whole ones.")
   private boolean verify;
-
-  @Mixin private final PolicyFile policyFile = new PolicyFile();
-
-  @Override
-  Optional<StoreConfig> config(String store) throws IOException {
-    return policyFile.ofStore(store);
-  }
 
   @Override
   public Integer call() throws IOException {

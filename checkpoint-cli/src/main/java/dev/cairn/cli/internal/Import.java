@@ -24,7 +24,7 @@ final class Import extends Subcommand {
 
   @Override
   public Integer call() throws IOException {
-    try (StorageManager from = open(source);
+    try (StorageManager from = existing(openSecond(source));
         StorageManager into = openOrCreate(store)) {
       List<StorageMetadata> imported = into.importDetermined(from);
       imported.forEach(checkpoint -> terminal().print(checkpoint.storageId()));

@@ -16,8 +16,9 @@ final class PolicyFile {
   @Option(
       names = "--policy",
       paramLabel = "FILE",
-      description = "A configuration file whose policy applies. STORE may be the master's file.")
-  private @Nullable Path file;
+      description =
+          "An experiment's file, for its policy. If STORE is the master's file, the two are merged.")
+  @Nullable Path file;
 
   boolean isGiven() {
     return file != null;
@@ -41,7 +42,9 @@ final class PolicyFile {
       return config.flatMap(StoreConfig::retention);
     } catch (IllegalStateException e) {
       throw new IllegalArgumentException(
-          e.getMessage() + ". Add one, or give gc --metric and --mode", e);
+          e.getMessage()
+              + ". Add one, give the experiment's file as the policy, or give gc --metric and --mode",
+          e);
     }
   }
 }

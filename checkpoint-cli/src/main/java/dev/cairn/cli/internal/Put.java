@@ -8,7 +8,6 @@ import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
-import dev.cairn.config.StoreConfig;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -16,11 +15,9 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
-import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
@@ -71,13 +68,6 @@ final class Put extends Subcommand {
       paramLabel = "N",
       description = "Then delete all but the run's N newest.")
   private @Nullable Integer keepLast;
-
-  @Mixin private final PolicyFile policyFile = new PolicyFile();
-
-  @Override
-  Optional<StoreConfig> config(String store) throws IOException {
-    return policyFile.ofStore(store);
-  }
 
   /** Also reads {@code nan} and {@code inf}, as Python and shells print them. */
   static final class Metric implements CommandLine.ITypeConverter<Map.Entry<String, Double>> {

@@ -56,6 +56,11 @@ final class Resume extends Subcommand {
   }
 
   private void restore(Checkpoint checkpoint) throws IOException {
+    if (checkpoint
+        .metadata()
+        .damaged()) { // Files that the directory has already are not read, and prove no repair.
+      checkpoint.verify();
+    }
     try {
       checkpoint.restoreMissingTo(directory, name -> true);
     } catch (FileAlreadyExistsException e) {

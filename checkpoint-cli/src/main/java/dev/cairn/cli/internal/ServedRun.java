@@ -46,6 +46,8 @@ final class ServedRun implements Closeable {
     String call = request.text("call");
     if (call.equals("open")) {
       return open(request, preemption);
+    } else if (call.equals("restore")) {
+      return restore(request);
     } else if (call.equals("ls")) {
       try (StorageManager storage = command.open(request.text("store"))) {
         Optional<String> name = request.optional("name");
@@ -84,7 +86,7 @@ final class ServedRun implements Closeable {
       }
       case "release" -> release();
       case "commit" -> now.saves().commit();
-      case "abort" -> now.saves().abort();
+      case "abort" -> now.saves().fail();
       case "pin" -> now.storage().pin(request.text("checkpoint"));
       case "unpin" -> now.storage().unpin(request.text("checkpoint"));
       case "add_metric" ->
@@ -122,6 +124,7 @@ final class ServedRun implements Closeable {
   }
 
   private JsonText.Content open(Request request, Preemption preemption) throws IOException {
+    command.policyFile.file = request.optional("policy").map(Path::of).orElse(null);
     RetentionPolicy policy = policy(request);
     StorageManager storage = own(command.openOrCreate(request.text("store")));
     ServedSaves.Commits commits = new ServedSaves.Commits();
@@ -138,7 +141,7 @@ final class ServedRun implements Closeable {
       builder.ranks(Ranks.of(request.count("rank"), request.count("world_size")));
     }
     if (request.optional("mirror").isPresent()) {
-      builder.mirror(own(command.openOrCreate(request.text("mirror"))), policy);
+      builder.mirror(own(command.openSecond(request.text("mirror"))), policy);
     }
     Run run = own(builder.build());
     run.heed(preemption);
@@ -161,19 +164,13 @@ final class ServedRun implements Closeable {
     Stream<RetentionPolicy> best =
         request
             .optional("metric")
-            .map(
-                metric ->
-                    RetentionPolicy.best(
-                        request.count("keep_best"),
-                        metric,
-                        RetentionPolicy.Mode.valueOf(
-                            request.text("mode").toUpperCase(Locale.ROOT))))
+            .map(metric -> RetentionPolicy.best(request.count("keep_best"), metric, mode(request)))
             .stream();
     Optional<RetentionPolicy> given =
         Stream.of(last, every, best).flatMap(rules -> rules).reduce(RetentionPolicy::plus);
     return given.isPresent()
         ? given.get()
-        : PolicyFile.retention(command.config(request.text("store")))
+        : PolicyFile.retention(command.policyFile.ofPolicy(request.text("store")))
             .orElse(RetentionPolicy.keepAll());
   }
 
@@ -194,13 +191,29 @@ final class ServedRun implements Closeable {
             ? Optional.of(
                 all ? run.resumeFromOnAllRanks(id.get(), loader) : run.resumeFrom(id.get(), loader))
             : all ? run.resumeOnAllRanks(loader) : run.resume(loader);
-    if (found.isEmpty()) {
-      return NOTHING;
-    }
+    return found.map(ServedRun::describe).orElse(NOTHING);
+  }
+
+  /** Lends a checkpoint until this is closed, and opens no run. */
+  private JsonText.Content restore(Request request) throws IOException {
+    StorageManager storage = own(command.open(request.text("store")));
+    Choice choice = new Choice();
+    choice.run = request.optional("name").orElse(null);
+    choice.metric = request.optional("metric").orElse(null);
+    choice.mode = choice.metric == null ? null : mode(request);
+    return describe(
+        own(storage.checkpoint(choice.resolve(storage, request.text("checkpoint"))).restorePath()));
+  }
+
+  private static RetentionPolicy.Mode mode(Request request) {
+    return RetentionPolicy.Mode.valueOf(request.text("mode").toUpperCase(Locale.ROOT));
+  }
+
+  private static JsonText.Content describe(RestoreScope found) {
     return out -> {
       out.writeStartArray();
-      JsonText.metadata(out, found.get().metadata());
-      out.writeString(found.get().path().toAbsolutePath().toString());
+      JsonText.metadata(out, found.metadata());
+      out.writeString(found.path().toAbsolutePath().toString());
       out.writeEndArray();
     };
   }

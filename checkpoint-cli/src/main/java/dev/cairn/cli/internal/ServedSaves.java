@@ -193,6 +193,35 @@ final class ServedSaves implements Closeable {
     return true;
   }
 
+  /**
+   * Gives up a save whose block has raised. The other ranks are told, or they would take the next
+   * for it.
+   */
+  void fail() throws IOException {
+    Block ended = block;
+    abort();
+    if (ended != null
+        && ended.staging() != null
+        && ended.sharded()
+        && run.ranks().worldSize() > 1) {
+      run.awaitSave();
+      Run.Writer failing =
+          draft -> {
+            throw new IllegalStateException("the script did not finish its files");
+          };
+      try {
+        if (ended.request().flag("wait")) {
+          run.saveOnAllRanks(ended.request().number("step"), failing);
+        } else {
+          CompletableFuture<?> unused = start(ended, failing);
+          run.awaitSave();
+        }
+      } catch (IOException | IllegalStateException e) {
+        log.debug("The save was given up", e);
+      }
+    }
+  }
+
   /** Gives up the save that the script is writing, if there is one. */
   void abort() {
     Block ended = block;

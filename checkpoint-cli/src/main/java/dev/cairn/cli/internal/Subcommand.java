@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.ParentCommand;
 
 /** What the commands share: opening a STORE, and resolving an ID. */
@@ -24,6 +25,8 @@ abstract class Subcommand implements Callable<Integer> {
   static final String LATEST = "latest";
   static final String STORE = "A path, a URI or a configuration file.";
   static final String ID = "A checkpoint's id, a unique start of one, a step, 'latest' or 'best'.";
+
+  @Mixin final PolicyFile policyFile = new PolicyFile();
 
   @ParentCommand private @Nullable CairnCommand cairn;
 
@@ -43,11 +46,6 @@ abstract class Subcommand implements Callable<Integer> {
     return cairn().terminal;
   }
 
-  Optional<StoreConfig> config(String store) throws IOException {
-    Optional<Path> file = configFile(store);
-    return file.isPresent() ? Optional.of(StoreConfig.read(file.get())) : Optional.empty();
-  }
-
   static Optional<Path> configFile(String store) {
     StoreUri uri = StoreUri.parse(store);
     boolean isFile =
@@ -59,14 +57,26 @@ abstract class Subcommand implements Callable<Integer> {
 
   /** Opens a store that may not exist yet. */
   StorageManager openOrCreate(String store) throws IOException {
+    return open(store, policyFile);
+  }
+
+  /** Opens a further store, which may not exist yet, and to which --policy does not apply. */
+  StorageManager openSecond(String store) throws IOException {
+    return open(store, new PolicyFile());
+  }
+
+  private StorageManager open(String store, PolicyFile over) throws IOException {
     StorageOptions options = StorageOptions.defaults().withProgress(terminal());
-    Optional<StoreConfig> config = config(store);
+    Optional<StoreConfig> config = over.ofStore(store);
     return config.isPresent() ? config.get().open(options) : StorageManager.open(store, options);
   }
 
   /** Opens a store that must exist, so that a mistyped path does not pass for an empty store. */
   StorageManager open(String store) throws IOException {
-    StorageManager storage = openOrCreate(store);
+    return existing(openOrCreate(store));
+  }
+
+  static StorageManager existing(StorageManager storage) throws IOException {
     StoreUri uri = StoreUri.parse(storage.location());
     if (uri.scheme().equals("file") && Files.notExists(Path.of(uri.path()))) {
       storage.close();

@@ -128,6 +128,17 @@ class RunCommandsTest {
   }
 
   @Test
+  void filesThatAreThereAlreadyProveNoRepair() throws IOException {
+    Path target = fresh();
+    String id = put("job", 1);
+    cairn(0, "resume", store, target, "--run", "job");
+    damage(id);
+    cairn(1, "verify", store);
+    cairn(1, "resume", store, target, "--run", "job");
+    assertThat(cairn(0, "ls", store).out()).contains("DAMAGED");
+  }
+
+  @Test
   void aRepeatedResumeDoesNotPassOffOtherFilesAsTheCheckpoints() throws IOException {
     Path target = fresh();
     put("job", 1);
@@ -165,10 +176,14 @@ class RunCommandsTest {
     assertThat(cairn(1, "get", store, "best", fresh()).err()).contains("--metric", "[loss]");
     assertThat(cairn(2, "get", store, "job-e", fresh()).err()).contains("matches 3");
     cairn(0, "rm", store, prefix);
-    cairn(0, "rm", store, 20);
+    cairn(0, "rm", store, 10);
+    cairn(0, "rm", store, 20, "--run", "job");
     assertThat(ids(store)).containsExactly(first, last);
     put("other", 30);
-    cairn(2, "rm", store, 30);
+    cairn(2, "rm", store, "step30");
+    cairn(2, "rm", store, "best", "--metric", "loss", "--mode", "min");
+    cairn(0, "put", Files.createDirectory(fresh()), store, "--id", "ckpt-10");
+    cairn(1, "verify", store, "ckpt-1");
     assertThat(get("30", "--run", "other")).isEqualTo("other30");
   }
 
@@ -245,6 +260,7 @@ class RunCommandsTest {
     put("job", 4);
     cairn(0, "gc", master, "--policy", policy);
     assertThat(field(cairn(0, "ls", store, "--json"), "step")).containsExactly("3", "4");
+    cairn(0, "resume", master, fresh(), "--run", "job", "--policy", policy);
     assertThat(cairn(1, "ls", policy).err()).contains("only a policy");
   }
 

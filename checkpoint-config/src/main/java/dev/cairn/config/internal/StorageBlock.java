@@ -24,20 +24,24 @@ public final class StorageBlock {
   private static final Map<String, List<String>> KEYS =
       Map.of(
           "shared_fs",
-              List.of(
-                  "host_path",
-                  "storage_path",
-                  "propagation",
-                  "container_path",
-                  "checkpoint_path",
-                  "tensorboard_path"),
-          "directory", List.of("container_path"),
-          "s3", List.of("bucket", "prefix", "endpoint_url", "access_key", "secret_key"),
-          "gcs", List.of("bucket", "prefix"));
+          List.of(
+              "host_path",
+              "storage_path",
+              "propagation",
+              "container_path",
+              "checkpoint_path",
+              "tensorboard_path"),
+          "directory",
+          List.of("container_path"),
+          "s3",
+          List.of("bucket", "prefix", "endpoint_url", "access_key", "secret_key"),
+          "gcs",
+          List.of("bucket", "prefix"),
+          "azure",
+          List.of("container", "connection_string", "account_url", "credential"));
 
-  /** Without a type, Determined also allows the keys of stores that Cairn has no backend for. */
-  private static final List<String> FOREIGN_KEYS =
-      List.of("account_url", "connection_string", "container", "credential", "user");
+  /** Without a type, Determined still allows this key of a store that it has dropped. */
+  private static final List<String> FOREIGN_KEYS = List.of("user");
 
   private static final Pattern VARIABLE = Pattern.compile("\\$[{(]|\\{\\{|(^|/)\\$[A-Za-z_]");
 
@@ -75,7 +79,7 @@ public final class StorageBlock {
       if (value != null && !ignored) {
         // A secret may hold any characters, so there only the whole value counts.
         String[] parts = value.text().split("\\?", 2);
-        if (key.endsWith("_key")
+        if (key.matches(".*_key|credential|connection_string")
             ? value.text().matches("\\$\\{.*}|\\{\\{.*}}")
             : VARIABLE.matcher(parts[0]).find()) {
           throw value.error(
@@ -97,10 +101,7 @@ public final class StorageBlock {
       List<String> keys = KEYS.get(type);
 
       if (keys == null) {
-        String problem =
-            type.equals("azure")
-                ? "is azure, for which Cairn has no backend"
-                : "must be shared_fs, directory, s3 or gcs";
+        String problem = "must be shared_fs, directory, s3, gcs or azure";
         throw block.get("type").orElseThrow(() -> block.error("needs 'type'")).error(problem);
       }
       block.refuseKeysOtherThan(Stream.concat(COMMON_KEYS.stream(), keys.stream()).toList());
@@ -109,6 +110,7 @@ public final class StorageBlock {
         case "shared_fs" -> sharedFs(block, base);
         case "directory" -> local(path(base, block.required("container_path")));
         case "s3" -> bucket("s3", block).withSettings(s3Settings(block));
+        case "azure" -> azure(block);
         default -> bucket("gs", block);
       };
     } catch (IllegalArgumentException e) {
@@ -148,6 +150,36 @@ public final class StorageBlock {
         block.required("bucket").replaceFirst("(?i)^" + scheme + "://", "").split("/", 2);
     String start = bucket.length > 1 ? bucket[1] + "/" : "";
     return StoreUri.of(scheme, bucket[0], start + block.text("prefix").orElse(""));
+  }
+
+  /** The container may hold a path. The credential is a SAS token or the account's key. */
+  private static StoreUri azure(Section block) throws IOException {
+    Optional<String> connection = block.text("connection_string");
+    Optional<String> url = block.text("account_url");
+    if (connection.isPresent() == url.isPresent()
+        || (connection.isPresent() && block.text("credential").isPresent())) {
+      throw block.error(
+          "needs either 'connection_string', or 'account_url' with an optional 'credential'");
+    }
+    Map<String, String> settings = new HashMap<>();
+    connection.ifPresent(text -> settings.put("connection_string", text));
+    if (url.isPresent()) {
+      String[] addressAndToken = url.get().split("\\?", 2);
+      settings.put(
+          "endpoint",
+          Settings.endpoint(
+                  (addressAndToken[0].contains("://") ? "" : "https://") + addressAndToken[0])
+              .toString());
+      block
+          .text("credential")
+          .or(() -> Stream.of(addressAndToken).skip(1).findAny())
+          .ifPresent(
+              secret ->
+                  settings.put(secret.contains("sig=") ? "sas_token" : "account_key", secret));
+    }
+    String[] container = block.required("container").replaceFirst("^/+", "").split("/", 2);
+    return StoreUri.of("az", container[0], container.length > 1 ? container[1] : "")
+        .withSettings(settings);
   }
 
   private static Map<String, String> s3Settings(Section block) throws IOException {

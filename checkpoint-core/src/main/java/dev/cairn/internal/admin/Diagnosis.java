@@ -49,9 +49,26 @@ public final class Diagnosis {
       check("throughput", "large files cannot be moved", this::throughput);
       check("abandoned uploads", "parts left by a kill stay billed", this::uploads);
       check("delete", "retention cannot free space", this::delete);
+      warnOfCosts();
     }
     store.backend().caveats().forEach(caveat -> checks.add(new Check("mount", false, caveat)));
     return List.copyOf(checks);
+  }
+
+  /**
+   * A cost breaks no guarantee, and the right to read a bucket's settings is not needed otherwise.
+   */
+  private void warnOfCosts() {
+    try {
+      store.backend().hiddenCosts().forEach(cost -> checks.add(new Check("warning", true, cost)));
+    } catch (IOException e) {
+      checks.add(
+          new Check(
+              "warning",
+              true,
+              "cannot tell whether the store keeps what is deleted, as versioning does. "
+                  + LocalFiles.reason(e)));
+    }
   }
 
   private boolean check(String name, String consequence, Io.Call<String> action) {

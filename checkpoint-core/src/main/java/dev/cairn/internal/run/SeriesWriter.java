@@ -74,9 +74,7 @@ final class SeriesWriter {
   StorageMetadata commitCopyOf(OpenCheckpoint source) throws IOException {
     StorageMetadata original = source.metadata();
     long step = original.step().orElse(0);
-    String newest =
-        new Catalog(store)
-            .series(claim.run()).stream().max(Comparator.naturalOrder()).map(RunId::id).orElse("");
+    String newest = newestCommitted();
     continueFrom(source.id());
     Io.Task<DraftFiles> copy =
         files -> {
@@ -92,6 +90,18 @@ final class SeriesWriter {
           Copier.copyFiles(source, files);
         };
     return commit(reserve(step), step, false, copy, manifest -> manifest);
+  }
+
+  /** The highest id may be what a killed save has left. */
+  private String newestCommitted() throws IOException {
+    Catalog catalog = new Catalog(store);
+    for (RunId id :
+        catalog.series(claim.run()).stream().sorted(Comparator.reverseOrder()).toList()) {
+      if (catalog.isCommitted(id.id())) {
+        return id.id();
+      }
+    }
+    return "";
   }
 
   /**

@@ -13,17 +13,24 @@ import java.nio.ByteBuffer;
 import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** A client, a place, and the way that objects are written there. */
+/**
+ * A client, a place, and the way that objects are written there.
+ *
+ * @param isCold whether the bucket's default class bills for a month or more, as its replies have
+ *     shown
+ */
 record Bucket(
     Storage client,
     boolean usersClient,
     Retries retries,
     StoreUri uri,
     @Nullable String storageClass,
-    @Nullable String kmsKey) {
+    @Nullable String kmsKey,
+    AtomicBoolean isCold) {
   static final int PRECONDITION_FAILED = 412;
 
   String objectName(String key) {
@@ -79,6 +86,9 @@ record Bucket(
         return false;
       }
       throw e;
+    }
+    if (inClass == null) {
+      isCold.set(String.valueOf(stored.getStorageClass()).matches("NEARLINE|COLDLINE|ARCHIVE"));
     }
     // The SDK sends a CRC32C of its own, whatever it is given, so ours is compared afterwards.
     if (!Transfers.base64(crc32c).equals(stored.getCrc32c())) {

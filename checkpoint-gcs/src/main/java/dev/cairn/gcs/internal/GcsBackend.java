@@ -3,6 +3,7 @@ package dev.cairn.gcs.internal;
 import com.google.api.gax.paging.Page;
 import com.google.cloud.ReadChannel;
 import com.google.cloud.storage.Blob;
+import com.google.cloud.storage.BucketInfo;
 import com.google.cloud.storage.Storage;
 import com.google.cloud.storage.Storage.BlobField;
 import com.google.cloud.storage.Storage.BlobListOption;
@@ -12,6 +13,7 @@ import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.CopySource;
+import dev.cairn.spi.Durations;
 import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.Transfers;
 import dev.cairn.spi.WriteRefusedException;
@@ -21,6 +23,7 @@ import java.io.PushbackInputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.NoSuchFileException;
+import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -59,7 +62,7 @@ final class GcsBackend implements Backend {
   @Override
   public BlobWriter write(String key, long size) throws IOException {
     int partSize = transfers.partSize(size, 1);
-    if (!composite && (size < 0 || size > partSize)) {
+    if ((!composite || bucket.isCold().get()) && (size < 0 || size > partSize)) {
       return new ResumableUpload(bucket, key, partSize);
     }
     CompositeUpload upload = new CompositeUpload(bucket, key, transfers, this::delete);
@@ -263,6 +266,37 @@ final class GcsBackend implements Backend {
             throw bucket.explain("delete", key, e);
           }
         });
+  }
+
+  @Override
+  public List<String> hiddenCosts() throws IOException {
+    BucketInfo found =
+        bucket.call("read the settings of", "", () -> bucket.client().get(bucket.uri().bucket()));
+    List<String> costs = new ArrayList<>();
+    if (found == null) {
+      return costs;
+    }
+    Duration kept =
+        found.getSoftDeletePolicy() == null
+            ? null
+            : found.getSoftDeletePolicy().getRetentionDuration();
+    if (kept != null && !kept.isZero()) {
+      costs.add(
+          "soft delete keeps what retention removes billed for "
+              + Durations.format(kept)
+              + ". To end that: gcloud storage buckets update --clear-soft-delete");
+    }
+    if (Boolean.TRUE.equals(found.versioningEnabled())) {
+      costs.add(
+          "the bucket has versioning, so what retention removes stays billed. Expire noncurrent versions with a lifecycle rule");
+    }
+    if (bucket.isCold().get()) {
+      costs.add(
+          "the bucket's default class, "
+              + found.getStorageClass()
+              + ", bills each object for at least 30 days, however soon it is deleted");
+    }
+    return costs;
   }
 
   @Override

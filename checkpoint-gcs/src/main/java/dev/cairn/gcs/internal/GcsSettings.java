@@ -6,6 +6,7 @@ import dev.cairn.spi.Retries;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
 /** Every setting of a store on GCS, with its default, and the backend that they describe. */
@@ -28,6 +29,8 @@ public final class GcsSettings {
     Retries retries = limits.start(client != null);
     Storage storage = client != null ? client : Clients.open(uri, endpoint, limits.timeout());
     return new GcsBackend(
-        new Bucket(storage, client != null, retries, uri, storageClass, kmsKey), this);
+        new Bucket(
+            storage, client != null, retries, uri, storageClass, kmsKey, new AtomicBoolean()),
+        this);
   }
 }

@@ -26,7 +26,8 @@ record Bucket(
     StoreUri uri,
     @Nullable String storageClass,
     @Nullable String kmsKey,
-    boolean legacyChecksums) {
+    boolean legacyChecksums,
+    boolean equalParts) {
 
   String name() {
     return uri.bucket();

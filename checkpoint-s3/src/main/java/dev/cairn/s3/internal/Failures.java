@@ -6,10 +6,13 @@ import java.io.InterruptedIOException;
 import java.net.URI;
 import java.nio.file.AccessDeniedException;
 import java.nio.file.NoSuchFileException;
+import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.exception.AbortedException;
 import software.amazon.awssdk.core.exception.SdkException;
@@ -36,7 +39,16 @@ final class Failures {
           "ServiceUnavailable",
           "SlowDown");
 
+  /** What the default chain's providers say when they merely have nothing to offer. */
+  private static final Pattern NOT_CONFIGURED =
+      Pattern.compile(
+          "from system settings|AWS_WEB_IDENTITY_TOKEN_FILE or|contained no credentials for profile|Cannot fetch credentials from container|IMDS");
+
   private Failures() {}
+
+  static boolean isPassing(@Nullable String code) {
+    return code != null && PASSING.contains(code);
+  }
 
   static int status(@Nullable Throwable e) {
     return e instanceof S3Exception reply ? reply.statusCode() : 0;
@@ -102,7 +114,7 @@ final class Failures {
     S3ServiceClientConfiguration client = bucket.client().serviceClientConfiguration();
     if (!(e instanceof S3Exception reply) || reply.awsErrorDetails() == null) {
       if (lacksCredentials(e)) {
-        return "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or attach a role";
+        return whyNoCredentials(e);
       }
       String server = client.endpointOverride().map(URI::toString).orElse("S3");
       String cause = firstLine(Objects.requireNonNullElse(e.getCause(), e).toString());
@@ -121,9 +133,14 @@ final class Failures {
           .formatted(client.region(), actual);
     } else if (BAD_CREDENTIALS.contains(code)) {
       return "the credentials were rejected (" + code + ")";
+    } else if (code.equals("RequestTimeTooSkewed")) {
+      return "this machine's clock is too far from the server's (" + said + "). Set the clock";
+    } else if (code.equals("InvalidObjectState")) {
+      return "the object is archived ("
+          + said
+          + "). Restore it with 'aws s3api restore-object', and keep lifecycle rules off live runs";
     } else if (reply.statusCode() == 403) {
-      return "access was denied (403 %s). The credentials need s3:ListBucket, and Get, Put and DeleteObject under the prefix"
-          .formatted(code);
+      return "access was denied (" + said + ")" + advice(code, said);
     } else if (!bucket.legacyChecksums()
         && !code.contains("Mismatch")
         && !code.equals("BadDigest")
@@ -133,6 +150,37 @@ final class Failures {
           + ". If this store is too old for CRC32C headers, add ?legacy_checksums=true to the URI";
     }
     return said;
+  }
+
+  private static String advice(String code, String said) {
+    if (said.toLowerCase(Locale.ROOT).contains("kms")) {
+      return ". The credentials need kms:GenerateDataKey and kms:Decrypt on the key";
+    }
+    // A longer message names the action and the policy itself.
+    return code.equals("AccessDenied") && !said.contains("not authorized to perform")
+        ? ". The credentials need s3:ListBucket, and Get, Put and DeleteObject under the prefix. For a requester-pays bucket, add ?requester_pays=true to the URI"
+        : "";
+  }
+
+  /**
+   * The chain keeps its providers' failures only as text: {@code [Name(...): message, Name(...):
+   * message]}.
+   */
+  private static String whyNoCredentials(SdkException e) {
+    String all = String.valueOf(e.getMessage());
+    List<String> causes =
+        Stream.of(
+                all.substring(all.indexOf(" : [") + 1)
+                    .replaceFirst("]$", "")
+                    .split(", (?=\\w+Provider\\()"))
+            .map(each -> firstLine(each.replaceFirst("(?s)^.*?\\): ", "")))
+            .filter(NOT_CONFIGURED.asPredicate().negate())
+            .toList();
+    return causes.isEmpty()
+        ? "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or attach a role"
+        : "the AWS credentials could not be loaded ("
+            + String.join("; ", causes)
+            + "). If a login has expired, repeat it";
   }
 
   private static String firstLine(@Nullable String text) {

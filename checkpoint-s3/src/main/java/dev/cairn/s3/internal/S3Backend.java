@@ -18,12 +18,15 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.ResponseInputStream;
 import software.amazon.awssdk.core.exception.SdkException;
+import software.amazon.awssdk.services.s3.model.BucketVersioningStatus;
 import software.amazon.awssdk.services.s3.model.CommonPrefix;
 import software.amazon.awssdk.services.s3.model.Delete;
 import software.amazon.awssdk.services.s3.model.DeleteObjectRequest;
@@ -43,6 +46,8 @@ import software.amazon.awssdk.services.s3.model.S3Object;
 /** Blobs as S3 objects. */
 final class S3Backend implements Backend {
   private static final int KEYS_PER_DELETE = 1_000;
+
+  private static final int KEY_ATTEMPTS = 6;
 
   private final Bucket bucket;
   private final int concurrency;
@@ -238,6 +243,10 @@ final class S3Backend implements Backend {
   }
 
   private void deleteBatch(List<String> keys) throws IOException {
+    deleteBatch(keys, KEY_ATTEMPTS);
+  }
+
+  private void deleteBatch(List<String> keys, int attempts) throws IOException {
     List<ObjectIdentifier> objects =
         keys.stream()
             .map(key -> ObjectIdentifier.builder().key(bucket.objectKey(key)).build())
@@ -250,8 +259,18 @@ final class S3Backend implements Backend {
     // The request succeeds even if every key in it fails.
     List<S3Error> errors =
         reply.errors().stream().filter(error -> !"NoSuchKey".equals(error.code())).toList();
-    if (!errors.isEmpty()) {
-      S3Error first = errors.get(0);
+    Optional<S3Error> lasting =
+        errors.stream()
+            .filter(error -> attempts == 1 || !Failures.isPassing(error.code()))
+            .findFirst();
+    if (lasting.isEmpty() && !errors.isEmpty()) {
+      Transfers.backOff(KEY_ATTEMPTS - attempts + 1);
+      Set<String> failed = errors.stream().map(S3Error::key).collect(Collectors.toSet());
+      deleteBatch(
+          keys.stream().filter(key -> failed.contains(bucket.objectKey(key))).toList(),
+          attempts - 1);
+    } else if (lasting.isPresent()) {
+      S3Error first = lasting.get();
       String place = "s3://" + bucket.name() + "/" + first.key();
       throw new IOException(
           "Cannot delete %s: %s: %s (%s of %s keys failed)"
@@ -276,6 +295,21 @@ final class S3Backend implements Backend {
       request.keyMarker(page.nextKeyMarker()).uploadIdMarker(page.nextUploadIdMarker());
     } while (Boolean.TRUE.equals(page.isTruncated()));
     return found;
+  }
+
+  @Override
+  public List<String> hiddenCosts() throws IOException {
+    BucketVersioningStatus status =
+        bucket
+            .call(
+                "read the versioning of",
+                "",
+                s3 -> s3.getBucketVersioning(get -> get.bucket(bucket.name())))
+            .status();
+    return status == BucketVersioningStatus.ENABLED
+        ? List.of(
+            "the bucket has versioning, so what retention removes stays billed. Expire noncurrent versions with a lifecycle rule")
+        : List.of();
   }
 
   @Override

@@ -9,6 +9,7 @@ import java.net.URI;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.auth.credentials.AwsCredentialsProvider;
@@ -34,6 +35,8 @@ public final class S3Settings {
   public @Nullable String storageClass;
   public @Nullable String kmsKey;
   public boolean legacyChecksums;
+  public boolean equalParts;
+  public boolean requesterPays;
   public final Retries.Limits limits = new Retries.Limits();
   public int concurrency = 16;
   public int partSize = 8 << 20;
@@ -41,14 +44,30 @@ public final class S3Settings {
 
   /** Opens a backend, which later changes to these settings do not reach. */
   public Backend open(StoreUri uri) throws IOException {
-    if (client != null && (endpoint != null || region != null || credentials != null)) {
+    if (client != null
+        && (endpoint != null || region != null || credentials != null || requesterPays)) {
       throw new IllegalArgumentException(
-          "With your own client, set the endpoint, region and credentials on that client");
+          "With your own client, set the endpoint, region, credentials and payer on that client");
     }
     Retries retries = limits.start(client != null);
     S3Client s3 = client != null ? client : newClient(uri);
+    boolean isR2 =
+        s3.serviceClientConfiguration()
+            .endpointOverride()
+            .map(URI::getHost)
+            .orElse("")
+            .endsWith(".r2.cloudflarestorage.com");
     return new S3Backend(
-        new Bucket(s3, client != null, retries, uri, storageClass, kmsKey, legacyChecksums), this);
+        new Bucket(
+            s3,
+            client != null,
+            retries,
+            uri,
+            storageClass,
+            kmsKey,
+            legacyChecksums,
+            equalParts || isR2),
+        this);
   }
 
   private S3Client newClient(StoreUri uri) throws IOException {
@@ -78,6 +97,10 @@ public final class S3Settings {
             .overrideConfiguration(
                 calls ->
                     calls
+                        .headers(
+                            requesterPays
+                                ? Map.of("x-amz-request-payer", List.of("requester"))
+                                : Map.of())
                         .apiCallAttemptTimeout(silence.multipliedBy(10))
                         .retryStrategy(AwsRetryStrategy.doNotRetry()));
     server.ifPresent(address -> builder.endpointOverride(address).forcePathStyle(true));

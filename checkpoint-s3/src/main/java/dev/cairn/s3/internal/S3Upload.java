@@ -60,6 +60,11 @@ final class S3Upload implements Transfers.Upload {
   }
 
   @Override
+  public boolean needsEqualParts() {
+    return bucket.equalParts();
+  }
+
+  @Override
   public void begin() throws IOException {
     begin(bucket.legacyChecksums() ? null : ChecksumAlgorithm.CRC32_C, Map.of());
   }

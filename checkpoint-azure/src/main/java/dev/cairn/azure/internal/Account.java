@@ -1,0 +1,148 @@
+package dev.cairn.azure.internal;
+
+import com.azure.core.credential.AzureSasCredential;
+import com.azure.identity.DefaultAzureCredentialBuilder;
+import com.azure.storage.blob.BlobContainerClient;
+import com.azure.storage.blob.BlobServiceClient;
+import com.azure.storage.blob.BlobServiceClientBuilder;
+import com.azure.storage.blob.BlobUrlParts;
+import com.azure.storage.common.StorageSharedKeyCredential;
+import dev.cairn.spi.Settings;
+import dev.cairn.spi.StoreUri;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.Optional;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+
+/**
+ * Finds a container's account and credentials: in the URI, else in the environment, else by the
+ * SDK's chain.
+ */
+final class Account {
+  private static final String CONNECTION = "connection_string";
+  private static final String NAME = "account";
+  private static final String KEY = "account_key";
+  private static final String SAS = "sas_token";
+  private static final String ENDPOINT = "endpoint";
+
+  private final StoreUri uri;
+  private final String container;
+  private final Map<String, String> given = new HashMap<>();
+
+  Account(StoreUri uri) {
+    this.uri = uri;
+    String[] parts = uri.bucket().split("@", 2);
+    container = parts[0];
+    if (parts.length > 1) {
+      given.put(NAME, parts[1].split("\\.", 2)[0]);
+    }
+    if (parts.length > 1 && parts[1].contains(".")) {
+      given.put(ENDPOINT, "https://" + parts[1]);
+    }
+  }
+
+  Map<String, Consumer<String>> settings() {
+    return Map.of(
+        CONNECTION,
+        value -> given.put(CONNECTION, value.strip()),
+        NAME,
+        value -> given.put(NAME, value.strip()),
+        KEY,
+        value -> given.put(KEY, value.strip()),
+        SAS,
+        value -> given.put(SAS, value.strip()),
+        ENDPOINT,
+        value -> given.put(ENDPOINT, Settings.endpoint(value).toString()));
+  }
+
+  /** Returns the token that a copy's source needs too, or nothing. */
+  String sasToken() {
+    return given.getOrDefault(SAS, "").replaceFirst("^\\?", "");
+  }
+
+  BlobContainerClient client(Supplier<BlobServiceClientBuilder> builders) {
+    if (given.containsKey(CONNECTION)) {
+      return fromConnectionString(builders.get(), given.get(CONNECTION))
+          .orElseThrow(() -> refusal("The connection string is for another account"));
+    }
+    if (!given.containsKey(KEY) && !given.containsKey(SAS)) {
+      Optional<BlobContainerClient> found =
+          Settings.environment("AZURE_STORAGE_CONNECTION_STRING")
+              .flatMap(text -> fromConnectionString(builders.get(), text));
+      if (found.isPresent()) {
+        return found.get();
+      }
+      readEnvironment();
+    }
+    Optional<String> name =
+        Optional.ofNullable(given.get(NAME))
+            .or(
+                () ->
+                    given.containsKey(ENDPOINT)
+                        ? Optional.empty()
+                        : Settings.environment("AZURE_STORAGE_ACCOUNT"));
+    String endpoint =
+        Optional.ofNullable(given.get(ENDPOINT))
+            .or(() -> name.map(account -> "https://" + account + ".blob.core.windows.net"))
+            .orElseThrow(
+                () ->
+                    refusal(
+                        "No account is known. Write az://container@account/prefix, or set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING"))
+            .replace(".dfs.", ".blob.");
+    BlobServiceClientBuilder builder = builders.get().endpoint(endpoint);
+    if (given.containsKey(KEY)) {
+      builder.credential(
+          new StorageSharedKeyCredential(
+              name.orElseGet(() -> BlobUrlParts.parse(endpoint).getAccountName()),
+              checked(given.get(KEY))));
+    } else if (given.containsKey(SAS)) {
+      builder.credential(new AzureSasCredential(sasToken()));
+    } else if (endpoint.startsWith("https:")) {
+      builder.credential(new DefaultAzureCredentialBuilder().build());
+    } else {
+      throw refusal("Over plain HTTP, a key, a SAS token or a connection string is needed");
+    }
+    return builder.buildClient().getBlobContainerClient(container);
+  }
+
+  /** The variables' secrets are for the account that they name, if they name one. */
+  private void readEnvironment() {
+    Optional<String> owner = Settings.environment("AZURE_STORAGE_ACCOUNT");
+    if (owner.isEmpty() || owner.get().equals(given.getOrDefault(NAME, owner.get()))) {
+      Settings.environment("AZURE_STORAGE_KEY").ifPresent(key -> given.put(KEY, key.strip()));
+      Settings.environment("AZURE_STORAGE_SAS_TOKEN")
+          .ifPresent(token -> given.put(SAS, token.strip()));
+    }
+  }
+
+  private String checked(String key) {
+    if (!key.matches("[A-Za-z0-9+/]+={0,2}")) {
+      throw refusal("The account's key is not in Base64");
+    }
+    return key;
+  }
+
+  /** Returns nothing if the string is for another account than the URI names. */
+  private Optional<BlobContainerClient> fromConnectionString(
+      BlobServiceClientBuilder builder, String text) {
+    BlobServiceClient client;
+    try {
+      client = builder.connectionString(text.strip()).buildClient();
+    } catch (RuntimeException e) {
+      // Its message may repeat the string.
+      throw refusal("The connection string is not valid");
+    }
+    String named =
+        given.containsKey(NAME) || !given.containsKey(ENDPOINT)
+            ? given.get(NAME)
+            : BlobUrlParts.parse(given.get(ENDPOINT)).getAccountName();
+    return named == null || named.equals(client.getAccountName())
+        ? Optional.of(client.getBlobContainerClient(container))
+        : Optional.empty();
+  }
+
+  private IllegalArgumentException refusal(String reason) {
+    return new IllegalArgumentException("Cannot open " + uri + ": " + reason);
+  }
+}

@@ -1,0 +1,81 @@
+package dev.cairn.azure.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import com.azure.core.http.HttpHeaderName;
+import com.azure.storage.blob.models.BlobProperties;
+import java.io.IOException;
+import java.nio.file.AccessDeniedException;
+import java.util.Collection;
+import java.util.Map;
+import java.util.NavigableSet;
+import java.util.Optional;
+import java.util.TreeSet;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The directories of an account with a hierarchical namespace. They are listed as blobs with a
+ * flag, and outlive their files, so each is removed with its last file.
+ */
+final class Directories {
+  static final String FLAG = "hdi_isfolder";
+
+  private final Container container;
+  private volatile @Nullable Boolean mayExist;
+
+  Directories(Container container) {
+    this.container = container;
+  }
+
+  static boolean isDirectory(@Nullable Map<String, String> metadata) {
+    return metadata != null
+        && metadata.entrySet().stream()
+            .anyMatch(
+                entry ->
+                    entry.getKey().equalsIgnoreCase(FLAG)
+                        && Boolean.parseBoolean(entry.getValue()));
+  }
+
+  private boolean mayExist() throws IOException {
+    Boolean known = mayExist;
+    if (known == null) {
+      try {
+        // The SDK's model of this reply leaves the header out.
+        known =
+            !"false"
+                .equalsIgnoreCase(
+                    container
+                        .call(
+                            "describe the account of",
+                            "",
+                            context -> container.client().getAccountInfoWithResponse(null, context))
+                        .getHeaders()
+                        .getValue(HttpHeaderName.fromString("x-ms-is-hns-enabled")));
+      } catch (AccessDeniedException e) {
+        // Credentials for one container may not ask. Looking for directories in vain does no harm.
+        known = true;
+      }
+      mayExist = known;
+    }
+    return known;
+  }
+
+  /** Removes the directories that the deletion of these keys has left empty, the deepest first. */
+  void prune(Collection<String> keys) throws IOException {
+    NavigableSet<String> left = new TreeSet<>();
+    keys.forEach(key -> left.add(parent(key)));
+    while (!left.isEmpty() && !left.last().isEmpty() && mayExist()) {
+      String directory = requireNonNull(left.pollLast());
+      Optional<BlobProperties> found = container.properties(directory);
+      if (found.isEmpty()
+          || (isDirectory(found.get().getMetadata())
+              && container.delete(directory, found.get().getETag()))) {
+        left.add(parent(directory));
+      }
+    }
+  }
+
+  private static String parent(String key) {
+    return key.substring(0, Math.max(0, key.lastIndexOf('/')));
+  }
+}

@@ -1,0 +1,5 @@
+/** Checkpoints on Azure Blob Storage. */
+@NullMarked
+package dev.cairn.azure;
+
+import org.jspecify.annotations.NullMarked;
