@@ -36,7 +36,7 @@ final class AzureHdfsCases {
   }
 
   private void azure() throws Exception {
-    try (Azurite server = new Azurite()) {
+    try (Azurite server = new Azurite(bench.fresh("azurite"))) {
       BlobClient blob =
           new BlobClientBuilder()
               .connectionString(server.connectionString())

@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.net.HttpURLConnection;
 import java.net.URI;
 import java.net.URLEncoder;
+import java.nio.file.Path;
 import java.security.GeneralSecurityException;
 import java.util.Base64;
 import java.util.List;
@@ -13,10 +14,7 @@ import java.util.Map;
 import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 
-/**
- * Microsoft's emulator of Blob Storage, from the PATH. It keeps blobs in memory, and sends no
- * telemetry.
- */
+/** Microsoft's emulator of Blob Storage, from the PATH. It sends no telemetry. */
 public final class Azurite implements Server {
   /** The only account. */
   public static final String ACCOUNT = "cairn";
@@ -28,15 +26,24 @@ public final class Azurite implements Server {
   private final URI endpoint = URI.create("http://127.0.0.1:" + Child.freePort());
   private final Child child;
 
-  /** Starts the server. */
+  /** Starts a server that keeps blobs in memory. */
   public Azurite() throws IOException {
+    this("--inMemoryPersistence");
+  }
+
+  /** Starts a server that keeps blobs in a directory. It frees deleted ones only after minutes. */
+  public Azurite(Path data) throws IOException {
+    this("--location=" + data);
+  }
+
+  private Azurite(String persistence) throws IOException {
     child =
         Child.start(
                 Map.of("AZURITE_ACCOUNTS", ACCOUNT + ":" + KEY),
                 List.of(
                     "azurite-blob",
                     "--disableTelemetry",
-                    "--inMemoryPersistence",
+                    persistence,
                     "--skipApiVersionCheck",
                     "--silent",
                     "--blobHost",
