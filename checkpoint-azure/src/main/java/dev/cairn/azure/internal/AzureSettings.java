@@ -46,10 +46,12 @@ public final class AzureSettings {
   Backend open() {
 
     Duration whole = limits.timeout().multipliedBy(10);
+    // A connection that the server has closed costs a try and a pause, so none is kept idle for
+    // long.
     OkHttpClient plain =
         new OkHttpClient.Builder()
             .retryOnConnectionFailure(false)
-            .connectionPool(new ConnectionPool(8 * concurrency, 1, TimeUnit.MINUTES))
+            .connectionPool(new ConnectionPool(8 * concurrency, 3, TimeUnit.SECONDS))
             .build();
     HttpClient http =
         new OkHttpAsyncHttpClientBuilder(plain)
