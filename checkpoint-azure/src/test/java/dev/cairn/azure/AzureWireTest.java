@@ -107,6 +107,7 @@ class AzureWireTest extends WireCases {
             () ->
                 StorageManager.open(
                     "az://bucket?connection_string=AccountKey=" + Azurite.KEY + ";nonsense"),
+            () -> StorageManager.open(server.uri("x").replace("/cairn&", "&")),
             () ->
                 StorageManager.open(
                     "az://bucket@other?connection_string=" + server.connectionString()),
@@ -150,6 +151,8 @@ class AzureWireTest extends WireCases {
       assertThat(plain.getBlobClient("lake/" + last + "/files/a").exists()).isTrue();
       assertThat(storage.verifyAll()).singleElement().matches(Finding::passed);
       assertThat(storage.planCleanUp(Duration.ZERO).items()).isEmpty();
+      // This is what a kill in the middle of a delete leaves.
+      plain.getBlobClient("lake/" + last + "/files/a/b/file").delete();
       storage.delete(last);
       assertThat(plain.listBlobs(new ListBlobsOptions().setPrefix("lake/job-"), null)).isEmpty();
     }

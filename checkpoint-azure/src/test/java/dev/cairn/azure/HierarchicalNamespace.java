@@ -47,6 +47,13 @@ record HierarchicalNamespace(BlobContainerClient plain) implements HttpPipelineP
                 null,
                 Context.NONE);
       }
+    } else if (request.getHttpMethod() == HttpMethod.DELETE && name.endsWith("/")) {
+      return next.process()
+          .doOnNext(
+              reply ->
+                  reply
+                      .getHeaders()
+                      .set(HttpHeaderName.fromString("x-ms-error-code"), "InvalidUri"));
     } else if (request.getHttpMethod() == HttpMethod.DELETE
         && plain
             .listBlobs(new ListBlobsOptions().setPrefix(name + "/"), null)

@@ -120,6 +120,8 @@ class HdfsFaultsTest {
         .hasMessageContaining("s3://");
     assertThatThrownBy(HadoopStorageManager.builder(new Path("/exp"), configuration)::build)
         .hasMessageContaining("a plain path");
+    assertThatThrownBy(() -> StorageManager.open("hdfs:///exp"))
+        .hasMessageContaining("fs.defaultFS");
     configuration.set("fs.viewfs.mounttable.all.link./exp", hdfs.uri("exp"));
     try (Backend view =
         HadoopStorageManager.builder(new Path("viewfs://all/exp"), configuration).buildBackend()) {

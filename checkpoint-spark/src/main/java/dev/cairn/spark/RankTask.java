@@ -2,6 +2,7 @@ package dev.cairn.spark;
 
 import dev.cairn.Ranks;
 import dev.cairn.Run;
+import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.hadoop.HadoopStorageManager;
 import dev.cairn.spi.StoreUri;
@@ -51,6 +52,12 @@ record RankTask<T>(
       return CollectionConverters.asScala(
           Collections.singleton(call(BarrierTaskContext.get())).iterator());
     } catch (Exception e) {
+      // The driver hears only the first line, and must not try again if it has been replaced.
+      for (Throwable cause = e; cause != null; cause = cause.getCause()) {
+        if (cause instanceof StaleWriterException) {
+          throw new CompletionException(cause);
+        }
+      }
       throw new CompletionException(e);
     }
   }

@@ -9,6 +9,7 @@ import dev.cairn.Run;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -124,6 +125,8 @@ class BarrierJobTest {
                           try (StorageManager storage = StorageManager.open(root);
                               Run other = Run.builder(storage, "job").build()) {
                             return run.save(1, draft -> {}).toString();
+                          } catch (IOException e) {
+                            throw new UncheckedIOException("wrapped", e);
                           }
                         }))
         .isInstanceOf(StaleWriterException.class);

@@ -11,6 +11,7 @@ import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -57,8 +58,8 @@ final class Account {
   }
 
   /** Returns the token that a copy's source needs too, or nothing. */
-  String sasToken() {
-    return given.getOrDefault(SAS, "").replaceFirst("^\\?", "");
+  String sasToken() { // A URI's settings are decoded, and Azure would read a bare plus as a space.
+    return given.getOrDefault(SAS, "").replaceFirst("^\\?", "").replace("+", "%2B");
   }
 
   BlobContainerClient client(Supplier<BlobServiceClientBuilder> builders) {
@@ -90,6 +91,14 @@ final class Account {
                     refusal(
                         "No account is known. Write az://container@account/prefix, or set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING"))
             .replace(".dfs.", ".blob.");
+    String served = Objects.requireNonNullElse(BlobUrlParts.parse(endpoint).getAccountName(), "");
+    // A custom domain names no account, but an emulator's path does.
+    if (endpoint.matches("https?://(localhost|[0-9.]+)([:/].*)?")
+        && (!served.matches("[a-z0-9]+") || !name.orElse(served).equals(served))) {
+      throw refusal(
+          "The endpoint must end in the account's name, as in http://127.0.0.1:10000/"
+              + name.orElse("account"));
+    }
     BlobServiceClientBuilder builder = builders.get().endpoint(endpoint);
     if (given.containsKey(KEY)) {
       builder.credential(
@@ -109,11 +118,20 @@ final class Account {
   /** The variables' secrets are for the account that they name, if they name one. */
   private void readEnvironment() {
     Optional<String> owner = Settings.environment("AZURE_STORAGE_ACCOUNT");
-    if (owner.isEmpty() || owner.get().equals(given.getOrDefault(NAME, owner.get()))) {
+    if (owner.isEmpty() || mayBe(owner.get())) {
       Settings.environment("AZURE_STORAGE_KEY").ifPresent(key -> given.put(KEY, key.strip()));
       Settings.environment("AZURE_STORAGE_SAS_TOKEN")
           .ifPresent(token -> given.put(SAS, token.strip()));
     }
+  }
+
+  /** Returns false if the URI names another account. */
+  private boolean mayBe(String account) {
+    String named =
+        given.containsKey(NAME) || !given.containsKey(ENDPOINT)
+            ? given.get(NAME)
+            : BlobUrlParts.parse(given.get(ENDPOINT)).getAccountName();
+    return named == null || named.equals(account);
   }
 
   private String checked(String key) {
@@ -133,11 +151,7 @@ final class Account {
       // Its message may repeat the string.
       throw refusal("The connection string is not valid");
     }
-    String named =
-        given.containsKey(NAME) || !given.containsKey(ENDPOINT)
-            ? given.get(NAME)
-            : BlobUrlParts.parse(given.get(ENDPOINT)).getAccountName();
-    return named == null || named.equals(client.getAccountName())
+    return mayBe(client.getAccountName())
         ? Optional.of(client.getBlobContainerClient(container))
         : Optional.empty();
   }

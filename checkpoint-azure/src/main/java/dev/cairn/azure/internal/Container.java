@@ -80,7 +80,9 @@ record Container(
     } catch (IOException e) {
       if (e instanceof NoSuchFileException
           || Refusal.of(e).status() == 412
-          || Refusal.of(e).is("DirectoryIsNotEmpty")) {
+          || Refusal.of(e).is("DirectoryIsNotEmpty")
+          // With a hierarchical namespace, no name may end in a slash.
+          || (key.endsWith("/") && Refusal.of(e).is("InvalidUri"))) {
         return false;
       }
       throw e;

@@ -64,7 +64,9 @@ final class Directories {
   void prune(Collection<String> keys) throws IOException {
     NavigableSet<String> left = new TreeSet<>();
     keys.forEach(key -> left.add(parent(key)));
-    while (!left.isEmpty() && !left.last().isEmpty() && mayExist()) {
+    // Other tools leave such blobs in a flat account too, and then a listing has shown them.
+    boolean listed = keys.stream().anyMatch(key -> key.endsWith("/"));
+    while (!left.isEmpty() && !left.last().isEmpty() && (listed || mayExist())) {
       String directory = requireNonNull(left.pollLast());
       Optional<BlobProperties> found = container.properties(directory);
       if (found.isEmpty()

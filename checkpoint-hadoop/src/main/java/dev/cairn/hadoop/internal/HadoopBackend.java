@@ -14,6 +14,7 @@ import java.nio.file.NoSuchFileException;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -53,18 +54,9 @@ public final class HadoopBackend implements Backend {
           "wasbs",
           "az://");
 
-  /**
-   * Unless the user has set them, a call waits a minute for a NameNode that restarts, and never for
-   * ever.
-   */
-  private static final Map<String, String> DEFAULTS =
-      Map.of(
-          "dfs.client.retry.policy.enabled",
-          "true",
-          "dfs.client.retry.policy.spec",
-          "1000,60",
-          "ipc.client.rpc-timeout.ms",
-          "120000");
+  /** Hadoop applies this to a connection and again to the call, which makes about a minute. */
+  private static final Map<String, String> RETRIES =
+      Map.of("dfs.client.retry.policy.enabled", "true", "dfs.client.retry.policy.spec", "1000,6");
 
   private final Tree tree;
   private final Transfers transfers = new Transfers(1, parallelism(), 1);
@@ -88,8 +80,22 @@ public final class HadoopBackend implements Backend {
           "Through Hadoop, %s would be neither synced nor safe from a second writer. Open it with Cairn's own backend, as %s"
               .formatted(root, OWN_BACKENDS.get(scheme)));
     }
+    if (scheme.equals("hdfs")
+        && root.toUri().getAuthority() == null
+        && !"hdfs".equals(FileSystem.getDefaultUri(given).getScheme())) {
+      throw new IllegalArgumentException(
+          "No NameNode is known for "
+              + root.toUri().getPath()
+              + ". Write hdfs://namenode:port/path, or set fs.defaultFS in Hadoop's configuration");
+    }
     Configuration configuration = new Configuration(given);
-    DEFAULTS.forEach(
+    Map<String, String> defaults = new HashMap<>(Map.of("ipc.client.rpc-timeout.ms", "60000"));
+    Collection<String> nameServices = configuration.getTrimmedStringCollection("dfs.nameservices");
+    // Failover has retries of its own. An observer must not answer from an old state.
+    defaults.putAll(nameServices.isEmpty() ? RETRIES : Map.of());
+    nameServices.forEach(
+        name -> defaults.put("dfs.client.failover.observer.auto-msync-period." + name, "0ms"));
+    defaults.forEach(
         (name, value) -> {
           String[] sources = configuration.getPropertySources(name);
           if (sources == null || sources[0].endsWith("-default.xml")) {
