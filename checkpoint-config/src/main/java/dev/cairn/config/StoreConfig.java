@@ -59,7 +59,7 @@ public final class StoreConfig {
                         key ->
                             !key.equals(BLOCK)
                                 && key.matches(
-                                    "(?i).*(stor[a-z]*ge|checkpoints?[ _-]?st|^save_).*"))
+                                    "(?i).*(stor[a-z]*ge|^checkpoint(?!_policy$)|^save_).*"))
             : !top.text().matches("(?s)[/~.$].*|\\w+:/.*"))) {
       throw top.error("has no " + BLOCK);
     }

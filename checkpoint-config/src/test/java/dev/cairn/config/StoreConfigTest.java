@@ -314,4 +314,19 @@ class StoreConfigTest {
             StoreConfig.parse("{type: azure, container: models/exp/7, " + account + "}").location())
         .isEqualTo("az://models/exp/7");
   }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "checkpoint_torage",
+        "checkpoint-storage",
+        "chekpoint_storage",
+        "save_trial_latest"
+      })
+  void aMisspeltBlockDoesNotPassForTheDefaults(String key) throws IOException {
+    assertThatThrownBy(() -> StoreConfig.parse("searcher: {metric: m}\n" + key + ": 9"))
+        .hasMessageContaining("has no checkpoint_storage");
+    assertThat(StoreConfig.parse("searcher: {metric: m}\ncheckpoint_policy: best").retention())
+        .isPresent();
+  }
 }

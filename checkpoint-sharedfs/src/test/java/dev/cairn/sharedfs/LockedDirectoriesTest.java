@@ -135,7 +135,7 @@ class LockedDirectoriesTest {
     }
     assertThat(namesBelow(root))
         .anyMatch(name -> name.contains("step2"))
-        .noneMatch(name -> name.contains("step1"));
+        .noneMatch(name -> name.contains("step1") && !name.contains("/history/"));
   }
 
   private static void discardedDraft(Path root) throws IOException {

@@ -16,6 +16,7 @@ import java.util.Map;
 import java.util.Random;
 import java.util.Set;
 import java.util.SplittableRandom;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -96,7 +97,14 @@ class RetentionHistoryTest {
       int before = faults.history().size();
       run.save(110, draft -> draft.write("a", new byte[1]));
       assertThat(run.resume(Checkpoint::metadata)).isPresent();
-      assertThat(faults.history().size() - before).isLessThan(30);
+      Map<Boolean, Long> counts =
+          faults.history().stream()
+              .skip(before)
+              .collect(
+                  Collectors.partitioningBy(
+                      op -> op.key().contains("/history/"), Collectors.counting()));
+      assertThat(counts.get(false)).isLessThan(30);
+      assertThat(counts.get(true)).as("requests for the run's history").isEqualTo(1);
     }
   }
 
@@ -122,7 +130,7 @@ class RetentionHistoryTest {
       run.save(21, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
       assertThat(ids(storage.list())).hasSize(20).startsWith(before.get(1));
       run.save(22, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
-      assertThat(faults.children("_writers/job/")).containsExactly("1");
+      assertThat(faults.children("_writers/job/")).containsExactlyInAnyOrder("1", "history/");
     }
   }
 }

@@ -129,6 +129,8 @@ public enum Parsers {
         require(!StoreConfig.parse(new String(input, UTF_8)).location().isEmpty());
       } catch (IOException refused) {
         require(refused.getMessage().startsWith("The text"));
+      } catch (IllegalStateException placeless) {
+        require(placeless.getMessage().contains("has only a policy"));
       }
     }
   },
