@@ -32,8 +32,6 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  */
 public final class StoreConfig {
-  private static final String BLOCK = "checkpoint_storage";
-
   private final String source;
   private final Section block;
   private final Path base;
@@ -48,22 +46,8 @@ public final class StoreConfig {
   private StoreConfig(Section top, String source, Path base, @Nullable StoreConfig master)
       throws IOException {
     this.source = source;
-    Optional<Section> nested = top.isMap() ? top.get(BLOCK) : Optional.empty();
     Optional<Section> searcher = top.isMap() ? top.get("searcher") : Optional.empty();
-    // With a misspelt block, the defaults would keep less than the file asks for.
-    if (nested.isEmpty()
-        && (top.isMap()
-            ? searcher.isPresent()
-                && top.keys().stream()
-                    .anyMatch(
-                        key ->
-                            !key.equals(BLOCK)
-                                && key.matches(
-                                    "(?i).*(stor[a-z]*ge|^checkpoint(?!_policy$)|^save_).*"))
-            : !top.text().matches("(?s)[/~.$].*|\\w+:/.*"))) {
-      throw top.error("has no " + BLOCK);
-    }
-    Section own = nested.orElse(searcher.isPresent() ? top.emptied() : top);
+    Section own = StorageBlock.find(top);
     boolean inherits =
         master != null
             && own.isMap()

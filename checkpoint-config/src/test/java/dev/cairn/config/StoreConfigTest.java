@@ -329,4 +329,19 @@ class StoreConfigTest {
     assertThat(StoreConfig.parse("searcher: {metric: m}\ncheckpoint_policy: best").retention())
         .isPresent();
   }
+
+  @ParameterizedTest
+  @CsvSource({"./exp-7, s3://b/exp-7", "a/././.../b./., s3://b/a/.../b.", "., s3://b"})
+  void aDotInAPrefixNamesThePlaceThatDeterminedWritesTo(String prefix, String location)
+      throws IOException {
+    assertThat(StoreConfig.parse("type: s3\nbucket: b\nprefix: " + prefix).location())
+        .isEqualTo(location);
+  }
+
+  @Test
+  void anExperimentThatLeavesItsSearcherToATemplateHasNoPolicy() throws IOException {
+    assertThat(StoreConfig.parse("entrypoint: [python3, fit.py]").retention()).isEmpty();
+    assertThatThrownBy(() -> StoreConfig.parse("entrypoint: fit.py\ncheckpoint_storge: /mnt"))
+        .hasMessageContaining("has no checkpoint_storage");
+  }
 }

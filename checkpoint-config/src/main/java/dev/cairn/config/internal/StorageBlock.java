@@ -19,6 +19,9 @@ public final class StorageBlock {
   public static final String TRIAL_BEST = "save_trial_best";
   public static final String TRIAL_LATEST = "save_trial_latest";
 
+  private static final String NAME = "checkpoint_storage";
+  private static final Pattern MISSPELT =
+      Pattern.compile("(?i)stor[a-z]*ge|^checkpoint(?!_policy$)|^save_");
   private static final List<String> COMMON_KEYS =
       List.of("type", EXPERIMENT_BEST, TRIAL_BEST, TRIAL_LATEST);
   private static final Map<String, List<String>> KEYS =
@@ -46,6 +49,27 @@ public final class StorageBlock {
   private static final Pattern VARIABLE = Pattern.compile("\\$[{(]|\\{\\{|(^|/)\\$[A-Za-z_]");
 
   private StorageBlock() {}
+
+  /** Returns the block of an experiment's or a master's file, or the file itself if it is one. */
+  public static Section find(Section file) throws IOException {
+    if (!file.isMap()) {
+      if (!file.text().matches("(?s)[/~.$].*|\\w+:/.*")) {
+        throw file.error("has no " + NAME);
+      }
+      return file;
+    }
+    Optional<Section> nested = file.get(NAME);
+    if (nested.isPresent()) {
+      return nested.get();
+    } else if (file.get("searcher").isEmpty() && file.get("entrypoint").isEmpty()) {
+      return file;
+    }
+    // With a misspelt block, the defaults would keep less than the experiment asks for.
+    if (file.keys().stream().filter(key -> !key.equals(NAME)).anyMatch(MISSPELT.asPredicate())) {
+      throw file.error("has no " + NAME);
+    }
+    return file.emptied();
+  }
 
   /**
    * Returns whether a block leaves the store's place to a master's file. Its keys must still be
@@ -144,12 +168,13 @@ public final class StorageBlock {
     return StoreUri.parse(path.normalize().toString());
   }
 
-  /** People also write the bucket as a URI, or with a slash. */
+  /** People also write the bucket as a URI, or with a slash. Determined drops a "." in a prefix. */
   private static StoreUri bucket(String scheme, Section block) throws IOException {
     String[] bucket =
         block.required("bucket").replaceFirst("(?i)^" + scheme + "://", "").split("/", 2);
     String start = bucket.length > 1 ? bucket[1] + "/" : "";
-    return StoreUri.of(scheme, bucket[0], start + block.text("prefix").orElse(""));
+    String prefix = start + block.text("prefix").orElse("");
+    return StoreUri.of(scheme, bucket[0], prefix.replaceAll("(?<=^|/)\\.(?=/|$)", ""));
   }
 
   /** The container may hold a path. The credential is a SAS token or the account's key. */
