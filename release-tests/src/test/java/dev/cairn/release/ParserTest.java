@@ -1,22 +1,29 @@
 package dev.cairn.release;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.stream.Collectors.joining;
 import static org.assertj.core.api.Assertions.assertThatCode;
 
 import com.code_intelligence.jazzer.Jazzer;
 import dev.cairn.support.Child;
+import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
 class ParserTest {
+  private static final Pattern NEEDED =
+      Pattern.compile("release-tests|checkpoint-|jackson-core|snakeyaml|slf4j-api|jazzer");
+
   @ParameterizedTest
   @EnumSource(Parsers.class)
   void mutatedInputIsReadOrRefusedCleanly(Parsers parser) {
@@ -49,6 +56,14 @@ class ParserTest {
             "-timeout=5",
             "-max_total_time=" + Integer.getInteger("cairn.test.fuzzSeconds", 60),
             corpus);
+    // Jazzer indexes every class that it is given, and those of Spark and Hadoop would fill its
+    // heap.
+    int classpath = command.indexOf("-cp") + 1;
+    command.set(
+        classpath,
+        Stream.of(command.get(classpath).split(File.pathSeparator))
+            .filter(NEEDED.asPredicate())
+            .collect(joining(File.pathSeparator)));
     try (Child jazzer = Child.start(Map.of(), command)) {
       System.out.println(
           parser
