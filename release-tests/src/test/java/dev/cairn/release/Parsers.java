@@ -145,9 +145,11 @@ public enum Parsers {
         return;
       }
       if (!uri.scheme().equals("file")) {
+        // Only Azure has a use for '@', in container@account. A key and a secret never get through.
+        boolean namesAccount = uri.toString().matches("(?s)(az|abfss?)://[^:@/]+@[^:@/]+(/.*)?");
         require(
             !uri.toString().contains("?")
-                && !uri.bucket().contains("@")
+                && (!uri.bucket().contains("@") || namesAccount)
                 && !("/" + uri.path() + "/").contains("/../"));
       }
     }
