@@ -44,10 +44,11 @@ public final class AzureSettings {
   }
 
   Backend open() {
-
     Duration whole = limits.timeout().multipliedBy(10);
-    // A connection that the server has closed costs a try and a pause, so none is kept idle for
-    // long.
+    // Retries gives up on a stuck upload and says why, where OkHttp may say only "Socket closed".
+    // So OkHttp's own limit comes later, and just frees the connection.
+    Duration stuck = limits.timeout().plusSeconds(5);
+    // A connection that the server has closed costs a try and a pause, so none stays idle for long.
     OkHttpClient plain =
         new OkHttpClient.Builder()
             .retryOnConnectionFailure(false)
@@ -56,7 +57,7 @@ public final class AzureSettings {
     HttpClient http =
         new OkHttpAsyncHttpClientBuilder(plain)
             .connectionTimeout(Duration.ofSeconds(10))
-            .writeTimeout(limits.timeout())
+            .writeTimeout(stuck)
             .readTimeout(limits.timeout())
             .responseTimeout(whole)
             .build();
