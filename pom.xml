@@ -4,7 +4,7 @@
 
   <groupId>dev.cairn</groupId>
   <artifactId>cairn-parent</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <packaging>pom</packaging>
 
   <name>${project.artifactId}</name>

@@ -5,7 +5,7 @@
   <!-- It has no parent, so that importing it brings no third-party versions along. -->
   <groupId>dev.cairn</groupId>
   <artifactId>checkpoint-bom</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <packaging>pom</packaging>
   <description>The versions of Cairn's own modules.</description>
 
