@@ -147,7 +147,7 @@ public class StorageManager implements Closeable {
   }
 
   /** Returns the names of the runs that have been started in this store or copied to it, sorted. */
-  public List<String> runs() throws IOException {
+  public final List<String> runs() throws IOException {
     return new History(store).runs();
   }
 
@@ -157,7 +157,7 @@ public class StorageManager implements Closeable {
    *
    * @param reason what is wrong, or null to take the record back after a repair
    */
-  public void recordDamage(String storageId, @Nullable String reason) throws IOException {
+  public final void recordDamage(String storageId, @Nullable String reason) throws IOException {
     if (reason == null) {
       new Annotator(store).clearDamage(Names.checkId(storageId));
     } else {
@@ -169,7 +169,7 @@ public class StorageManager implements Closeable {
    * Lends an empty directory under the {@linkplain StorageOptions#withStagingDirectory staging
    * directory}, for files that must be written before the store is asked.
    */
-  public Staging stage() throws IOException {
+  public final Staging stage() throws IOException {
     return new Staging(store.openStaging());
   }
 
@@ -274,7 +274,7 @@ public class StorageManager implements Closeable {
    *
    * @throws IllegalArgumentException if the id is not valid, or has the form of a run's
    */
-  public StorageMetadata copy(Checkpoint source, String newId) throws IOException {
+  public final StorageMetadata copy(Checkpoint source, String newId) throws IOException {
     return new Copier(source.open(), store, RunId.refuse(Names.checkId(newId))).copy();
   }
 

@@ -5,17 +5,19 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.SortedSet;
 import java.util.TreeSet;
 import java.util.spi.ToolProvider;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
-/** Holds the public API to the recorded one, so that every addition is deliberate. */
+/** Holds the public API to the recorded one, so that every change shows in a review. */
 class ApiTest {
   private static final Path BASELINE = Path.of("api.txt");
 
@@ -57,22 +59,28 @@ class ApiTest {
     String name = file.replaceFirst(".*/classes/(.*)\\.class", "$1").replace('/', '.');
     try {
       return !name.equals("module-info")
-          && Breaks.isApi(Class.forName(name, false, ApiTest.class.getClassLoader()));
+          && isApi(Class.forName(name, false, ApiTest.class.getClassLoader()));
     } catch (ClassNotFoundException e) {
       throw new AssertionError(e);
     }
   }
 
+  private static boolean isApi(Class<?> type) {
+    return !type.getName().contains(".internal.")
+        && Stream.<Class<?>>iterate(type, Objects::nonNull, Class::getEnclosingClass)
+            .allMatch(each -> (each.getModifiers() & (Modifier.PUBLIC | Modifier.PROTECTED)) != 0);
+  }
+
   @Test
   void thePublicApiIsTheRecordedOne() throws IOException {
     SortedSet<String> current = currentApi();
-    SortedSet<String> recorded = new TreeSet<>(Files.readAllLines(BASELINE));
     if (Boolean.getBoolean("cairn.test.recordApi")) {
-      recorded.addAll(current);
-      Files.write(BASELINE, recorded);
+      Files.write(BASELINE, current);
     }
+    SortedSet<String> recorded = new TreeSet<>(Files.readAllLines(BASELINE));
     assertThat(recorded.stream().filter(line -> !current.contains(line)))
-        .as("removed or changed, which breaks programs")
+        .as(
+            "removed or changed; record it with -Dcairn.test.recordApi=true, and put the upgrade step in CHANGELOG.md")
         .isEmpty();
     assertThat(current.stream().filter(line -> !recorded.contains(line)))
         .as("added; record it with -Dcairn.test.recordApi=true")

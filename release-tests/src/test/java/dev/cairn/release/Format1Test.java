@@ -1,5 +1,6 @@
 package dev.cairn.release;
 
+import static dev.cairn.release.Fixtures.text;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -21,7 +22,6 @@ import ai.djl.training.loss.Loss;
 import ai.djl.training.optimizer.Optimizer;
 import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointPinnedException;
-import dev.cairn.Finding;
 import dev.cairn.Ranks;
 import dev.cairn.RestoreScope;
 import dev.cairn.RetentionPolicy;
@@ -30,7 +30,6 @@ import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.spi.Transfers;
-import dev.cairn.support.Child;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -50,14 +49,7 @@ class Format1Test {
   @TempDir Path copy;
 
   private StorageManager open(String fixture) throws IOException {
-    Child.run(List.of("cp", "-r", "fixtures/format-1/" + fixture, copy.toString()));
-    StorageManager storage = StorageManager.open(copy.resolve(fixture).toString());
-    assertThat(storage.verifyAll()).isNotEmpty().allMatch(Finding::passed);
-    return storage;
-  }
-
-  private static String text(Checkpoint checkpoint, String name) throws IOException {
-    return new String(checkpoint.readAllBytes(name), UTF_8);
+    return Fixtures.open("format-1/" + fixture, copy);
   }
 
   @Test
@@ -79,7 +71,11 @@ class Format1Test {
     try (StorageManager storage = open("run");
         Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(2)).build()) {
       assertThat(run.resume(found -> text(found, "state"))).contains("step 5");
-      assertThat(run.save(6, draft -> {}).metadata().orElseThrow().storageId())
+      assertThat(
+              run.save(6, draft -> draft.write("state", new byte[1]))
+                  .metadata()
+                  .orElseThrow()
+                  .storageId())
           .startsWith("job-e000003-000003-");
       assertThat(storage.list())
           .extracting(each -> each.step().orElseThrow())

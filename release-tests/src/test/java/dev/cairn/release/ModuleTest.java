@@ -29,13 +29,10 @@ class ModuleTest {
   @TempDir Path directory;
 
   @BeforeAll
-  static void findJars(@TempDir Path packed) throws IOException, URISyntaxException {
-    Build today = Build.today(packed);
-    core = today.jars().get("checkpoint-core");
+  static void findJars(@TempDir Path packed) throws URISyntaxException {
+    core = Build.pack("checkpoint-core", packed.resolve("checkpoint-core.jar"));
     // A jar without a manifest entry for it takes its module's name from its file's.
-    Path backend =
-        Files.move(
-            today.jars().get("checkpoint-sharedfs"), packed.resolve("dev.cairn.sharedfs.jar"));
+    Path backend = Build.pack("checkpoint-sharedfs", packed.resolve("dev.cairn.sharedfs.jar"));
     jars = new ArrayList<>(List.of(core, backend));
     for (Class<?> library : List.of(JsonFactory.class, Logger.class, Nullable.class)) {
       jars.add(Path.of(library.getProtectionDomain().getCodeSource().getLocation().toURI()));

@@ -9,7 +9,7 @@ import java.util.Map;
 
 /**
  * What {@code notes/pin} says. Pinners, deleters and sweepers all try to create that one blob, so
- * one of them wins. It is all that release 0.1.0 looks at.
+ * one of them wins.
  */
 public enum PinState {
   /** There is no such note. */

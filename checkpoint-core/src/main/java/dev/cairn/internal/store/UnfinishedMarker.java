@@ -67,7 +67,7 @@ public record UnfinishedMarker(
   }
 
   public boolean isDeleting() {
-    // Release 0.1.0 also marks what it deletes.
+    // A delete by release 0.1.0 that was killed has left such a mark.
     return purpose.equals(DELETE);
   }
 

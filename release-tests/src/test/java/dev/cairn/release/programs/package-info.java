@@ -1,5 +1,2 @@
-/**
- * Programs that tests compile on their own, one file each, and run in another JVM. They stand for
- * users' code, so they keep to the API of the first release.
- */
+/** Programs that tests compile on their own, one file each, and run in another JVM. */
 package dev.cairn.release.programs;
