@@ -80,10 +80,7 @@ final class Devices {
           ? Optional.empty()
           : Optional.of("DJL has no build of PyTorch for CUDA " + CudaUtils.getCudaVersionString());
     } catch (EngineException e) {
-      Throwable cause = e;
-      while (cause.getCause() != null) {
-        cause = cause.getCause();
-      }
+      Throwable cause = rootCause(e);
       if (cause instanceof IOException) {
         return Optional.of(
             "PyTorch for CUDA cannot be fetched ("
@@ -93,6 +90,15 @@ final class Devices {
       // Some of its libraries are loaded by now, so the other build cannot be.
       throw new IllegalStateException("PyTorch for CUDA does not load: " + cause, e);
     }
+  }
+
+  /** Whatever keeps the engine from loading, DJL's own message is the same. */
+  static Throwable rootCause(EngineException e) {
+    Throwable cause = e;
+    while (cause.getCause() != null) {
+      cause = cause.getCause();
+    }
+    return cause;
   }
 
   /**

@@ -5,6 +5,7 @@ import static dev.cairn.RetentionPolicy.best;
 import static dev.cairn.RetentionPolicy.last;
 import static java.util.Objects.requireNonNull;
 
+import ai.djl.engine.EngineException;
 import ai.djl.translate.TranslateException;
 import dev.cairn.Preemption;
 import dev.cairn.RetentionPolicy;
@@ -157,7 +158,11 @@ final class Options {
         });
     line.setExecutionExceptionHandler(
         (e, failed, parsed) -> {
-          failed.getErr().println(failed.getCommandName() + ": " + LocalFiles.reason(e));
+          String cause =
+              e instanceof EngineException engine && e.getCause() != null
+                  ? ": " + Devices.rootCause(engine)
+                  : "";
+          failed.getErr().println(failed.getCommandName() + ": " + LocalFiles.reason(e) + cause);
           return 1;
         });
     return line;

@@ -78,5 +78,8 @@ class DevicesTest {
     try (Child child = train(12_080, 9, "auto", Map.of("PYTORCH_LIBRARY_PATH", build.toString()))) {
       assertThat(child.expect(1).err()).contains("does not load", "libtorch.so");
     }
+    try (Child child = train(12_080, 9, "cpu", Map.of("PYTORCH_LIBRARY_PATH", build.toString()))) {
+      assertThat(child.expect(1).err()).contains("train: Failed to load", "UnsatisfiedLinkError");
+    }
   }
 }
