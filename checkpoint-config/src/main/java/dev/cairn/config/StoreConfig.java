@@ -7,6 +7,7 @@ import dev.cairn.RetentionPolicy.Mode;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
 import dev.cairn.config.internal.ConfigText;
+import dev.cairn.config.internal.Searcher;
 import dev.cairn.config.internal.Section;
 import dev.cairn.config.internal.StorageBlock;
 import dev.cairn.spi.Backends;
@@ -39,14 +40,12 @@ public final class StoreConfig {
   private final OptionalInt experimentBest;
   private final OptionalInt trialBest;
   private final OptionalInt trialLatest;
-  private final @Nullable String metric;
-  private final Mode mode;
-  private final boolean hasSearcher;
+  private final @Nullable Searcher searcher;
 
   private StoreConfig(Section top, String source, Path base, @Nullable StoreConfig master)
       throws IOException {
     this.source = source;
-    Optional<Section> searcher = top.isMap() ? top.get("searcher") : Optional.empty();
+
     Section own = StorageBlock.find(top);
     boolean inherits =
         master != null
@@ -62,10 +61,7 @@ public final class StoreConfig {
     experimentBest = block.count(StorageBlock.EXPERIMENT_BEST);
     trialBest = block.count(StorageBlock.TRIAL_BEST);
     trialLatest = block.count(StorageBlock.TRIAL_LATEST);
-    hasSearcher = searcher.isPresent();
-    metric = searcher.isEmpty() ? null : searcher.get().text("metric").orElse(null);
-    mode =
-        searcher.isEmpty() || searcher.get().flag("smaller_is_better", true) ? Mode.MIN : Mode.MAX;
+    searcher = Searcher.find(top).orElse(master == null ? null : master.searcher);
   }
 
   /**
@@ -152,16 +148,16 @@ public final class StoreConfig {
    * @throws IllegalStateException if it asks for the best, and does not say by which metric
    */
   public Optional<RetentionPolicy> retention() {
-    if (metric != null) {
-      return Optional.of(retention(metric, mode));
-    } else if (experimentBest.orElse(0) > 0 || trialBest.orElse(hasSearcher ? 1 : 0) > 0) {
+    if (searcher != null && searcher.metric() != null) {
+      return Optional.of(retention(searcher.metric(), searcher.mode()));
+    } else if (experimentBest.orElse(0) > 0 || trialBest.orElse(searcher == null ? 0 : 1) > 0) {
       throw new IllegalStateException(
           source + " keeps the best checkpoints, but has no searcher.metric to rank them by");
     }
     boolean configured =
         experimentBest.isPresent() || trialBest.isPresent() || trialLatest.isPresent();
     return configured
-        ? Optional.of(RetentionPolicy.determined(0, 0, trialLatest.orElse(1), "", mode))
+        ? Optional.of(RetentionPolicy.determined(0, 0, trialLatest.orElse(1), "", Mode.MIN))
         : Optional.empty();
   }
 

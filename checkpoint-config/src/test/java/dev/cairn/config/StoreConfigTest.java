@@ -338,6 +338,53 @@ class StoreConfigTest {
         .isEqualTo(location);
   }
 
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      quoteCharacter = '"',
+      textBlock =
+          """
+          searcher: {metric: acc, smaller_is_beter: false}  | line 2: the key 'smaller_is_beter' is unknown
+          searcher: {metric: acc, greater_is_better: true}  | the key 'greater_is_better' is unknown
+          searcher: {metric: acc, smaller_is_better:false}  | the key 'smaller_is_better...' is unknown
+          searcher: {metric: acc, mode: max}                | mode must be aggressive, standard or conservative
+          searcher: {metric: acc};smaller_is_better: false  | 'smaller_is_better' counts only under 'searcher'
+          searcher: {metric: acc};save_trial_best: 5        | 'save_trial_best' counts only under 'checkpoint_storage'
+          seacher: {metric: acc, smaller_is_better: false}  | seacher names a metric
+          """)
+  void aSlipThatWouldLetTheBestGoIsNamed(String lines, String expected) {
+    assertThatThrownBy(
+            () ->
+                StoreConfig.parse(
+                    "checkpoint_storage: {save_trial_latest: 1}\n" + lines.replace(';', '\n')))
+        .isInstanceOf(IOException.class)
+        .hasMessageContaining(expected);
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "name: single, max_length: {batches: 10}, source_trial_id: null",
+        "name: adaptive_asha, mode: aggressive, max_trials: 16, max_time: 9, time_metric: epochs, divisor: 4",
+        "name: pbt, population_size: 4, num_rounds: 2, length_per_round: {batches: 5}"
+      })
+  void determinedsOwnSearchersAreAccepted(String keys) throws IOException {
+    String plain = "searcher: {metric: acc, smaller_is_better: false}";
+    assertThat(survivors(StoreConfig.parse(plain.replace("}", ", " + keys + "}"))))
+        .containsExactlyInAnyOrder("a1", "a4", "b1", "b3");
+    assertThat(StoreConfig.parse("entrypoint: a\nhyperparameters: {metric: cosine}").retention())
+        .isEmpty();
+  }
+
+  @Test
+  void theSearcherCountsIfTheTwoFilesAreSwapped() throws IOException {
+    Path experiment = Files.writeString(directory.resolve("experiment.yaml"), EXPERIMENT);
+    Path master =
+        Files.writeString(directory.resolve("master.yaml"), "checkpoint_storage: {bucket: models}");
+    assertThat(survivors(StoreConfig.read(master, experiment)))
+        .isEqualTo(survivors(StoreConfig.read(experiment)));
+  }
+
   @Test
   void anExperimentThatLeavesItsSearcherToATemplateHasNoPolicy() throws IOException {
     assertThat(StoreConfig.parse("entrypoint: [python3, fit.py]").retention()).isEmpty();

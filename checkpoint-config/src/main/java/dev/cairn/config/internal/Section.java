@@ -142,13 +142,26 @@ public final class Section {
     for (NodeTuple entry : entries()) {
       String key = keyOf(entry);
       if (!known.contains(key)) {
-        // In 'secret_key:abc', which lacks its space, all of that is the key.
-        String shown = key.replaceFirst("(?s)[^\\p{L}\\p{N}_ -].*", "...");
-        String called = "the key '" + shown.substring(0, Math.min(shown.length(), 60)) + "'";
-        throw new Section(source, called, entry.getKeyNode())
-            .error("is unknown here. Known keys: " + String.join(", ", new TreeSet<>(known)));
+        throw keyError(
+            entry, "is unknown here. Known keys: " + String.join(", ", new TreeSet<>(known)));
       }
     }
+  }
+
+  /** Refuses a key that has lost its indentation, and would be ignored where it stands. */
+  void refuseMisplaced(Predicate<String> misplaced, String block) throws IOException {
+    for (NodeTuple entry : entries()) {
+      if (misplaced.test(keyOf(entry))) {
+        throw keyError(entry, "counts only under '" + block + "'. Indent it there");
+      }
+    }
+  }
+
+  private IOException keyError(NodeTuple entry, String problem) {
+    // In 'secret_key:abc', which lacks its space, all of that is the key.
+    String shown = keyOf(entry).replaceFirst("(?s)[^\\p{L}\\p{N}_ -].*", "...");
+    String called = "the key '" + shown.substring(0, Math.min(shown.length(), 60)) + "'";
+    return new Section(source, called, entry.getKeyNode()).error(problem);
   }
 
   public String text() throws IOException {

@@ -60,6 +60,7 @@ public final class StorageBlock {
     }
     Optional<Section> nested = file.get(NAME);
     if (nested.isPresent()) {
+      file.refuseMisplaced(List.of(EXPERIMENT_BEST, TRIAL_BEST, TRIAL_LATEST)::contains, NAME);
       return nested.get();
     } else if (file.get("searcher").isEmpty() && file.get("entrypoint").isEmpty()) {
       return file;
