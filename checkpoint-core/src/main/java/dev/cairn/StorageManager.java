@@ -313,8 +313,8 @@ public class StorageManager implements Closeable {
    * @return the copy
    * @throws CheckpointExistsException if the new id is taken by something else
    * @throws CorruptCheckpointException if a file that is kept is damaged
-   * @throws IllegalArgumentException if no file or every file would be dropped, or if the new id
-   *     has the form of a run's
+   * @throws IllegalArgumentException if no file, every file or only a part of a family of tensors
+   *     would be dropped, or if the new id has the form of a run's
    */
   public final StorageMetadata slim(String storageId, String newId, Predicate<String> drop)
       throws IOException {

@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDArrays;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.ndarray.types.Shape;
@@ -87,6 +88,10 @@ class WarmStartTest {
       source = source.mul(Math.PI);
     }
     NDArray narrow = target(floats.length, to);
+    Weights tooLarge = stored(source).narrowing();
+    assertThatThrownBy(() -> tooLarge.loadInto(model)).hasMessageContaining("too large");
+    NDArray overflows = source.toType(to, true).isInfinite().logicalXor(source.isInfinite());
+    source = NDArrays.where(overflows, source.zerosLike(), source);
     Weights weights = stored(source);
     assertThatThrownBy(() -> weights.loadInto(model))
         .isInstanceOf(IncompatibleCheckpointException.class)

@@ -52,7 +52,6 @@ public final class CheckpointAverage {
   private final Map<String, List<Tensors>> families = new TreeMap<>();
   private final Buffers buffers = new Buffers(2, BATCH_BYTES);
   private double[] sums = new double[0];
-  private boolean hasNan;
 
   private CheckpointAverage(List<Checkpoint> sources) {
     this.sources = List.copyOf(sources);
@@ -74,7 +73,8 @@ public final class CheckpointAverage {
    *     sources
    * @throws CheckpointExistsException if the id is taken
    * @throws IOException naming the tensor, if the sources differ in their tensors' names or shapes,
-   *     or in integers; or as {@link Tensors#read(List)} does. Nothing was committed.
+   *     or in integers, or if a mean is NaN or too large for its type; or as {@link
+   *     Tensors#read(List)} does. Nothing was committed.
    */
   public static StorageMetadata store(
       StorageManager storage, String storageId, List<Checkpoint> sources, ProgressListener listener)
@@ -120,12 +120,7 @@ public final class CheckpointAverage {
           }
         }
       }
-      if (hasNan) {
-        log.warn(
-            "The average {} has NaN, and is marked as diverged. A diff shows which source it comes from",
-            id);
-        scope.markDiverged();
-      }
+
       return scope.commit();
     }
   }
@@ -223,37 +218,54 @@ public final class CheckpointAverage {
       List<TensorPart> parts =
           Batches.read(source.family, theirs, buffers.get(1, Batches.bytesOf(theirs)));
       checkOthersEqual(parts, kept, source, newest);
-      forEachFloat(
-          parts,
-          (format, bytes, first, count) -> {
-            for (int i = 0; i < count; i++) {
-              sums[first + i] += format.get(bytes, i * format.bytes);
-            }
-          });
+      add(parts, source);
     }
+    add(kept, newest);
     forEachFloat(
         kept,
-        (format, bytes, first, count) -> {
+        (tensor, format, bytes, first, count) -> {
           for (int i = 0; i < count; i++) {
-            double mean = (sums[first + i] + format.get(bytes, i * format.bytes)) / all.size();
-            hasNan |= Double.isNaN(mean);
-            format.put(bytes, i * format.bytes, mean);
+            format.put(bytes, i * format.bytes, sums[first + i] / all.size(), tensor);
           }
         });
     return result;
   }
 
-  private interface FloatTask {
-    /** Takes a part's bytes, and the place of its elements among those of the batch. */
-    void run(FloatFormat format, ByteBuffer bytes, int first, int count);
+  private void add(List<TensorPart> parts, Tensors source) throws IOException {
+    forEachFloat(
+        parts,
+        (tensor, format, bytes, first, count) -> {
+          for (int i = 0; i < count; i++) {
+            double value = format.get(bytes, i * format.bytes);
+            double sum = sums[first + i] + value;
+            // An infinity, as in a mask, may stay one.
+            if (!Double.isFinite(sum) && sum != value && sum != sums[first + i]) {
+              throw new IOException(
+                  "%s cannot be averaged: it has %s in %s, which makes the sum %s. Leave that checkpoint out"
+                      .formatted(tensor, value, source, sum));
+            }
+            sums[first + i] = sum;
+          }
+        });
   }
 
-  private static void forEachFloat(List<TensorPart> parts, FloatTask task) {
+  private interface FloatTask {
+    /** Takes a part's bytes, and the place of its elements among those of the batch. */
+    void run(String tensor, FloatFormat format, ByteBuffer bytes, int first, int count)
+        throws IOException;
+  }
+
+  private static void forEachFloat(List<TensorPart> parts, FloatTask task) throws IOException {
     int first = 0;
     for (TensorPart part : parts) {
       int count = (int) part.region().elements();
       if (isFloat(part.tensor())) {
-        task.run(FloatFormat.valueOf(part.tensor().dtype()), part.buffer(), first, count);
+        task.run(
+            part.tensor().name(),
+            FloatFormat.valueOf(part.tensor().dtype()),
+            part.buffer(),
+            first,
+            count);
       }
       first += count;
     }

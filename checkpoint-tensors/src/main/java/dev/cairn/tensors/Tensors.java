@@ -17,7 +17,6 @@ import java.nio.file.Path;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.Set;
 import java.util.SortedSet;
 import java.util.stream.Collectors;
@@ -92,14 +91,6 @@ public final class Tensors {
     return FileNames.families(new TensorFiles.InCheckpoint(checkpoint));
   }
 
-  /**
-   * Returns the family that a shard, an index or another of a family's files belongs to, by its
-   * name.
-   */
-  public static Optional<String> familyOf(String file) {
-    return FileNames.familyOf(file);
-  }
-
   /** Returns every tensor, in the order in which they are stored. */
   public List<TensorInfo> list() throws IOException {
     return family.all().values().stream().map(StoredTensor::info).toList();
@@ -151,6 +142,7 @@ public final class Tensors {
    *
    * @throws IllegalArgumentException before anything is read, if a tensor is not stored, is stored
    *     with another shape, or cannot be converted
+   * @throws IOException naming the tensor, if a finite value is too large for the wanted type
    */
   public void read(List<TensorPart> parts) throws IOException {
     BatchRead batch = new BatchRead(family.files);

@@ -129,7 +129,7 @@ class PyTorchTest {
   }
 
   @Test
-  void everyConversionIsPyTorchs() throws IOException {
+  void everyConversionIsPyTorchsOrRefusedWhereThatOverflows() throws IOException {
     String script =
         """
         import sys, torch
@@ -148,17 +148,32 @@ class PyTorchTest {
         floats[300_000:500_000] = torch.randn(200_000) * 10.0 ** torch.randint(-8, 6, (200_000,))
         doubles = floats.double() * (1 + torch.randint(-1, 2, (1_000_000,)).double() * 2.0**-40)
         sources = {"F16": every.view(torch.float16), "BF16": every.view(torch.bfloat16), "F32": floats, "F64": doubles}
-        save_file({f"{a} {b}": sources[a].to(types[b]).clone() for a in types for b in types}, sys.argv[1] + "/model.safetensors")
+        stored = {}
+        for a, source in sources.items():
+            for b in types:
+                converted = source.to(types[b])
+                overflows = converted.isinf() & source.isfinite()
+                stored[f"from {a} {b}"], stored[f"to {a} {b}"] = source[~overflows], converted[~overflows]
+                if overflows.any():
+                    stored[f"over {a} {b}"] = source[overflows].abs().min().reshape(1)
+        save_file(stored, sys.argv[1] + "/model.safetensors")
         """;
     Child.run(List.of("python", "-c", script, directory.toString()));
     Tensors tensors = Tensors.of(directory);
-    assertThat(tensors.list()).hasSize(16);
-    for (TensorInfo expected : tensors.list()) {
-      String from = expected.name().split(" ", 2)[0];
-      TensorPart ours = tensors.read(from + " " + from, expected.whole(), expected.dtype());
-      assertThat(Arrays.mismatch(bitsOf(ours), bitsOf(Grids.read(tensors, expected.name()))))
-          .as(expected.name())
-          .isEqualTo(-1);
+    assertThat(tensors.list()).hasSize(32 + 5);
+    for (TensorInfo source : tensors.list()) {
+      String name = source.name();
+      String dtype = name.substring(name.lastIndexOf(' ') + 1);
+      if (name.startsWith("over")) {
+        assertThatThrownBy(() -> tensors.read(name, source.whole(), dtype))
+            .hasMessageContaining("too large for " + dtype);
+      } else if (name.startsWith("from")) {
+        TensorPart theirs = Grids.read(tensors, name.replace("from", "to"));
+        assertThat(
+                Arrays.mismatch(bitsOf(tensors.read(name, source.whole(), dtype)), bitsOf(theirs)))
+            .as(name)
+            .isEqualTo(-1);
+      }
     }
   }
 

@@ -197,7 +197,8 @@ class ToolsTest {
         List.of(
             Grids.store(storage, "good", Grids.floats("w", 1)),
             Grids.store(storage, "bad", Grids.floats("w", Float.NaN)));
-    assertThat(CheckpointAverage.store(storage, "spoiled", spoiled, SILENT).diverged()).isTrue();
+    assertThatThrownBy(() -> CheckpointAverage.store(storage, "spoiled", spoiled, SILENT))
+        .hasMessageContainingAll("w cannot be averaged: it has NaN in", "bad");
     assertThatThrownBy(() -> storage.fork("soup", "job"))
         .hasMessageContaining("no run can go on from it");
   }

@@ -6,14 +6,15 @@ import dev.cairn.CheckpointPinnedException;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
-import dev.cairn.tensors.Tensors;
+import dev.cairn.spi.TensorFamilies;
 import java.io.IOException;
+import java.nio.channels.Channels;
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -90,29 +91,30 @@ final class Slim extends Subcommand {
   }
 
   /**
-   * A glob matches a file by its own name or its family's, and a family goes whole or not at all.
+   * A glob matches a file by its own name or its family's. A file stays if another family needs it.
    */
   private Predicate<String> dropped(Checkpoint source) throws IOException {
-    Set<String> names = source.metadata().resources().keySet();
-    Function<String, Predicate<String>> kind =
-        glob -> {
-          Predicate<String> matches = Globs.ofFiles(glob);
-          return name -> matches.test(name) || Tensors.familyOf(name).filter(matches).isPresent();
-        };
-    Predicate<String> drop = Globs.anyOf(globs, kind, names, source);
-    Map<String, String> firstFiles = new HashMap<>();
-    for (String name : names) {
-      String first =
-          Tensors.familyOf(name)
-              .map(family -> firstFiles.computeIfAbsent(family, key -> name))
-              .orElse(name);
-      if (drop.test(first) != drop.test(name)) {
-        throw new IllegalArgumentException(
-            "That would drop only one of %s and %s, which belong together. To drop both, give --drop %s"
-                .formatted(first, name, Tensors.familyOf(name).orElseThrow()));
-      }
-    }
-    return drop;
+    Map<String, Long> sizes = source.metadata().resources();
+    Map<String, Set<String>> families =
+        TensorFamilies.of(sizes, name -> Channels.newInputStream(source.newChannel(name)));
+    Set<String> names = new HashSet<>(sizes.keySet());
+    names.addAll(families.keySet());
+    sizes.keySet().forEach(name -> TensorFamilies.byName(name).ifPresent(names::add));
+    Predicate<String> matches = Globs.anyOf(globs, Globs::ofFiles, names, source);
+    Map<String, Boolean> withItsFamily = new HashMap<>();
+    families.forEach(
+        (family, files) ->
+            files.forEach(
+                name -> withItsFamily.merge(name, matches.test(family), Boolean::logicalAnd)));
+    // What is only named like a family counts too, so that the refusal to drop it can say why.
+    Predicate<String> likeAFamily =
+        name ->
+            TensorFamilies.byName(name)
+                .filter(
+                    family -> !(families.containsKey(family) && withItsFamily.containsKey(name)))
+                .filter(matches)
+                .isPresent();
+    return matches.or(name -> withItsFamily.getOrDefault(name, false)).or(likeAFamily);
   }
 
   /** A pin that was made after the copy has not moved to it, and still stops the delete. */

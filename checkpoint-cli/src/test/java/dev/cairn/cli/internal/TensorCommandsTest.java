@@ -175,7 +175,7 @@ class TensorCommandsTest {
     assertThat(cairn(2, "slim", store, "latest", "--drop", "optimizer", "--replace"))
         .contains("needs an id");
     assertThat(cairn(2, "slim", store, last, "--drop", "shard-*-optimizer-*"))
-        .contains("give --drop optimizer");
+        .contains("Drop the whole family, optimizer");
     assertThat(cairn(1, "slim", store, last, "--drop", "config.json", "--replace")).contains(slim);
     assertThat(cairn(2, "slim", store, last, "--drop", "*", "--id", "empty"))
         .contains("every file");

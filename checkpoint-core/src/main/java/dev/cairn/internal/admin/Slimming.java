@@ -10,9 +10,13 @@ import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.TensorFamilies;
 import java.io.IOException;
+import java.nio.channels.Channels;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.Predicate;
 
 /** Stores a copy of a checkpoint that has only some of its files. */
@@ -24,6 +28,7 @@ public record Slimming(OpenCheckpoint source, String newId) {
           "That would drop %s file of %s".formatted(kept.isEmpty() ? "every" : "no", source));
     }
     RunId.refuse(newId);
+    refuseToSplitAFamily(drop);
     // A directory that the dropped files leave empty goes with them.
     List<String> directories =
         source.manifest().directories().stream()
@@ -48,6 +53,35 @@ public record Slimming(OpenCheckpoint source, String newId) {
     }
     copier.passOnNotes();
     return new Catalog(store).entry(newId).metadata();
+  }
+
+  /** Nothing loads what is left of a family, and the source may be deleted next. */
+  private void refuseToSplitAFamily(Predicate<String> drop) throws IOException {
+    Map<String, Set<String>> families =
+        TensorFamilies.of(
+            source.metadata().resources(),
+            name ->
+                Channels.newInputStream(
+                    source.newChannel(source.file(name), 0, source.file(name).size())));
+    // A reader can do without the copy of the slices' headers.
+    Predicate<String> lost = drop.and(name -> !name.endsWith(".slice-headers"));
+    Set<String> needed = new HashSet<>();
+    families.values().stream()
+        .filter(files -> files.stream().noneMatch(lost))
+        .forEach(needed::addAll);
+    for (Map.Entry<String, Set<String>> family : families.entrySet()) {
+      for (String name : family.getValue()) {
+        if (!drop.test(name) && !needed.contains(name)) {
+          throw new IllegalArgumentException(
+              "That would drop only one of %s and %s, which belong together in %s. Drop the whole family, %s, or none of it"
+                  .formatted(
+                      family.getValue().stream().filter(lost).findFirst().orElseThrow(),
+                      name,
+                      source,
+                      family.getKey()));
+        }
+      }
+    }
   }
 
   private StorageMetadata description() {

@@ -1,5 +1,6 @@
 package dev.cairn.tensors.internal;
 
+import dev.cairn.spi.TensorFamilies;
 import dev.cairn.tensors.MalformedTensorsException;
 import java.io.BufferedInputStream;
 import java.io.IOException;
@@ -10,15 +11,12 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -27,6 +25,7 @@ import org.slf4j.LoggerFactory;
 public final class Family {
   private static final Logger log = LoggerFactory.getLogger(Family.class);
   private static final int MOST_LISTED = 10;
+  private static final TensorFamilies.Index NO_INDEX = new TensorFamilies.Index(Map.of(), 0);
 
   public final TensorFiles files;
   private final Set<String> names;
@@ -34,31 +33,37 @@ public final class Family {
   /** Each tensor's shard, if there is an index. It spares a reader the other shards' headers. */
   private final Map<String, String> index;
 
+  private final long indexedBytes;
+
+  /** Whether these are files of slices, and nothing lists them. */
+  private boolean unlisted;
+
   private final Map<String, SliceHeader> headers = new ConcurrentHashMap<>();
   private final Map<String, StoredTensor> early = new HashMap<>();
   private @Nullable Map<String, StoredTensor> all;
 
-  private Family(TensorFiles files, Collection<String> names, Map<String, String> index) {
+  private Family(TensorFiles files, Collection<String> names, TensorFamilies.Index index) {
     this.files = files;
     this.names = new TreeSet<>(names);
-    this.index = index;
+    this.index = index.shards();
+    this.indexedBytes = index.totalBytes();
   }
 
   /** Opens one safetensors file, or the shards that an index names. */
   public static Family ofFile(TensorFiles files, String name) throws IOException {
     if (name.endsWith(".json")) {
-      Map<String, String> index = ShardIndex.read(files, name);
-      return new Family(files, index.values(), index);
+      TensorFamilies.Index index = ShardIndex.read(files, name);
+      return new Family(files, index.shards().values(), index);
     }
-    return new Family(files, List.of(name), Map.of()).loaded();
+    return new Family(files, List.of(name), NO_INDEX).loaded();
   }
 
   public static Family open(TensorFiles files, String family) throws IOException {
     FileNames own = new FileNames(family);
     Set<String> present = files.namesIn(FileNames.directoryOf(family));
-    Map<String, String> index =
-        present.contains(own.index()) ? ShardIndex.read(files, own.index()) : Map.of();
-    Set<String> indexed = Set.copyOf(index.values());
+    TensorFamilies.Index index =
+        present.contains(own.index()) ? ShardIndex.read(files, own.index()) : NO_INDEX;
+    Set<String> indexed = Set.copyOf(index.shards().values());
     Map<FileNames.Parsed, List<String>> ways = waysOf(own, present, indexed);
     List<String> firsts = new ArrayList<>();
     ways.values().forEach(way -> firsts.add(way.get(0)));
@@ -79,11 +84,11 @@ public final class Family {
     for (int number = 1; !kind.slices() && number <= kind.count(); number++) {
       requirePresent(files, present, own.shard(number, kind.count()));
     }
-    Family opened = new Family(files, names, Map.of());
+    Family opened = new Family(files, names, NO_INDEX);
     if (kind.slices() && present.contains(own.headers())) {
       opened.readBundle(own.headers(), present);
-    } else if (kind.slices()) {
-      warnOfMissingRanks(files, names);
+    } else {
+      opened.unlisted = kind.slices();
     }
     return opened.loaded();
   }
@@ -110,21 +115,6 @@ public final class Family {
                         || (present.contains(own.single())
                             && way.getValue().size() < way.getKey().count())));
     return ways;
-  }
-
-  /** A rank of DCP that has nothing to write leaves no file, so a gap proves nothing. */
-  private static void warnOfMissingRanks(TensorFiles files, List<String> names) {
-    Set<Integer> ranks = names.stream().map(FileNames::rankOf).collect(Collectors.toSet());
-    IntStream.range(0, ranks.size())
-        .filter(rank -> !ranks.contains(rank))
-        .findFirst()
-        .ifPresent(
-            rank ->
-                log.warn(
-                    "{} has no shard-{} of rank {}. Unless that rank had nothing to write, tensors are missing",
-                    files,
-                    String.format(Locale.ROOT, "%05d", rank + 1),
-                    rank));
   }
 
   private static void requirePresent(TensorFiles files, Set<String> present, String name)
@@ -206,17 +196,8 @@ public final class Family {
   /** Returns every tensor, in the order of the files. */
   public synchronized Map<String, StoredTensor> all() throws IOException {
     if (all == null) {
-      Parallel.forEach(names, this::header);
-      Map<String, List<Slice>> slices = new LinkedHashMap<>();
-      for (String name : names) {
-        for (Slice slice : header(name).slices()) {
-          List<Slice> others = slices.computeIfAbsent(slice.name(), key -> new ArrayList<>(1));
-          checkPlace(slice, others);
-          others.add(slice);
-        }
-      }
       Map<String, StoredTensor> tensors = new LinkedHashMap<>();
-      for (Map.Entry<String, List<Slice>> named : slices.entrySet()) {
+      for (Map.Entry<String, List<Slice>> named : slices().entrySet()) {
         tensors.put(named.getKey(), StoredTensor.of(named.getValue(), files));
       }
       all = tensors;
@@ -224,18 +205,41 @@ public final class Family {
     return all;
   }
 
+  private Map<String, List<Slice>> slices() throws IOException {
+    Parallel.forEach(names, this::header);
+    Map<String, List<Slice>> slices = new LinkedHashMap<>();
+    for (String name : names) {
+      for (Slice slice : header(name).slices()) {
+        List<Slice> others = slices.computeIfAbsent(slice.name(), key -> new ArrayList<>(1));
+        checkPlace(slice, others);
+        others.add(slice);
+      }
+    }
+    return slices;
+  }
+
   /**
-   * Throws if the index lists a tensor that no shard has, and warns if nothing says how large the
-   * tensors should be. A reader that asks for tensors by name and shape need not mind either.
+   * Throws on any sign that a tensor or a slice is missing. A reader that asks for tensors by name
+   * and shape need not mind that.
    */
   public void requireComplete() throws IOException {
+    if (unlisted) {
+      new MissingSlices(files, names, slices().values()).refuse();
+    }
     if (all().values().stream()
         .flatMap(tensor -> tensor.pieces().stream())
         .anyMatch(piece -> piece.slice().globalShape() == null)) {
-      log.warn(
-          "The slices in {} do not record their tensors' shapes, so those are taken from its {} files. If the last rank's is missing, the tensors are too short",
-          files,
-          names.size());
+      long bytes = all().values().stream().mapToLong(tensor -> tensor.info().bytes()).sum();
+      if (bytes < indexedBytes) {
+        throw new MalformedTensorsException(
+            "The index in %s counts %s bytes of tensors, but the files have %s, so slices are missing. DCP's ranks overwrite each other's file unless its writer has save_distributed=True"
+                .formatted(files, indexedBytes, bytes));
+      } else if (indexedBytes == 0) {
+        log.warn(
+            "The slices in {} do not record their tensors' shapes, so those are taken from its {} files. If the last rank's is missing, the tensors are too short",
+            files,
+            names.size());
+      }
     }
     for (Map.Entry<String, String> listed : index.entrySet()) {
       if (!all().containsKey(listed.getKey())) {

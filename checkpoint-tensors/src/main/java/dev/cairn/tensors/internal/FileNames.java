@@ -1,11 +1,11 @@
 package dev.cairn.tensors.internal;
 
+import dev.cairn.spi.TensorFamilies;
 import dev.cairn.tensors.MalformedTensorsException;
 import java.io.IOException;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
-import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.SortedSet;
@@ -30,9 +30,9 @@ public record FileNames(String family) {
   static final String INDEX = EXTENSION + ".index.json";
 
   private static final String HEADERS = ".slice-headers";
-  private static final Pattern FILE =
+  private static final Pattern NUMBERS =
       Pattern.compile(
-          "(?s)(.*/)?(?:shard-(?<rank>[0-9]{5,9})-(?=.+-of-))?(?<base>[^/]+?)(?:-(?<number>[0-9]{5,9})-of-(?<count>[0-9]{5,9}))?\\.safetensors");
+          "(?s)(?:.*/)?(?:shard-(?<rank>[0-9]{5,9})-)?[^/]+-(?<number>[0-9]{5,9})-of-(?<count>[0-9]{5,9})\\.safetensors");
   private static final Pattern PICKLE =
       Pattern.compile("(?is).*\\.(bin|pt|pth|ckpt|pkl|pickle|distcp)");
 
@@ -40,16 +40,18 @@ public record FileNames(String family) {
   record Parsed(String family, boolean slices, int count) {}
 
   static Optional<Parsed> parse(String name) {
-    Matcher file = FILE.matcher(name);
-    if (!file.matches()) {
-      return Optional.empty();
-    }
-    String count = file.group("count");
-    return Optional.of(
-        new Parsed(
-            Objects.requireNonNullElse(file.group(1), "") + file.group("base"),
-            file.group("rank") != null,
-            count == null ? 0 : Integer.parseInt(count)));
+    return name.endsWith(EXTENSION)
+        ? TensorFamilies.byName(name)
+            .map(
+                family ->
+                    new Parsed(family, part(name, "rank") >= 0, Math.max(0, part(name, "count"))))
+        : Optional.empty();
+  }
+
+  /** Returns one of the numbers in a file's name, or -1. */
+  private static int part(String name, String group) {
+    Matcher file = NUMBERS.matcher(name);
+    return file.matches() && file.group(group) != null ? Integer.parseInt(file.group(group)) : -1;
   }
 
   /**
@@ -62,7 +64,7 @@ public record FileNames(String family) {
       if (index.endsWith(INDEX)) {
         families.add(index.substring(0, index.length() - INDEX.length()));
         try {
-          names.removeAll(Set.copyOf(ShardIndex.read(files, index).values()));
+          names.removeAll(Set.copyOf(ShardIndex.read(files, index).shards().values()));
         } catch (MalformedTensorsException e) {
           // Opening that family says what is wrong with it.
         }
@@ -72,10 +74,13 @@ public record FileNames(String family) {
     return families;
   }
 
-  /** Takes the name of a file of slices. */
+  /** Returns the rank that wrote a file of slices. It is negative for any other file. */
   static int rankOf(String name) {
-    Matcher file = FILE.matcher(name);
-    return file.matches() ? Integer.parseInt(file.group("rank")) - 1 : -1;
+    return part(name, "rank") - 1;
+  }
+
+  static int numberOf(String name) {
+    return part(name, "number");
   }
 
   /** Refuses a family whose files would be taken for another's. */
@@ -95,14 +100,10 @@ public record FileNames(String family) {
     return name.substring(0, name.lastIndexOf('/') + 1);
   }
 
-  /** Returns the family that a file belongs to by its name. */
-  public static Optional<String> familyOf(String name) {
-    for (String ending : List.of(INDEX, HEADERS)) {
-      if (name.endsWith(ending)) {
-        return Optional.of(name.substring(0, name.length() - ending.length()));
-      }
-    }
-    return parse(name).map(Parsed::family);
+  /** Returns the family that a file belongs to by its name, unless that is one of pickles. */
+  static Optional<String> familyOf(String name) {
+    return TensorFamilies.byName(name)
+        .filter(family -> !isPickle(family) || name.contains(EXTENSION));
   }
 
   /** Returns whether a file is one of this family's, by its name. */

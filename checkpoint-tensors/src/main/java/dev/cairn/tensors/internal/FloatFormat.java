@@ -1,20 +1,25 @@
 package dev.cairn.tensors.internal;
 
+import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Optional;
 
 /** The floating-point types that can be converted, with the rounding of PyTorch. */
 public enum FloatFormat {
-  BF16(2),
-  F16(2),
-  F32(4),
-  F64(8);
+  BF16(2, 0x1.FFp127f),
+  F16(2, 65_520),
+  F32(4, Float.POSITIVE_INFINITY),
+  F64(8, Float.NaN);
 
   public final int bytes;
 
-  FloatFormat(int bytes) {
+  /** The least float that is rounded to infinity. */
+  private final float tooLarge;
+
+  FloatFormat(int bytes, float tooLarge) {
     this.bytes = bytes;
+    this.tooLarge = tooLarge;
   }
 
   public static Optional<FloatFormat> of(String dtype) {
@@ -31,9 +36,21 @@ public enum FloatFormat {
     return this == F16 ? fromHalf(in.getShort(at)) : in.getDouble(at);
   }
 
-  /** Rounds to the nearest, and a tie to even. As in PyTorch, a double becomes a float first. */
-  public void put(ByteBuffer out, int at, double value) {
-    if (this == F32) {
+  /**
+   * Rounds to the nearest, and a tie to even. As in PyTorch, a double becomes a float first.
+   *
+   * @throws IOException if a finite value would become infinite
+   */
+  public void put(ByteBuffer out, int at, double value, String tensor) throws IOException {
+    if (Math.abs((float) value) >= tooLarge && Double.isFinite(value)) {
+      throw new IOException(
+          "%s has the value %s, which is too large for %s and would become infinite. Use %s, or leave that tensor out"
+              .formatted(
+                  tensor,
+                  value,
+                  this,
+                  this == F16 && Math.abs(value) < BF16.tooLarge ? "BF16 or F32" : "a wider type"));
+    } else if (this == F32) {
       out.putFloat(at, (float) value);
     } else if (this == F64) {
       out.putDouble(at, value);

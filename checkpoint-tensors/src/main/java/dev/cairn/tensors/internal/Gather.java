@@ -2,6 +2,7 @@ package dev.cairn.tensors.internal;
 
 import dev.cairn.tensors.Region;
 import dev.cairn.tensors.TensorPart;
+import java.io.IOException;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
@@ -106,7 +107,7 @@ final class Gather {
   }
 
   /** Copies elements out of a little-endian window on the file, which starts at a position. */
-  void copy(long first, long after, ByteBuffer window, long windowStart) {
+  void copy(long first, long after, ByteBuffer window, long windowStart) throws IOException {
     for (long element = first; element < after; ) {
       int count = (int) Math.min(after - element, run - element % run);
       int source = (int) (positionOf(element) - windowStart);
@@ -115,7 +116,11 @@ final class Gather {
         buffer.put(destination, window, source, count * targetBytes);
       } else {
         for (int i = 0; i < count; i++) {
-          to.put(buffer, destination + i * to.bytes, from.get(window, source + i * from.bytes));
+          to.put(
+              buffer,
+              destination + i * to.bytes,
+              from.get(window, source + i * from.bytes),
+              slice.name());
         }
       }
       element += count;

@@ -146,9 +146,13 @@ public final class SlicePlan {
     for (StoredTensor.Overlap overlap : overlaps) {
       for (Slice side : List.of(overlap.piece().slice(), overlap.other())) {
         if (own.containsKey(side)) {
-          mine.writeBytes(
-              known.computeIfAbsent(
-                  new StoredTensor.Piece(side, overlap.piece().region()), this::digest));
+          StoredTensor.Piece piece = new StoredTensor.Piece(side, overlap.piece().region());
+          byte[] digest = known.get(piece);
+          if (digest == null) {
+            digest = digest(piece);
+            known.put(piece, digest);
+          }
+          mine.writeBytes(digest);
         }
       }
     }
@@ -171,7 +175,7 @@ public final class SlicePlan {
     }
   }
 
-  private byte[] digest(StoredTensor.Piece piece) {
+  private byte[] digest(StoredTensor.Piece piece) throws IOException {
     TensorPart part = requireNonNull(own.get(piece.slice()));
     MessageDigest sha;
     try {
