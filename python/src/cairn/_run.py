@@ -35,7 +35,7 @@ class Run:
         mirror: A second store, which gets a copy of each checkpoint in the background.
         tolerate_outages: Train on while the store fails, until the last commit is this old.
         must_resume: Make it an error to find no checkpoint, as when a volume is not mounted.
-        skip_diverged: Have `resume` pass over checkpoints that were saved with `diverged=True`.
+        skip_diverged: Whether `resume` passes over checkpoints whose weights are not finite.
         stop_on: Signals that set `preempted`, and no longer end the process. Needs the main thread.
         grace: For how long after such a signal the run waits for a failing store. The default is 90 s.
         rank: With `world_size`, this process's place. The default comes from the launcher's variables.
@@ -56,7 +56,7 @@ class Run:
         mirror: Store | None = None,
         tolerate_outages: timedelta | None = None,
         must_resume: bool = False,
-        skip_diverged: bool = False,
+        skip_diverged: bool = True,
         stop_on: int | Iterable[int] = (),
         grace: timedelta | None = None,
         rank: int | None = None,

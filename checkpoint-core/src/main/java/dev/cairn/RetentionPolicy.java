@@ -19,8 +19,9 @@ import java.util.function.UnaryOperator;
 /**
  * Chooses which checkpoints to keep. A policy is an immutable, pure function of stored metadata, so
  * restarts do not change its outcome. It deletes nothing itself: a {@link Run} applies it after
- * each commit, and {@link StorageManager#plan} over a whole root. Both always spare the newest
- * checkpoint and pinned ones.
+ * each commit, and {@link StorageManager#plan} over a whole root. Both always spare pinned
+ * checkpoints, and those that nothing as good has replaced, such as a run's newest and the one with
+ * its highest step.
  *
  * <pre>{@code
  * last(3).plus(best(1, "val_acc", Mode.MAX)).plus(everySteps(10_000))
@@ -54,7 +55,7 @@ public final class RetentionPolicy {
 
   /** Returns a policy with the caller's own logic. */
   public static RetentionPolicy of(Rule rule) {
-    return new RetentionPolicy(new Policy(rule::keep, List.of(), Set.of(), true));
+    return new RetentionPolicy(new Policy(rule::keep, List.of(), Set.of(), true, false));
   }
 
   /** Keeps everything. */
@@ -75,7 +76,7 @@ public final class RetentionPolicy {
   public static RetentionPolicy best(int count, String metric, Mode mode) {
     checkCount(count);
     Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode) == Mode.MIN);
-    String reason = "among the best " + count + " by " + metric;
+    String reason = "among the best " + count + " by " + ranking.direction() + " " + metric;
     Policy best =
         Policy.selecting(
             reason, (all, now) -> ranking.bestFirst(all).stream().limit(count).toList());
@@ -172,6 +173,15 @@ public final class RetentionPolicy {
   /** Applies this policy for each run, and once more to the checkpoints outside any run. */
   public RetentionPolicy perRun() {
     return new RetentionPolicy(policy.per(c -> c.run().map(run -> "run " + run)));
+  }
+
+  /**
+   * Applies this policy also to checkpoints whose ids were chosen, and to imports that lack a
+   * metric by which it ranks. Without this, {@link StorageManager#plan} keeps those and does not
+   * count them.
+   */
+  public RetentionPolicy includingNamed() {
+    return new RetentionPolicy(policy.includingNamed());
   }
 
   /**

@@ -123,11 +123,12 @@ public final class Run implements Closeable {
   }
 
   /**
-   * Loads the newest checkpoint that is whole, with a warning for each damaged one that it passes.
+   * Loads the newest checkpoint that is whole and finite, with a warning for each that it passes.
    * What the loader leaves unread is verified after it returns.
    *
    * @return the loader's result, or empty only if the run really has no checkpoint
-   * @throws CorruptCheckpointException if there are checkpoints, and all are damaged
+   * @throws CorruptCheckpointException if all are damaged or diverged, or if something other than
+   *     Cairn has removed them
    * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
    * @throws IllegalStateException on a rank other than the chief, which could pick another
    *     checkpoint than the chief. Use {@link #resumeOnAllRanks}.
@@ -393,8 +394,9 @@ public final class Run implements Closeable {
     }
 
     /**
-     * Has a resume pass over checkpoints that are {@linkplain Draft#markDiverged marked as
-     * diverged}, as it does over damaged ones. If no other is left, the resume throws.
+     * Sets whether a resume passes over checkpoints that are {@linkplain Draft#markDiverged marked
+     * as diverged}, as it does over damaged ones. It does by default, and throws if no other is
+     * left.
      */
     public Builder skipDiverged(boolean skip) {
       settings.skipDiverged = skip;

@@ -33,8 +33,7 @@ public final class RunReader {
 
   /**
    * Returns every commit of the run, in their order, those that have been deleted too. These have
-   * no {@linkplain StorageMetadata#resources resources}. What release 0.1.0 or another tool has
-   * deleted is missing.
+   * no {@linkplain StorageMetadata#resources resources}. What another tool has deleted is missing.
    */
   public List<StorageMetadata> history() throws IOException {
     return new History(store).of(name);
@@ -46,15 +45,16 @@ public final class RunReader {
   }
 
   /**
-   * Loads the newest checkpoint, or the next older one if what the loader reads is damaged. If the
-   * run deletes a checkpoint in mid-read, this starts again with the newest.
+   * Loads the newest checkpoint, or the next older one if it has diverged or what the loader reads
+   * is damaged. If the run deletes a checkpoint in mid-read, this starts again with the newest.
    *
    * @return the loader's result, or empty if the run has no checkpoint
-   * @throws CorruptCheckpointException if there are checkpoints, and all are damaged
+   * @throws CorruptCheckpointException if all are damaged or diverged, or if something other than
+   *     Cairn has removed them
    * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
    */
   public <T> Optional<T> latest(Run.Loader<T> loader) throws IOException {
-    return ResumeCandidates.newestFirst(store, name).load(Checkpoint.loading(loader));
+    return ResumeCandidates.latest(store, name, Checkpoint.loading(loader));
   }
 
   /**

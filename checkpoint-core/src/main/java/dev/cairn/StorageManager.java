@@ -10,7 +10,7 @@ import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.CleanUp;
-import dev.cairn.internal.retention.RetentionPlanner;
+import dev.cairn.internal.retention.StorePlan;
 import dev.cairn.internal.run.Rollback;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Deleter;
@@ -229,14 +229,15 @@ public class StorageManager implements Closeable {
 
   /**
    * Works out what a policy would delete across the whole root, and changes nothing. Whatever the
-   * policy, the plan keeps the newest checkpoint of each run, the newest outside any run, and all
-   * that are pinned, partial, known to be damaged or not fully readable.
+   * policy, the plan keeps what a {@link Run} would, and all that are pinned, partial, known to be
+   * damaged or not fully readable. It keeps {@linkplain RetentionPolicy#includingNamed named
+   * checkpoints} unless the policy includes them.
+   *
+   * <p>Where a run would lose a checkpoint, the one that it would resume is read whole first. If
+   * that is damaged, it stays and does not count.
    */
   public final Plan plan(RetentionPolicy policy) throws IOException {
-    return new Plan(
-        store.workers(),
-        new RetentionPlanner(store, policy.policy, new Deleter(store))
-            .plan(Survey.of(store, id -> true)));
+    return new Plan(store.workers(), new StorePlan(store, policy.policy).make());
   }
 
   /**

@@ -10,7 +10,9 @@ import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StorageOptions;
 import dev.cairn.spi.Backend;
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.time.Clock;
 import java.time.Duration;
 import java.time.Instant;
@@ -127,6 +129,18 @@ final class Jobs {
     try (StorageManager storage = open(backend)) {
       return storage.list().stream().map(each -> each.step().orElseThrow()).toList();
     }
+  }
+
+  static String logOf(FaultyBackend.Hook work) throws IOException {
+    PrintStream usual = System.err;
+    ByteArrayOutputStream log = new ByteArrayOutputStream();
+    System.setErr(new PrintStream(log, true, UTF_8));
+    try {
+      work.run();
+    } finally {
+      System.setErr(usual);
+    }
+    return log.toString(UTF_8);
   }
 
   /** Waits for a condition. The test's own time-out ends a wait that is in vain. */

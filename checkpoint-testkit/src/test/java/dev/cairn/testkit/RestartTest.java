@@ -4,6 +4,7 @@ import static dev.cairn.RetentionPolicy.Mode.MAX;
 import static dev.cairn.RetentionPolicy.best;
 import static dev.cairn.RetentionPolicy.last;
 import static dev.cairn.testkit.Jobs.job;
+import static dev.cairn.testkit.Jobs.logOf;
 import static dev.cairn.testkit.Jobs.open;
 import static dev.cairn.testkit.Jobs.save;
 import static dev.cairn.testkit.Jobs.state;
@@ -62,18 +63,6 @@ class RestartTest {
     }
   }
 
-  private static String logOf(FaultyBackend.Hook work) throws IOException {
-    PrintStream usual = System.err;
-    ByteArrayOutputStream log = new ByteArrayOutputStream();
-    System.setErr(new PrintStream(log, true, UTF_8));
-    try {
-      work.run();
-    } finally {
-      System.setErr(usual);
-    }
-    return log.toString(UTF_8);
-  }
-
   @Test
   void everyStartSaysWhatItFound() throws IOException {
     String id = saveSteps(1).get(0);
@@ -123,12 +112,12 @@ class RestartTest {
     }
     assertThat(steps(backend)).containsExactly(2L, 5L, 6L);
     assertThat(storage.plan(last(1)).apply()).hasSize(1);
-    assertThat(logOf(() -> assertThat(resumed(job(storage))).contains("NaN")))
+    assertThat(logOf(() -> assertThat(resumed(job(storage))).contains("step 2")))
         .contains("not finite");
-    assertThat(resumed(job(storage).skipDiverged(true))).contains("step 2");
+    assertThat(Run.reader(storage, "job").latest(Jobs::stateOf)).contains("step 2");
+    assertThat(resumed(job(storage).skipDiverged(false))).contains("NaN");
     storage.delete(storage.list().get(0));
-    assertThatThrownBy(() -> resumed(job(storage).skipDiverged(true)))
-        .hasMessageContaining("not finite");
+    assertThatThrownBy(() -> resumed(job(storage))).hasMessageContaining("not finite");
   }
 
   @Test

@@ -17,6 +17,8 @@ import java.util.TreeSet;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
@@ -26,6 +28,7 @@ import picocli.CommandLine.Spec;
  * means itself.
  */
 final class Choice {
+  private static final Logger log = LoggerFactory.getLogger(Choice.class);
   private static final String BEST = "best";
 
   private static final Pattern STEP = Pattern.compile("(step)?[0-9]{1,18}");
@@ -35,8 +38,23 @@ final class Choice {
   @Option(names = "--run", paramLabel = "NAME", description = "The run in which to look.")
   @Nullable String run;
 
-  /** Refuses to fall back: one who deletes or verifies the latest does not mean the one before. */
+  /** Refuses to fall back from a checkpoint that cannot be read. */
   String resolveExactly(StorageManager storage, String id) throws IOException {
+    checkLatestIsKnown(storage, id);
+    return resolve(storage, id);
+  }
+
+  /**
+   * One who deletes or verifies the latest does not mean the one before, even if it has diverged.
+   */
+  String resolveLiterally(StorageManager storage, String id) throws IOException {
+    checkLatestIsKnown(storage, id);
+    return id.equals(Subcommand.LATEST)
+        ? newest(candidatesForLatest(storage)).storageId()
+        : resolve(storage, id);
+  }
+
+  private void checkLatestIsKnown(StorageManager storage, String id) throws IOException {
     if (id.equals(Subcommand.LATEST)) {
       Set<String> unreadable = unlisted(storage, list(storage));
       if (!unreadable.isEmpty()) {
@@ -44,7 +62,6 @@ final class Choice {
             "The latest may be one of " + unreadable + ", which cannot be read. Give an id");
       }
     }
-    return resolve(storage, id);
   }
 
   private List<StorageMetadata> list(StorageManager storage) throws IOException {
@@ -80,6 +97,26 @@ final class Choice {
       }
       return found;
     }
+    List<StorageMetadata> all = candidatesForLatest(storage);
+    List<StorageMetadata> finite = all.stream().filter(each -> !each.diverged()).toList();
+    String newest = newest(all).storageId();
+    if (finite.isEmpty()) {
+      throw new IOException(
+          "No checkpoint in %s has finite weights. To use one all the same, give its id, such as %s"
+              .formatted(storage, newest));
+    }
+    String found = newest(finite).storageId();
+    if (!found.equals(newest)) {
+      log.warn("The weights of {} are not finite, so the latest is {}", newest, found);
+    }
+    return found;
+  }
+
+  private static StorageMetadata newest(List<StorageMetadata> oldestFirst) {
+    return oldestFirst.get(oldestFirst.size() - 1);
+  }
+
+  private List<StorageMetadata> candidatesForLatest(StorageManager storage) throws IOException {
     List<StorageMetadata> listed = list(storage);
     // A slimmed copy or an average is the latest only where there is nothing else.
     boolean anyWhole = !listed.stream().allMatch(StorageMetadata::partial);
@@ -88,9 +125,9 @@ final class Choice {
     if (all.isEmpty()) {
       throw new IOException(noneIn(storage));
     }
-    checkOneRun(storage, id, all);
+    checkOneRun(storage, Subcommand.LATEST, all);
     checkNoneIsRefused(storage, listed);
-    return all.get(all.size() - 1).storageId();
+    return all;
   }
 
   /**
@@ -129,7 +166,7 @@ final class Choice {
       checkOneRun(storage, BEST, list(storage));
     }
     if (id.equals(Subcommand.LATEST) || (id.equals(BEST) && metric != null)) {
-      return resolveExactly(storage, id);
+      return resolveLiterally(storage, id);
     } else if (!STEP.matcher(id).matches()
         || (run == null && !id.startsWith("step"))
         || exists(storage, id)) {

@@ -29,7 +29,8 @@ import picocli.CommandLine.Parameters;
     description = {
       "Prints what stays and what goes, and why, and then removes what goes.",
       "The --keep options count within each run, and replace a configured policy. With no policy, only debris goes."
-          + " Pinned checkpoints and each run's newest always stay."
+          + " Pinned checkpoints always stay, and so do each run's newest and its highest step."
+          + " Before a run loses one, the checkpoint that it would resume is verified."
     },
     footer =
         "  cairn gc ./checkpoints --keep-last 3 --keep-best 1 --metric val_acc --mode max --dry-run")
@@ -72,6 +73,12 @@ final class Gc extends Subcommand {
       description = "First read every checkpoint that would stay, and count only the whole ones.")
   private boolean verify;
 
+  @Option(
+      names = "--include-named",
+      description =
+          "Apply the policy also to ids that were chosen, and to imports that it cannot rank.")
+  private boolean includeNamed;
+
   @Override
   public Integer call() throws IOException {
     Optional<RetentionPolicy> policy = policy();
@@ -82,10 +89,7 @@ final class Gc extends Subcommand {
       List<Plan> plans = new ArrayList<>();
       if (policy.isPresent()) {
         checkMetrics(storage, policy.get());
-        plans.add(
-            verify
-                ? verifiedPlan(storage, policy.get())
-                : storage.plan(policy.get()).only(this::covers));
+        plans.add(verify ? verifiedPlan(storage, policy.get()) : plan(storage, policy.get()));
       }
       plans.add(storage.planCleanUp(grace).only(this::covers));
       List<Plan.Item> items = plans.stream().flatMap(plan -> plan.items().stream()).toList();
@@ -105,6 +109,20 @@ final class Gc extends Subcommand {
     return 0;
   }
 
+  /** A run that loses nothing is not read, so the policy keeps all of the other runs. */
+  private Plan plan(StorageManager storage, RetentionPolicy policy) throws IOException {
+    RetentionPolicy others =
+        RetentionPolicy.of(
+            (all, now) ->
+                all.stream()
+                    .map(StorageMetadata::storageId)
+                    .filter(id -> !covers(id))
+                    .collect(Collectors.toMap(id -> id, id -> "in another run")));
+    return storage
+        .plan((includeNamed ? policy.includingNamed() : policy).plus(others))
+        .only(this::covers);
+  }
+
   private boolean covers(String name) {
     return run == null
         || StorageMetadata.builder(name.split("/", 2)[0]).build().run().equals(Optional.of(run));
@@ -114,27 +132,20 @@ final class Gc extends Subcommand {
   private Plan verifiedPlan(StorageManager storage, RetentionPolicy policy) throws IOException {
     Set<String> read = new HashSet<>();
     Set<String> damaged = new HashSet<>();
-    RetentionPolicy amongWhole =
+    RetentionPolicy substitutes =
         RetentionPolicy.of(
             (all, now) -> {
               List<StorageMetadata> whole =
                   all.stream().filter(each -> !damaged.contains(each.storageId())).toList();
               Map<String, String> kept = new HashMap<>(policy.keep(whole, now));
-              RetentionPolicy.last(1)
-                  .perRun()
-                  .keep(whole, now)
-                  .keySet()
-                  .forEach(id -> kept.putIfAbsent(id, "the newest that is whole"));
-              RetentionPolicy.last(1)
-                  .perRun()
-                  .keep(whole.stream().filter(each -> !each.diverged()).toList(), now)
-                  .keySet()
-                  .forEach(id -> kept.putIfAbsent(id, "the newest whose weights are finite"));
+
+              policy.keep(all, now).keySet().forEach(kept::remove);
               damaged.forEach(id -> kept.put(id, "found damaged, and kept for inspection"));
               return kept;
             });
+
     while (true) {
-      Plan plan = storage.plan(amongWhole).only(this::covers);
+      Plan plan = plan(storage, policy.plus(substitutes));
       int known = damaged.size();
       for (Plan.Item item : plan.items()) {
         String damage = item.stays() && read.add(item.name()) ? damageIn(storage, item.name()) : "";

@@ -1,6 +1,5 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Draft;
 import dev.cairn.Ranks;
 import dev.cairn.RetentionPolicy;
@@ -141,11 +140,9 @@ final class Put extends Subcommand {
   }
 
   private static long nextStep(RunReader reader) throws IOException {
-    try {
-      return 1 + reader.latest(last -> last.metadata().step().orElse(0)).orElse(0L);
-    } catch (CorruptCheckpointException e) {
-      // Old damage must not keep a new checkpoint out.
-      return 1;
-    }
+    return 1
+        + reader.list().stream()
+            .mapToLong(each -> each.step().orElse(0))
+            .reduce(0, (older, newer) -> newer);
   }
 }

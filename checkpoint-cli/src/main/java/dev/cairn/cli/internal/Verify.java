@@ -37,7 +37,7 @@ final class Verify extends Subcommand {
             .verifyAll(choice::covers)
             .forEach(each -> damage.put(each.subject(), each.passed() ? "" : each.detail()));
       } else {
-        String resolved = choice.resolveExactly(storage, id);
+        String resolved = choice.resolveLiterally(storage, id);
         damage.put(resolved, damageIn(storage, resolved));
       }
       for (Map.Entry<String, String> each : damage.entrySet()) {

@@ -7,6 +7,7 @@ import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.commit.Uploads;
 import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
@@ -35,7 +36,6 @@ public final class DeterminedImport {
 
   private static final String METADATA = "metadata.json";
   private static final int METADATA_BYTES = 16 << 20;
-  private static final String ORIGIN = "imported_from";
 
   private final OpenStore source;
   private final OpenStore target;
@@ -136,7 +136,8 @@ public final class DeterminedImport {
   }
 
   private StorageMetadata.Builder describe(String id) throws IOException {
-    StorageMetadata.Builder description = StorageMetadata.builder(id).label(ORIGIN, "determined");
+    StorageMetadata.Builder description =
+        StorageMetadata.builder(id).label(Labels.IMPORTED_FROM, "determined");
     Optional<byte[]> json = source.blobs().read(Layout.directory(id) + METADATA, METADATA_BYTES);
     Map<String, String> fields = json.map(Json::parseStrings).orElse(Map.of());
     String steps =

@@ -18,5 +18,8 @@ public final class Labels {
   /** The id of the checkpoint of which this one has only some files. */
   public static final String SLIM_OF = "cairn.slim_of";
 
+  /** The tool whose checkpoint this was before it was imported. */
+  public static final String IMPORTED_FROM = "imported_from";
+
   private Labels() {}
 }

@@ -20,12 +20,14 @@ import java.util.stream.Stream;
  * @param rankings the measures by which it keeps the best
  * @param metrics the metrics that it looks at, and that may arrive late
  * @param custom whether a user's function takes part, of which nothing can be assumed
+ * @param includesNamed whether it also applies to what would otherwise go only on request
  */
 public record Policy(
     BiFunction<List<StorageMetadata>, Instant, Map<String, String>> rule,
     List<Ranking> rankings,
     Set<String> metrics,
-    boolean custom) {
+    boolean custom,
+    boolean includesNamed) {
   public static final Policy KEEP_ALL = selecting("all are kept", (all, now) -> all);
 
   /** Returns a policy that keeps what a function picks, all for one reason. */
@@ -37,11 +39,16 @@ public record Policy(
                 .collect(Collectors.toMap(StorageMetadata::storageId, kept -> reason)),
         List.of(),
         Set.of(),
+        false,
         false);
   }
 
   public Policy lookingAt(String metric, List<Ranking> by) {
-    return new Policy(rule, by, Set.of(metric), custom);
+    return new Policy(rule, by, Set.of(metric), custom, includesNamed);
+  }
+
+  public Policy includingNamed() {
+    return new Policy(rule, rankings, metrics, custom, true);
   }
 
   public Map<String, String> keep(List<StorageMetadata> oldestFirst, Instant now) {
@@ -61,7 +68,8 @@ public record Policy(
         },
         Stream.concat(rankings.stream(), other.rankings.stream()).distinct().toList(),
         Stream.concat(metrics.stream(), other.metrics.stream()).collect(Collectors.toSet()),
-        custom || other.custom);
+        custom || other.custom,
+        includesNamed || other.includesNamed);
   }
 
   /** Applies this policy to each named group, and once more to the checkpoints in none. */
@@ -77,6 +85,7 @@ public record Policy(
         },
         rankings,
         metrics,
-        custom);
+        custom,
+        includesNamed);
   }
 }

@@ -22,6 +22,11 @@ public record Ranking(String metric, boolean lowerIsBetter) {
         .toList();
   }
 
+  /** Returns the word for the better end. */
+  public String direction() {
+    return lowerIsBetter ? "lowest" : "highest";
+  }
+
   public boolean beatsAll(Map<String, Double> metrics, List<Map<String, Double>> others) {
     double cost = cost(metrics);
     return !Double.isNaN(cost) && others.stream().noneMatch(other -> cost(other) <= cost);

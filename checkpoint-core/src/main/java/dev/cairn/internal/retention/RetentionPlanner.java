@@ -11,11 +11,12 @@ import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.function.Predicate;
+import java.util.stream.Collectors;
 
 /** Turns a policy's choice into a plan, and adds the protections that no policy can override. */
 public final class RetentionPlanner {
@@ -77,28 +78,24 @@ public final class RetentionPlanner {
   }
 
   private Map<String, String> keep(List<CatalogEntry> entries) {
-    // A partial checkpoint must not take the place of one that a job could go on from.
-    List<StorageMetadata> all =
-        entries.stream()
-            .map(CatalogEntry::metadata)
-            .filter(checkpoint -> !checkpoint.partial())
-            .toList();
-    Map<String, String> kept = new HashMap<>(policy.keep(all, store.now()));
-    entries.stream()
-        .filter(entry -> entry.metadata().partial())
-        .forEach(entry -> kept.put(entry.id(), "it was slimmed or averaged to be kept"));
-    Map<Optional<String>, String> newest = new HashMap<>();
-    all.forEach(checkpoint -> newest.put(checkpoint.run(), checkpoint.storageId()));
-    newest.forEach(
-        (run, id) ->
-            kept.putIfAbsent(
-                id, run.map(name -> "the newest in run " + name).orElse("the newest")));
-    Map<Optional<String>, String> finite = new HashMap<>();
-    all.stream()
-        .filter(checkpoint -> !checkpoint.diverged())
-        .forEach(checkpoint -> finite.put(checkpoint.run(), checkpoint.storageId()));
-    finite.values().forEach(id -> kept.putIfAbsent(id, "the newest whose weights are finite"));
+    List<StorageMetadata> all = entries.stream().map(CatalogEntry::metadata).toList();
+    List<StorageMetadata> counted = counted(all);
+    Map<String, String> kept = new HashMap<>(policy.keep(counted, store.now()));
+    for (StorageMetadata checkpoint : all) {
+      Safeguards.exemption(checkpoint, policy)
+          .ifPresent(why -> kept.put(checkpoint.storageId(), why));
+    }
+    byRun(counted).forEach(series -> Safeguards.of(series, policy).forEach(kept::putIfAbsent));
     return kept;
+  }
+
+  /** One that stays anyway must not take the place of one that a job could go on from. */
+  List<StorageMetadata> counted(List<StorageMetadata> all) {
+    return all.stream().filter(each -> Safeguards.exemption(each, policy).isEmpty()).toList();
+  }
+
+  static Collection<List<StorageMetadata>> byRun(List<StorageMetadata> all) {
+    return all.stream().collect(Collectors.groupingBy(StorageMetadata::run)).values();
   }
 
   private boolean delete(CatalogEntry planned) throws IOException {

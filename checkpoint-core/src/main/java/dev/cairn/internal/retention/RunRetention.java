@@ -2,6 +2,7 @@ package dev.cairn.internal.retention;
 
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.store.Catalog;
@@ -17,11 +18,11 @@ import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
-import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
 import org.jspecify.annotations.Nullable;
@@ -46,13 +47,13 @@ public final class RunRetention {
   private final Policy policy;
   private final Events events;
   private final KnownSeries series;
+  private final SlipWarnings warnings;
   private volatile String held = "";
   private final Set<String> undecided = ConcurrentHashMap.newKeySet();
   private volatile boolean surveyed;
   private volatile @Nullable List<CatalogEntry> inherited;
   private volatile @Nullable Future<?> earlySurvey;
   private volatile boolean tolerant;
-  private boolean warnedOfMetric;
 
   public RunRetention(Claim claim, Policy policy, Events events) {
     this.events = events;
@@ -60,6 +61,7 @@ public final class RunRetention {
     this.claim = claim;
     this.policy = policy;
     this.series = new KnownSeries(store, policy.custom());
+    this.warnings = new SlipWarnings(claim, policy);
   }
 
   /** Records what a resume found. A damaged checkpoint is left alone even if no note can say so. */
@@ -79,12 +81,15 @@ public final class RunRetention {
   }
 
   /**
-   * Gets ahead with reading the series, as the run opens.
+   * Makes room, and gets ahead with reading the series, as the run opens.
    *
    * @param tolerant whether {@link #isNewBest} must never depend on the store
    */
   public void prepare(boolean tolerant) throws IOException {
     this.tolerant = tolerant;
+    if (claim.lastSequence() > 0) {
+      store.tidy(Layout.claims(claim.run()), this::sweepKilledSaves);
+    }
     if (policy.equals(Policy.KEEP_ALL)) {
       return;
     } else if (claim.lastSequence() > LONG_SERIES && store.workers().width() > 1) {
@@ -92,6 +97,47 @@ public final class RunRetention {
     } else if (tolerant && !policy.rankings().isEmpty()) {
       survey();
     }
+  }
+
+  /**
+   * What a killed save has left may fill the disk, so that no commit would ever come to sweep it.
+   */
+  private void sweepKilledSaves() throws IOException {
+    Catalog catalog = new Catalog(store);
+    for (RunId id :
+        catalog.series(claim.run()).stream().sorted(Comparator.reverseOrder()).toList()) {
+      if (id.start() >= claim.start() || catalog.isCommitted(id.id())) {
+        return;
+      }
+      sweep(id.id());
+    }
+  }
+
+  /**
+   * Does, before a start's first save, what a kill after the last commit may have left undone. A
+   * long series is left to {@link #afterCommit}, since one checkpoint is little of its space.
+   *
+   * @param resumed the checkpoint that this start has verified and goes on from
+   */
+  public void catchUp(String resumed) {
+    if (policy.equals(Policy.KEEP_ALL)) {
+      return;
+    }
+    store.tidy(
+        Layout.claims(claim.run()),
+        () -> {
+          List<RunId> listed = new Catalog(store).series(claim.run());
+          if (listed.size() > LONG_SERIES
+              || listed.stream().noneMatch(id -> id.id().equals(resumed))) {
+            return;
+          }
+          awaitEarlySurvey();
+          claim.check(listed);
+          // Other ranks may be writing this start's first checkpoint already.
+          series.update(listed.stream().filter(id -> id.start() < claim.start()).toList());
+          series.uncommitted().forEach(this::sweep);
+          retain(resumed);
+        });
   }
 
   /** Its failure only means that the series is read again when it is needed. */
@@ -134,7 +180,8 @@ public final class RunRetention {
       surveyed = true;
       try {
         followHints(hinted, listed);
-        retain();
+        warnings.after(committed, series.oldestFirst());
+        retain(committed.storageId());
       } finally {
         series.uncommitted().stream().filter(id -> !undecided.contains(id)).forEach(this::sweep);
       }
@@ -165,34 +212,19 @@ public final class RunRetention {
     }
   }
 
-  private void retain() throws IOException {
+  private void retain(String spared) throws IOException {
     if (policy.equals(Policy.KEEP_ALL)) {
       return;
     }
     RetentionPlanner planner = new RetentionPlanner(store, policy, new Deleter(store, true));
     series.refresh(planner.changeable(series.oldestFirst()));
-    List<CatalogEntry> entries = series.oldestFirst();
-    warnOfMissingMetric(entries);
-    List<Verdict> plan = planner.plan(entries);
-    plan.removeIf(verdict -> verdict.name().equals(held));
+    List<Verdict> plan = planner.plan(series.oldestFirst());
+    plan.removeIf(verdict -> verdict.name().equals(held) || verdict.name().equals(spared));
     // Whatever happens to them, the next listing finds out.
     series.forget(Verdict.going(plan));
     for (String id : Verdict.carryOut(store.workers(), plan)) {
       log.debug("Deleted {}", store.describe(id));
       events.tell(listener -> listener.deleted(id, store.location()));
-    }
-  }
-
-  private void warnOfMissingMetric(List<CatalogEntry> entries) {
-    Set<String> recorded = new TreeSet<>();
-    entries.forEach(entry -> recorded.addAll(entry.metadata().metrics().keySet()));
-    if (!warnedOfMetric && !recorded.isEmpty() && !recorded.containsAll(policy.rankedMetrics())) {
-      warnedOfMetric = true;
-      log.warn(
-          "Run {} keeps its best by {}, but its checkpoints so far have only {}",
-          claim.run(),
-          policy.rankedMetrics(),
-          recorded);
     }
   }
 

@@ -10,6 +10,7 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Debris;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
@@ -46,7 +47,7 @@ public final class ResumeCandidates {
   private final Io.Call<Iterable<String>> listing;
   private final Map<String, String> damaged = new LinkedHashMap<>();
   private final Set<String> gone = new HashSet<>();
-  private Predicate<StorageMetadata> unwanted = checkpoint -> false;
+  private Predicate<StorageMetadata> unwanted = StorageMetadata::diverged;
   private BiConsumer<String, String> onDamage = ResumeCandidates::warn;
   private int retries;
 
@@ -71,6 +72,21 @@ public final class ResumeCandidates {
                   .map(RunId::id)
                   .iterator();
         });
+  }
+
+  /** Loads the newest that is whole and finite, as {@link #load} does. */
+  public static <T> Optional<T> latest(
+      OpenStore store, String run, Io.Mapping<OpenCheckpoint, T> loader) throws IOException {
+    Optional<T> loaded = newestFirst(store, run).load(loader);
+    if (loaded.isPresent()) {
+      return loaded;
+    }
+    Optional<CorruptCheckpointException> loss = History.lossIfEmpty(List.of(store), run);
+    if (loss.isEmpty()) {
+      return loaded;
+    }
+    // The history may tell of a first commit that came after the first look.
+    return Optional.of(newestFirst(store, run).load(loader).orElseThrow(loss::get));
   }
 
   public static ResumeCandidates bestFirst(OpenStore store, String run, Ranking ranking) {
@@ -193,13 +209,13 @@ public final class ResumeCandidates {
       throws CorruptCheckpointException {
     if (!damage.isEmpty()) {
       throw new CorruptCheckpointException(
-          ("Run %s in %s has no checkpoint that is whole, and will not start again from nothing."
+          ("Run %s in %s has no checkpoint that is whole and finite, and will not start again from nothing."
                   + " Repair them, or remove them to start over:\n%s")
               .formatted(run, location, String.join("\n", damage)));
     }
   }
 
-  /** Also tells a listener what is passed over, and passes over diverged checkpoints on request. */
+  /** Also tells a listener what is passed over, and takes diverged checkpoints on request. */
   ResumeCandidates forWriter(Events events, boolean skipDiverged) {
     unwanted = checkpoint -> skipDiverged && checkpoint.diverged();
     onDamage =
@@ -244,7 +260,8 @@ public final class ResumeCandidates {
 
   void loaded(OpenCheckpoint checkpoint) {
     if (!damaged.isEmpty()) {
-      log.warn("Falling back to {}, past {} damaged", checkpoint.metadata(), damaged.size());
+      log.warn(
+          "Falling back to {}, past {} damaged or diverged", checkpoint.metadata(), damaged.size());
     }
   }
 }

@@ -1,8 +1,10 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.CorruptCheckpointException;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -55,6 +57,13 @@ final class ResumeSources {
           stores.run(),
           stores.first().location(),
           candidates.stream().flatMap(each -> each.damage().stream()).toList());
+      Optional<CorruptCheckpointException> loss =
+          History.lossIfEmpty(stores.forListing(), stores.run());
+      if (loss.isPresent()) {
+        // The history may tell of an earlier process's first commit, which came after the first
+        // look.
+        return Optional.of(new Choice(0, of(0).peek().orElseThrow(loss::get)));
+      }
     }
     return own.map(checkpoint -> new Choice(0, checkpoint));
   }

@@ -121,16 +121,14 @@ public final class RunResumes {
   private void continueFrom(OpenCheckpoint checkpoint) {
     run.saves.forgetPromises();
     if (run.series != null) {
-      run.series.continueFrom(checkpoint.id());
+      run.series.resumed(checkpoint.id());
       log.info(
           "Run {} goes on from {} in {}",
           run.stores.run(),
           checkpoint.metadata(),
           checkpoint.store().location());
       if (checkpoint.metadata().diverged()) {
-        log.warn(
-            "The weights of {} are not finite. Roll back to an older checkpoint, or open the run with skipDiverged",
-            checkpoint);
+        log.warn("The weights of {} are not finite", checkpoint);
       }
     }
     run.events.tell(listener -> listener.resumed(checkpoint.metadata()));

@@ -21,7 +21,7 @@ public final class RunSettings {
   public @Nullable OpenStore mirror;
   public Policy mirrorPolicy = Policy.KEEP_ALL;
   public boolean mustResume;
-  public boolean skipDiverged;
+  public boolean skipDiverged = true;
   public RunListener listener = Events.NONE.listener();
 
   public RunSettings(OpenStore store, String name) {

@@ -18,6 +18,7 @@ import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.RunRetention;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
@@ -35,6 +36,8 @@ final class SeriesWriter {
   private final Consumer<StorageMetadata> onCommit;
   private long sequence;
   private @Nullable String continues;
+  private @Nullable String justResumed;
+  private boolean hasCommitted;
 
   /**
    * Writes under a claim.
@@ -61,8 +64,30 @@ final class SeriesWriter {
     return retention;
   }
 
-  synchronized void continueFrom(String id) {
+  synchronized void resumed(String id) {
+    continueFrom(id);
+    justResumed = hasCommitted ? null : id;
+  }
+
+  private synchronized void continueFrom(String id) {
     continues = id;
+  }
+
+  private void catchUp() {
+    String resumed;
+    synchronized (this) {
+      resumed = justResumed;
+      justResumed = null;
+    }
+    if (resumed != null) {
+      retention.catchUp(resumed);
+    }
+  }
+
+  private synchronized boolean isFirstCommit() {
+    boolean first = !hasCommitted;
+    hasCommitted = true;
+    return first;
   }
 
   StorageMetadata save(long step, Io.Task<DraftFiles> writer) throws IOException {
@@ -142,6 +167,7 @@ final class SeriesWriter {
       Io.Task<DraftFiles> writer,
       Io.Mapping<Manifest, Manifest> complete)
       throws IOException {
+    catchUp();
     StorageMetadata saved = commit(pending, step, shared, writer, complete);
     retention.afterCommit(saved);
     return saved;
@@ -176,6 +202,9 @@ final class SeriesWriter {
     }
     continueFrom(saved.storageId());
     onCommit.accept(saved);
+    if (isFirstCommit()) {
+      new History(store).recordFirst(saved.storageId());
+    }
     return saved;
   }
 

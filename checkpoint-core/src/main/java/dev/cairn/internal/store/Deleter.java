@@ -63,20 +63,25 @@ public final class Deleter {
         UnfinishedMarker.read(store, id).isPresent()
             || debris.isOwn(id)
             || (RunId.parse(id).isPresent() && debris.hasLostManifest(id));
+    if (ours && debris.hasLostManifest(id)) {
+      new History(store).recordIfLast(id);
+    }
     return ours && (sweep(id) || delete(id));
   }
 
   private void recordInHistory(String id) throws IOException {
     try {
       StorageMetadata going = RunId.parse(id).isPresent() ? catalog.entry(id).metadata() : null;
-      if (going != null && !going.pinned()) {
-        new History(store).record(going);
+      if (going == null || going.pinned()) {
+        return;
       }
+      new History(store).record(going);
     } catch (CheckpointNotFoundException
         | CorruptCheckpointException
         | UnsupportedFormatException e) {
       // Nothing is known of it, and it must go all the same.
     }
+    new History(store).recordIfLast(id);
   }
 
   /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */
