@@ -24,6 +24,20 @@ os.environ.update(
 )
 
 
+def save(run, step, **options):
+    with run.save(step, **options) as path:
+        (path / "state").write_text(f"step {step}")
+
+
+def resumed(run, *arguments):
+    with run.resume(*arguments) as found:
+        return found and (found.path / "state").read_text()
+
+
+def steps(checkpoints):
+    return [each.step for each in checkpoints]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

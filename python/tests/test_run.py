@@ -7,21 +7,7 @@ from datetime import timedelta
 import pytest
 
 import cairn
-from conftest import eventually
-
-
-def save(run, step, **options):
-    with run.save(step, **options) as path:
-        (path / "state").write_text(f"step {step}")
-
-
-def resumed(run, *arguments):
-    with run.resume(*arguments) as found:
-        return found and (found.path / "state").read_text()
-
-
-def steps(checkpoints):
-    return [each.step for each in checkpoints]
+from conftest import eventually, resumed, save, steps
 
 
 def test_a_run_goes_on_and_keeps_the_last_and_the_best(store):
@@ -31,14 +17,14 @@ def test_a_run_goes_on_and_keeps_the_last_and_the_best(store):
             save(run, step, metrics={"loss": loss}, labels={"größe\n": 7})
     with cairn.Run(store, "job") as run:
         assert resumed(run) == "step 3"
-        best, last = run.checkpoints()
+        best, _, last = run.checkpoints()
         assert (best.metrics, best.labels, best.files) == ({"loss": 1}, {"größe\n": "7"}, {"state": 6})
         assert math.isnan(last.metrics["loss"])
         assert steps(run.history()) == [0, 1, 2, 3]
         with cairn.restore(store, "best", metric="loss", mode="min") as found:
             assert (found.path / "state").read_text() == "step 1"
         assert resumed(run, best.id) == "step 1"
-        assert steps(cairn.list_checkpoints(store, "job")) == [1, 3, 1]
+        assert steps(cairn.list_checkpoints(store, "job")) == [1, 2, 3, 1]
         save(run, 2, wait=True)
 
 
@@ -55,7 +41,7 @@ def test_a_block_that_raises_commits_nothing(store, tolerance):
 
 def test_a_block_that_wrote_nothing_or_left_a_file_open_commits_nothing(tmp_path):
     with cairn.Run(tmp_path, "job") as run:
-        with pytest.raises(ValueError, match="wrote nothing"), run.save(1):
+        with pytest.raises(ValueError, match="wrote no file"), run.save(1):
             pass
         with pytest.raises(ValueError, match="still open"), run.save(2) as path:
             file = (path / "state").open("w")
@@ -64,7 +50,7 @@ def test_a_block_that_wrote_nothing_or_left_a_file_open_commits_nothing(tmp_path
 
 
 def test_resume_falls_back_from_damage_and_divergence(tmp_path):
-    with cairn.Run(tmp_path, "job", skip_diverged=True) as run:
+    with cairn.Run(tmp_path, "job") as run:
         save(run, 1)
         save(run, 2, diverged=True)
         save(run, 3)
@@ -101,8 +87,9 @@ def test_an_old_writer_is_told(tmp_path):
 def test_a_failure_in_the_background_is_raised_by_close(tmp_path):
     run = cairn.Run(tmp_path, "job")
     with run.save(1) as path:
-        (path / "link").symlink_to("nowhere")
-    with pytest.raises(cairn.CairnError, match="link"):
+        (path / "state").touch()
+        cairn.Run(tmp_path, "job").close()
+    with pytest.raises(cairn.StaleWriterError):
         run.close()
     with pytest.raises(RuntimeError, match="closed"):
         run.checkpoints()
@@ -160,7 +147,7 @@ def test_ranks_save_alone_or_together_and_fail_together(store, tolerance):
                     raise KeyError
             for step, together in (1, False), (2, True):
                 with run.save(step, all_ranks=together) as path:
-                    (path / f"from-{number}").touch()
+                    (path / f"from-{number if together else 0}").touch()
             with run.resume() as found:
                 return sorted(file.name for file in found.path.iterdir())
 

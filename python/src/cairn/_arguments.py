@@ -2,10 +2,7 @@
 
 import operator
 import os
-import stat
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import SupportsFloat
 
 Store = str | os.PathLike[str]
@@ -31,24 +28,14 @@ def seconds(**arguments: timedelta | None) -> dict[str, float]:
     return {name: value.total_seconds() for name, value in arguments.items() if value is not None}
 
 
-def number(value: SupportsFloat) -> float:
-    # float() warns of a tensor that has a gradient.
-    return float(value.item() if hasattr(value, "item") else value)
+def number(name: str, value: SupportsFloat) -> float:
+    try:
+        # float() warns of a tensor that has a gradient.
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise TypeError(f"The metric {name!r:.300} must be one number, but is {value!r:.300}") from error
 
 
 def check_mode(mode: str | None) -> None:
     if mode not in (None, "min", "max"):
         raise ValueError(f"mode must be 'min' or 'max', but is {mode!r}")
-
-
-def check_written(directory: Path, may_be_empty: bool) -> None:
-    """An empty or half-flushed checkpoint would push a good one out of the run."""
-    if not may_be_empty and not os.listdir(directory):
-        raise ValueError(f"The save's block wrote nothing into {directory}, so nothing was committed")
-    inside = os.path.realpath(directory) + os.sep
-    # Only Linux lists them. A descriptor's link is writable if the descriptor is.
-    for descriptor in Path("/proc/self/fd").glob("*"):
-        with suppress(OSError):
-            file = os.readlink(descriptor)
-            if file.startswith(inside) and descriptor.lstat().st_mode & stat.S_IWUSR and os.path.isfile(file):
-                raise ValueError(f"{file} is still open at the end of the save's block, so nothing was committed")

@@ -18,10 +18,15 @@ class Checkpoint:
     files: dict[str, int]
     pinned: bool
 
+    @property
+    def diverged(self) -> bool:
+        """Whether its weights are not finite."""
+        return self.labels.get("cairn.diverged") == "true"
+
 
 @dataclass(frozen=True)
 class Restored(Checkpoint):
-    """A checkpoint whose verified files are in `path` until the block ends. Only read them."""
+    """A checkpoint whose verified files are in `path` until the block ends. Large ones may be read-only."""
 
     path: Path
 

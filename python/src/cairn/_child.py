@@ -2,12 +2,17 @@
 
 import io
 import json
+import logging
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
+import traceback
 import weakref
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any, cast
 
 from cairn._errors import JavaProcessError, from_java
@@ -19,9 +24,20 @@ _SHIELD = ["/bin/sh", "-c", 'trap "" HUP INT TERM USR1 USR2; exec "$@"', "cairn"
 # The JVM would take SIGUSR2, which is submitit's warning, for its own use.
 _ENVIRONMENT = {"_JAVA_SR_SIGNUM": "39"} if sys.platform == "linux" else {}
 
+# The process shows every second that it is at work. These are seconds without such a sign.
+_WORRYING_SILENCE = 10
+_FATAL_SILENCE = 120
+
+# After its input has ended, the process gives itself 10 seconds.
+_EXIT_SECONDS = 15
+
+_log = logging.getLogger("cairn")
+
 
 class Child:
-    def __init__(self) -> None:
+    def __init__(self, grace: timedelta | None = None) -> None:
+        self._grace = 90 if grace is None else grace.total_seconds()
+        self._has_notice = False
         self._owner = os.getpid()
         self._process = subprocess.Popen(
             [*_SHIELD, *command(), "serve", "--parent", str(self._owner)],
@@ -38,7 +54,7 @@ class Child:
         self._unread = bytearray()
         self._calls = 0
         self._unheard: Exception | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         _CHILDREN.add(self)
 
     @property
@@ -49,37 +65,35 @@ class Child:
     def call(self, call: str, /, **arguments: object) -> Any:
         if os.getpid() != self._owner:
             raise RuntimeError("A run belongs to the process that opened it, and this is a fork of that")
-        if not self._lock.acquire(blocking=False):
-            raise RuntimeError("The run is in use by another thread, or this is a signal handler. See stop_on")
-        try:
+        # The stack tells, where a flag would stay set if Ctrl-C came at the wrong moment.
+        if any(frame.f_code is Child.call.__code__ for frame, _ in traceback.walk_stack(sys._getframe(1))):
+            raise RuntimeError("The run is in use, and this is a signal handler. See stop_on")
+        with self._lock:
             if not self.is_open:
                 raise RuntimeError("The run is closed")
             self._calls += 1
             self._send(json.dumps({"id": self._calls, "call": call, **arguments}))
             reply = self._receive()
-        finally:
-            self._lock.release()
         if "error" in reply:
             raise from_java(reply["error"], reply["message"])
         return reply["result"]
 
     def _send(self, request: str) -> None:
-        rest = memoryview(request.encode() + b"\n")
+        # The first newline ends a request that Ctrl-C broke off. Each answer starts with one for the same reason.
+        rest = memoryview(b"\n" + request.encode() + b"\n")
         try:
             while rest:
-                rest = rest[self._input.write(rest) :]
+                self._await(self._input, select.POLLOUT)
+                rest = rest[self._input.write(rest[: select.PIPE_BUF]) :]
         except BrokenPipeError:
             raise self._death() from None
 
     def _receive(self) -> Any:
         while True:
-            line = self._line()
-            if not line.startswith(b'{"id":'):
-                # The JVM prints some of its own warnings to standard output.
-                print(line.decode(errors="replace"), file=sys.stderr)
-            elif (reply := json.loads(line))["id"] == self._calls:
+            reply = _parse(self._line())
+            if reply.get("id") == self._calls:
                 return reply
-            elif "error" in reply:
+            if "error" in reply:
                 # It answers a call that Ctrl-C broke off, and Java tells of a failed save only once.
                 self._unheard = from_java(reply["error"], reply["message"])
 
@@ -90,6 +104,7 @@ class Child:
 
     def _line(self) -> bytearray:
         while (end := self._unread.find(b"\n")) < 0:
+            self._await(self._output, select.POLLIN)
             more = self._output.read(1 << 16)
             if not more:
                 raise self._death()
@@ -97,6 +112,25 @@ class Child:
         line = self._unread[:end]
         del self._unread[: end + 1]
         return line
+
+    def _await(self, pipe: io.FileIO, event: int) -> None:
+        """Counts its own waits and not the clock's seconds, which go on while a whole job is suspended."""
+        poll = select.poll()
+        poll.register(pipe, event)
+        silence = since_notice = 0
+        while not poll.poll(1000):
+            silence += 1
+            since_notice += self._has_notice
+            if silence == _WORRYING_SILENCE:
+                _log.warning("Waiting for Cairn's Java process %d, which may have been stopped", self._process.pid)
+            if silence > 1:
+                self._process.send_signal(signal.SIGCONT)
+            if silence >= _FATAL_SILENCE or since_notice > max(self._grace, 3):
+                self._process.kill()
+                raise JavaProcessError(
+                    f"Cairn's Java process gave no sign of life for {silence} s, and was killed."
+                    " What was committed is safe"
+                )
 
     def _death(self) -> JavaProcessError:
         status = self._process.wait()
@@ -109,17 +143,33 @@ class Child:
 
     def give_notice(self) -> None:
         """Tells of a preemption, even while a call is under way."""
+        self._has_notice = True
         if self.is_open:
             self._process.send_signal(signal.SIGUSR1)
 
     def close(self) -> None:
         self.let_go()
         if os.getpid() == self._owner:
-            self._process.wait()
+            self._process.send_signal(signal.SIGCONT)
+            try:
+                self._process.wait(_EXIT_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
 
     def let_go(self) -> None:
         self._input.close()
         self._output.close()
+
+
+def _parse(line: bytearray) -> Any:
+    if line.startswith(b'{"id":'):
+        # Ctrl-C may have cost it its end.
+        with suppress(ValueError):
+            return json.loads(line)
+    elif line:
+        # The JVM prints some of its own warnings to standard output.
+        print(line.decode(errors="replace"), file=sys.stderr)
+    return {}
 
 
 _CHILDREN: weakref.WeakSet[Child] = weakref.WeakSet()

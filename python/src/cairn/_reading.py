@@ -36,3 +36,5 @@ def restore(
     with closing(Child()) as child:
         choice = {"checkpoint": str(checkpoint), "name": run, "metric": metric, "mode": mode}
         yield restored(child.call("restore", store=os.fspath(store), **choice))
+        if child.is_open:
+            child.call("close")

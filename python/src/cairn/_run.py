@@ -11,10 +11,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
-from cairn._arguments import Store, check_mode, check_written, number, seconds, together, whole
+from cairn._arguments import Store, check_mode, number, seconds, together, whole
 from cairn._checkpoint import Checkpoint, Restored, listing, restored
 from cairn._child import Child
 from cairn._errors import JavaProcessError
+from cairn._late_files import Finisher, Pending, has_link
 from cairn._preemption import Notice
 
 
@@ -78,8 +79,11 @@ class Run:
             **whole(keep_last=keep_last, keep_best=keep_best, keep_every=keep_every, rank=rank, world_size=world_size),
             **seconds(tolerate_outages=tolerate_outages, grace=grace, rank_timeout=rank_timeout),
         }
+        self._tolerant = tolerate_outages is not None
+        self._pending: list[Pending] | None = None
+        self._finisher: Finisher | None = None
         with ExitStack() as resources:
-            self._child = resources.enter_context(closing(Child()))
+            self._child = resources.enter_context(closing(Child(grace)))
             self._notice = resources.enter_context(closing(Notice(stop_on, self._child.give_notice)))
             place = self._call("open", **settings)
             self._resources = resources.pop_all()
@@ -91,16 +95,24 @@ class Run:
     def _call(self, call: str, /, **arguments: object) -> Any:
         return self._child.call(call, preempted=self.preempted, **arguments)
 
+    def _call_after_save(self, call: str, /, **arguments: object) -> Any:
+        self._join()
+        return self._call(call, **arguments)
+
+    def _join(self) -> None:
+        if self._finisher:
+            self._finisher.join()
+
     @contextmanager
     def resume(self, checkpoint: str | None = None, *, all_ranks: bool = True) -> Iterator[Restored | None]:
-        """Gives the newest checkpoint that is whole, or None only if the run really has none.
+        """Gives the newest checkpoint that is whole and finite, or None only if the run really has none.
 
         Args:
             checkpoint: The id of any checkpoint in the store, to roll back to or to branch from. That commits a
                 copy as the run's newest. To only read one, use `restore`.
             all_ranks: Every rank makes this call, and gets the same checkpoint. False is for the chief alone.
         """
-        found = self._call("resume", checkpoint=checkpoint, all_ranks=bool(all_ranks))
+        found = self._call_after_save("resume", checkpoint=checkpoint, all_ranks=bool(all_ranks))
         try:
             yield None if found is None else restored(found)
         finally:
@@ -122,23 +134,58 @@ class Run:
         They are committed in the background. The next save, `wait` or `close` raises a failure of that.
 
         Args:
-            all_ranks: Every rank makes this call, and adds its files. Otherwise only the chief's count.
-            diverged: Marks weights that are not finite. Retention then keeps an earlier checkpoint too.
+            all_ranks: Every rank makes this call, and adds its files. Otherwise only the chief's are stored,
+                and it is an error if another rank writes a name that the chief does not.
+            diverged: Marks weights that are not finite, so that a resume passes over them. A NaN in a model's
+                safetensors files does so by itself.
             wait: End the block only when the checkpoint is committed.
         """
         request = {
             "step": operator.index(step),
-            "metrics": {name: number(value) for name, value in (metrics or {}).items()},
+            "metrics": {name: number(name, value) for name, value in (metrics or {}).items()},
             "labels": {name: str(value) for name, value in (labels or {}).items()},
             "all_ranks": bool(all_ranks),
             "diverged": bool(diverged),
             "wait": bool(wait),
         }
+        self._join()
+        pending: list[Pending] = []
         try:
             path = Path(self._call("begin", **request))
+            self._pending = pending
             yield path
-            if self.rank == 0 or all_ranks:
-                check_written(path, may_be_empty=all_ranks and self.world_size > 1)
+            # Ranks that tolerate outages agree at the commit, which must then keep its place among their calls.
+            later = pending and not (wait or (all_ranks and self._tolerant) or has_link(path))
+        except BaseException as error:
+            # Files that arrived after the save was given up would belong to nothing.
+            for future in pending if isinstance(error, Exception) else ():
+                with suppress(BaseException):
+                    future.result()
+            self._tidy("abort")
+            raise
+        finally:
+            self._pending = None
+        if later:
+            self._finisher = Finisher(lambda: self._commit(pending))
+        else:
+            self._commit(pending)
+
+    def wait_for(self, future: Pending) -> None:
+        """Inside a save's block, has that save commit only when a future is done, and fail if it fails.
+
+        The block does not wait for it. Hand over what `torch.distributed.checkpoint.async_save` returns.
+        """
+        future = getattr(future, "upload_completion", future)
+        if self._pending is None:
+            raise RuntimeError("wait_for belongs inside a save's block")
+        if not callable(getattr(future, "result", None)):
+            raise TypeError(f"wait_for needs a future with a result(), but got {future!r:.300}")
+        self._pending.append(future)
+
+    def _commit(self, pending: list[Pending]) -> None:
+        try:
+            for future in pending:
+                future.result()
         except BaseException:
             self._tidy("abort")
             raise
@@ -153,17 +200,17 @@ class Run:
 
     def wait(self, *, mirror: bool = False) -> Checkpoint | None:
         """Waits for the saves so far, and if asked for the mirror. Returns this process's last commit."""
-        last = listing(self._call("wait", mirror=bool(mirror)))
+        last = listing(self._call_after_save("wait", mirror=bool(mirror)))
         self._child.raise_unheard()
         return last[0] if last else None
 
     def checkpoints(self) -> list[Checkpoint]:
         """Waits for the saves so far, and lists the run's checkpoints, oldest first."""
-        return listing(self._call("list"))
+        return listing(self._call_after_save("list"))
 
     def history(self) -> list[Checkpoint]:
         """Lists every commit that the run made, those that were deleted too."""
-        return listing(self._call("list", history=True))
+        return listing(self._call_after_save("list", history=True))
 
     def pin(self, checkpoint: str) -> None:
         """Protects a checkpoint from every retention policy."""
@@ -174,7 +221,7 @@ class Run:
 
     def add_metric(self, checkpoint: str, name: str, value: SupportsFloat) -> None:
         """Adds a metric that was measured after the save."""
-        self._call("add_metric", checkpoint=checkpoint, name=name, value=number(value))
+        self._call("add_metric", checkpoint=checkpoint, name=name, value=number(name, value))
 
     @property
     def preempted(self) -> bool:
@@ -193,13 +240,16 @@ class Run:
         atexit.unregister(self._close_at_exit)
         with self._resources:
             if self._child.is_open:
-                self._call("close")
+                try:
+                    self._join()
+                finally:
+                    self._call("close")
                 self._child.raise_unheard()
 
     def _close_at_exit(self) -> None:
         try:
             self.close()
-        except Exception:
+        except BaseException:
             # Python would ignore it here, and the scheduler would take the job for a success.
             traceback.print_exc()
             sys.stdout.flush()

@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.internal.read.DirectoryRestore;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.read.ReadersDirectory;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -99,18 +100,15 @@ public final class Checkpoint {
   /**
    * Verifies all files and presents them as a directory.
    *
-   * @throws IOException if an object store's files cannot be staged. No staged copy is left.
+   * @throws IOException if the files can be neither linked nor staged. No staged copy is left.
    */
   public RestoreScope restorePath() throws IOException {
     return restorePath(name -> true);
   }
 
-  /**
-   * Verifies the files whose names match, and presents them as a directory. On a filesystem the
-   * other files are visible there too, unverified.
-   */
+  /** Verifies the files whose names match, and presents them as a directory. */
   public RestoreScope restorePath(Predicate<String> include) throws IOException {
-    return new RestoreScope(metadata(), new DirectoryRestore(open, include).present());
+    return new RestoreScope(metadata(), ReadersDirectory.of(open, include));
   }
 
   /**

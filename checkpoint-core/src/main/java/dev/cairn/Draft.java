@@ -1,5 +1,6 @@
 package dev.cairn;
 
+import dev.cairn.internal.format.Names;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.NoSuchFileException;
@@ -29,6 +30,7 @@ public sealed interface Draft permits StoreScope, OpenDraft {
    * Returns a directory, empty at first, whose contents are stored at the commit. On a filesystem
    * it is their final place, so nothing is copied; on an object store it is a staging directory. A
    * link to a file is stored as that file's content, and other links and special files are refused.
+   * So is a file that is still open for writing, where the system can tell.
    */
   Path path() throws IOException;
 
@@ -57,7 +59,10 @@ public sealed interface Draft permits StoreScope, OpenDraft {
   /** Writes a whole file. */
   Draft write(String name, byte[] content) throws IOException;
 
-  /** Copies in all that an existing directory holds, by the rules of {@link #path}. */
+  /**
+   * Copies in all that an existing directory holds, by the rules of {@link #path}. Each file keeps
+   * its permissions, less those that the umask takes.
+   */
   Draft addAll(Path directory) throws IOException;
 
   /**
@@ -78,8 +83,21 @@ public sealed interface Draft permits StoreScope, OpenDraft {
    */
   Draft reuse(String storageId, String name) throws IOException;
 
-  /** Sets a label. */
+  /** Sets a label. Keys that start with {@code cairn.} are reserved. */
   Draft label(String key, String value);
+
+  /**
+   * Returns a label's key, for a caller that wants to refuse it before a save begins.
+   *
+   * @throws IllegalArgumentException if it is reserved
+   */
+  static String checkLabel(String key) {
+    if (key.startsWith("cairn.")) {
+      throw new IllegalArgumentException(
+          "The label " + Names.quote(key) + " is reserved, as are all that start with 'cairn.'");
+    }
+    return key;
+  }
 
   /** Sets a metric, which may be NaN or infinite. */
   Draft metric(String name, double value);
@@ -93,7 +111,7 @@ public sealed interface Draft permits StoreScope, OpenDraft {
   /**
    * Marks the checkpoint as one whose weights are not finite. Retention then spares the newest
    * checkpoint without that mark, and never counts this one among the best. In a sharded save, one
-   * rank's mark is enough.
+   * rank's mark is enough. A NaN in a model's safetensors files sets the mark by itself.
    */
   Draft markDiverged();
 }

@@ -67,7 +67,7 @@ final class OpenDraft implements Draft {
 
   @Override
   public Draft label(String key, String value) {
-    return describe(builder -> builder.label(key, value));
+    return describe(builder -> builder.label(Draft.checkLabel(key), value));
   }
 
   @Override
@@ -92,6 +92,6 @@ final class OpenDraft implements Draft {
 
   @Override
   public Draft markDiverged() {
-    return label(Labels.DIVERGED, "true");
+    return describe(builder -> builder.label(Labels.DIVERGED, "true"));
   }
 }

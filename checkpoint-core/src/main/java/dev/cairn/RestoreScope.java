@@ -1,6 +1,6 @@
 package dev.cairn;
 
-import dev.cairn.internal.read.DirectoryRestore;
+import dev.cairn.internal.read.ReadersDirectory;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -16,9 +16,9 @@ import java.nio.file.Path;
  */
 public final class RestoreScope implements Closeable {
   private final StorageMetadata metadata;
-  private final DirectoryRestore.Presented directory;
+  private final ReadersDirectory directory;
 
-  RestoreScope(StorageMetadata metadata, DirectoryRestore.Presented directory) {
+  RestoreScope(StorageMetadata metadata, ReadersDirectory directory) {
     this.metadata = metadata;
     this.directory = directory;
   }
@@ -29,17 +29,21 @@ public final class RestoreScope implements Closeable {
   }
 
   /**
-   * Returns the directory, which is for reading only. On a filesystem it is the stored directory
-   * itself: writing there damages the checkpoint, and deleting the checkpoint empties it. For a
-   * private copy, use {@link Checkpoint#restoreTo(Path)}.
+   * Returns the directory. It is this scope's own, and stays whole if the checkpoint is deleted. On
+   * a filesystem, a large file may be a read-only link to the stored one. To change such a file,
+   * remove it first.
    */
   public Path path() {
     return directory.path();
   }
 
-  /** Removes the staged copy, if there is one. */
+  /**
+   * Removes the directory.
+   *
+   * @throws CorruptCheckpointException if a linked file was overwritten, as root can do
+   */
   @Override
   public void close() throws IOException {
-    directory.release().close();
+    directory.close();
   }
 }

@@ -278,9 +278,9 @@ public final class StorageMetadata {
     }
 
     private static <V> void put(Map<String, V> map, String kind, int limit, String key, V value) {
-      if (checkText(kind + " name", key).isEmpty() || key.length() > Limits.KEY_CHARS) {
+      if (key.isEmpty() || !UTF_8.newEncoder().canEncode(key) || key.length() > Limits.KEY_CHARS) {
         throw new IllegalArgumentException(
-            "The %s name %s must have 1 to %s characters"
+            "The %s name %s must be valid Unicode of 1 to %s characters"
                 .formatted(kind, Names.quote(key), Limits.KEY_CHARS));
       }
       if (map.size() >= limit && !map.containsKey(key)) {

@@ -1,12 +1,15 @@
 package dev.cairn;
 
 import dev.cairn.internal.commit.CheckpointWriter;
+import dev.cairn.internal.commit.Completeness;
 import dev.cairn.internal.commit.PendingCommit;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.Path;
+import java.util.List;
 
 /**
  * Writes one checkpoint, all or nothing. Use it in a try-with-resources statement, and end the body
@@ -104,6 +107,19 @@ public final class StoreScope implements Draft, Closeable {
     return this;
   }
 
+  /**
+   * Marks the checkpoint as an average of others, and so as {@linkplain StorageMetadata#partial
+   * partial}.
+   */
+  public StoreScope markAverageOf(List<String> storageIds) {
+    files.describe(
+        builder ->
+            builder
+                .label(Labels.PARTIAL, "true")
+                .label(Labels.AVERAGE_OF, String.join("/", storageIds)));
+    return this;
+  }
+
   /** Sets the training step, which is not negative. */
   public StoreScope step(long step) {
     files.describe(builder -> builder.step(step));
@@ -121,7 +137,11 @@ public final class StoreScope implements Draft, Closeable {
    * @throws IllegalStateException if the scope is committed or closed already
    */
   public StorageMetadata commit() throws IOException {
-    return writer.commit(manifest -> manifest.committedAt(store.now()));
+    return writer.commit(
+        manifest -> {
+          Completeness.check(store, manifest);
+          return manifest.committedAt(store.now());
+        });
   }
 
   /**

@@ -6,9 +6,11 @@ import java.nio.channels.ReadableByteChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 
 /**
  * Named, write-once blobs under one root. A backend knows nothing of checkpoints: commit,
@@ -37,6 +39,15 @@ public interface Backend extends Closeable {
    *     cannot tell may replace the blob instead.
    */
   BlobWriter write(String key, long size) throws IOException;
+
+  /**
+   * Starts a new blob that has no permission beyond a mode, in a store whose blobs have modes. The
+   * manifest records the mode in any case.
+   */
+  default BlobWriter write(String key, long size, Set<PosixFilePermission> mode)
+      throws IOException {
+    return write(key, size);
+  }
 
   /**
    * Creates a small blob durably, unless the key is taken. Of racing callers, exactly one wins.

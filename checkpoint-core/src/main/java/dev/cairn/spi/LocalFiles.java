@@ -19,6 +19,7 @@ import java.nio.file.attribute.PosixFileAttributes;
 import java.nio.file.attribute.PosixFilePermission;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.StringJoiner;
 import java.util.UUID;
@@ -38,6 +39,19 @@ public final class LocalFiles {
       Pattern.compile("(?i)not (supported|permitted|implemented)|invalid argument");
 
   private LocalFiles() {}
+
+  /**
+   * Creates a file for writing. From its first moment it has no permission beyond the mode, if one
+   * is given, and none that the umask takes.
+   */
+  public static FileChannel create(Path file, Optional<Set<PosixFilePermission>> mode)
+      throws IOException {
+    Set<StandardOpenOption> options =
+        Set.of(StandardOpenOption.CREATE_NEW, StandardOpenOption.WRITE);
+    return mode.isPresent() && file.getFileSystem().supportedFileAttributeViews().contains("posix")
+        ? FileChannel.open(file, options, PosixFilePermissions.asFileAttribute(mode.get()))
+        : FileChannel.open(file, options);
+  }
 
   /**
    * Resolves a stored name against a directory.

@@ -144,7 +144,7 @@ public final class SafetensorsHeader {
   /**
    * Reads and checks the header at the start of a stream, which is left open.
    *
-   * @param fileSize the size of the whole file
+   * @param fileSize the size of the whole file, or -1 if that is not known yet
    * @param where the file's name, for messages
    * @throws MalformedException if this is not a well-formed safetensors file of that size
    */
@@ -154,13 +154,14 @@ public final class SafetensorsHeader {
       byte[] prefix = in.readNBytes(8);
       check(prefix.length == 8, "it has fewer than 8 bytes");
       long length = ByteBuffer.wrap(prefix).order(ByteOrder.LITTLE_ENDIAN).getLong();
-      if (length < 2 || length > Math.min(MAX_BYTES, fileSize - 8)) {
+      long room = fileSize < 0 ? Long.MAX_VALUE : fileSize - 8;
+      if (length < 2 || length > Math.min(MAX_BYTES, room)) {
         // The length of a real header, in a file that was cut short, can look like a signature.
         Optional<String> kind =
             length >= 2 && length <= MAX_BYTES ? Optional.empty() : FileKinds.describe(prefix);
         check(kind.isEmpty(), "it is " + kind.orElse(""));
         check(
-            length >= 2 && length <= fileSize - 8,
+            length >= 2 && length <= room,
             "its header claims " + length + " bytes in a file of " + fileSize);
         throw new StreamConstraintsException(
             "its header is over the limit of " + MAX_BYTES + " bytes");
@@ -174,8 +175,8 @@ public final class SafetensorsHeader {
         end += tensor.size();
       }
       check(
-          end == fileSize - 8 - length,
-          "its tensors need " + end + " bytes but it holds " + (fileSize - 8 - length));
+          fileSize < 0 || end == room - length,
+          "its tensors need " + end + " bytes but it holds " + (room - length));
       return new SafetensorsHeader(tensors, metadata, 8 + length);
     } catch (JsonProcessingException | CharacterCodingException e) {
       String reason =

@@ -29,7 +29,6 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.function.Function;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -97,12 +96,9 @@ public final class CheckpointAverage {
             id,
             layout.ownShards().stream().mapToLong(ShardLayout.Shard::dataBytes).sum());
     try (StoreScope scope = storage.storePath(id)) {
-      scope.label("cairn.partial", "true").format("safetensors");
-      scope.label(
-          "cairn.average_of",
-          sources.stream()
-              .map(source -> source.metadata().storageId())
-              .collect(Collectors.joining("/")));
+      scope
+          .markAverageOf(sources.stream().map(source -> source.metadata().storageId()).toList())
+          .format("safetensors");
       last.metadata().framework().ifPresent(scope::framework);
       layout.writeTo(
           scope,

@@ -15,10 +15,12 @@ import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.SplittableRandom;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
@@ -233,7 +235,15 @@ public final class FaultyBackend implements Backend {
 
   @Override
   public BlobWriter write(String key, long size) throws IOException {
-    BlobWriter writer = call(Kind.WRITE, key, corrupt -> backend.write(key, size));
+    return faulty(key, call(Kind.WRITE, key, corrupt -> backend.write(key, size)));
+  }
+
+  @Override
+  public BlobWriter write(String key, long size, Set<PosixFilePermission> mode) throws IOException {
+    return faulty(key, call(Kind.WRITE, key, corrupt -> backend.write(key, size, mode)));
+  }
+
+  private BlobWriter faulty(String key, BlobWriter writer) {
     return new BlobWriter() {
       @Override
       public void write(ByteBuffer bytes) throws IOException {

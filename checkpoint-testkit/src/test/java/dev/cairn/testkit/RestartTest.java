@@ -217,8 +217,10 @@ class RestartTest {
         };
     Predicate<Operation> newest = operation -> operation.key().startsWith(ids.get(1));
     assertThat(steps(view.before(newest, deny))).containsExactly(1L);
-    assertThatThrownBy(() -> resumed(job(open(view.before(newest, deny)))))
-        .isInstanceOf(AccessDeniedException.class);
+    try (Run run = job(open(view)).build()) {
+      view.before(newest, deny);
+      assertThatThrownBy(() -> run.resume(Jobs::stateOf)).isInstanceOf(AccessDeniedException.class);
+    }
     storage.delete(ids.get(0));
     assertThatThrownBy(() -> steps(view.before(newest, deny)))
         .isInstanceOf(AccessDeniedException.class);

@@ -55,7 +55,10 @@ class RetentionHistoryTest {
           double metric = random.nextInt(5) == 0 ? Double.NaN : random.nextInt(8);
           boolean measured = random.nextInt(5) > 0;
           String id =
-              run.save(random.nextInt(40), draft -> draft.metric(measured ? "m" : "other", metric))
+              run.save(
+                      random.nextInt(40),
+                      draft ->
+                          draft.write("a", new byte[1]).metric(measured ? "m" : "other", metric))
                   .metadata()
                   .orElseThrow()
                   .storageId();

@@ -89,6 +89,7 @@ final class Put extends Subcommand {
     if (id != null) {
       checkNewId(id);
     }
+    labels.keySet().forEach(Draft::checkLabel);
     if (!Files.isDirectory(directory)) {
       throw new IOException(
           directory + (Files.exists(directory) ? " is not a directory" : " does not exist"));

@@ -1,7 +1,9 @@
 package dev.cairn.cli.internal;
 
+import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.JsonToken;
+import com.fasterxml.jackson.core.StreamReadConstraints;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.HashMap;
@@ -13,9 +15,21 @@ import java.util.Optional;
  * One call of the Python client: an object of scalars, and of objects of scalars. Null is absence.
  */
 record Request(Map<String, String> scalars, Map<String, Map<String, String>> objects) {
+  /** Whatever is too long is refused later, by its name. */
+  private static final JsonFactory JSON =
+      JsonFactory.builder()
+          .disable(JsonFactory.Feature.CANONICALIZE_FIELD_NAMES)
+          .streamReadConstraints(
+              StreamReadConstraints.builder()
+                  .maxNameLength(Integer.MAX_VALUE)
+                  .maxStringLength(Integer.MAX_VALUE)
+                  .maxNumberLength(Integer.MAX_VALUE)
+                  .build())
+          .build();
+
   static Request parse(String line) throws IOException {
     Request request = new Request(new HashMap<>(), new HashMap<>());
-    try (JsonParser in = JsonText.FACTORY.createParser(line)) {
+    try (JsonParser in = JSON.createParser(line)) {
       in.nextToken();
       request.read(in, request.scalars);
     }
@@ -42,7 +56,12 @@ record Request(Map<String, String> scalars, Map<String, Map<String, String>> obj
   }
 
   long number(String name) {
-    return Long.parseLong(text(name));
+    try {
+      return Long.parseLong(text(name));
+    } catch (NumberFormatException e) {
+      throw new IllegalArgumentException(
+          "The %s must be at most %s, but is %s".formatted(name, Long.MAX_VALUE, text(name)), e);
+    }
   }
 
   int count(String name) {

@@ -2,6 +2,7 @@ package dev.cairn.cli.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import com.fasterxml.jackson.core.JsonProcessingException;
 import dev.cairn.Preemption;
 import dev.cairn.spi.LocalFiles;
 import java.io.BufferedReader;
@@ -22,11 +23,14 @@ import picocli.CommandLine.Option;
  * The child process of the Python client. Each line of its input is a {@link Request}, and gets one
  * line of output: its {@code id}, and a {@code result} or else an {@code error} and a {@code
  * message}. The two are released together, so this protocol is private.
+ *
+ * <p>While it works on a request, it prints an empty line every second, so that the script can tell
+ * a long call from a stopped process.
  */
 @Command(name = "serve", hidden = true, description = "Holds a run open for the Python client.")
 final class Serve extends Subcommand {
   private static final int POLL_MILLIS = 100;
-  private static final String END = "";
+  private static final String END = "\n";
 
   /**
    * For how long a save whose files are complete may still be committed once its script has died.
@@ -36,7 +40,7 @@ final class Serve extends Subcommand {
   @Option(names = "--parent", required = true, description = "The process id of the script.")
   private long script;
 
-  private final ServedRun run = new ServedRun(this);
+  private volatile boolean busy;
 
   @Override
   public Integer call() throws IOException {
@@ -49,9 +53,12 @@ final class Serve extends Subcommand {
     BlockingQueue<String> lines = new LinkedBlockingQueue<>();
     daemon(() -> read(lines));
     daemon(() -> watchTheScript(lines));
-    try (run) {
-      for (String line = next(lines); !line.equals(END); line = next(lines)) {
-        terminal().out().println(answer(Request.parse(line), preemption));
+    daemon(this::showLife);
+    try (ServedRun run = new ServedRun(this, script)) {
+      for (String line = next(run, lines); !line.equals(END); line = next(run, lines)) {
+        busy = true;
+        serve(run, line, preemption);
+        busy = false;
       }
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
@@ -59,7 +66,31 @@ final class Serve extends Subcommand {
     return 0;
   }
 
-  private String next(BlockingQueue<String> lines) throws InterruptedException {
+  private void serve(ServedRun run, String line, Preemption preemption) throws IOException {
+    try {
+      if (!line.isEmpty()) {
+        print("\n" + answer(run, Request.parse(line), preemption));
+      }
+    } catch (JsonProcessingException e) {
+      // Ctrl-C broke the request off, so nobody waits for its answer.
+    }
+  }
+
+  private synchronized void print(String line) {
+    terminal().out().println(line);
+  }
+
+  private void showLife() {
+    while (true) {
+      LockSupport.parkNanos(TimeUnit.SECONDS.toNanos(1));
+      if (busy) {
+        print("");
+      }
+    }
+  }
+
+  private static String next(ServedRun run, BlockingQueue<String> lines)
+      throws InterruptedException {
     while (true) {
       run.idle();
       String line = lines.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
@@ -103,7 +134,8 @@ final class Serve extends Subcommand {
         .execute(() -> Runtime.getRuntime().halt(1));
   }
 
-  private String answer(Request request, Preemption preemption) throws IOException {
+  private static String answer(ServedRun run, Request request, Preemption preemption)
+      throws IOException {
     JsonText.Content outcome;
     try {
       JsonText.Content result = run.serve(request, preemption);

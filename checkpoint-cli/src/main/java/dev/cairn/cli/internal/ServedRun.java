@@ -28,6 +28,7 @@ final class ServedRun implements Closeable {
   private record Open(StorageManager storage, Run run, ServedSaves saves) {}
 
   private final Subcommand command;
+  private final long script;
 
   /** What must be closed, the last first. */
   private final Deque<Closeable> resources = new ArrayDeque<>();
@@ -35,7 +36,8 @@ final class ServedRun implements Closeable {
   private final List<RestoreScope> restored = new ArrayList<>();
   private @Nullable Open open;
 
-  ServedRun(Subcommand command) {
+  ServedRun(Subcommand command, long script) {
+    this.script = script;
     this.command = command;
   }
 
@@ -48,6 +50,9 @@ final class ServedRun implements Closeable {
       return open(request, preemption);
     } else if (call.equals("restore")) {
       return restore(request);
+    } else if (call.equals("close")) {
+      close();
+      return NOTHING;
     } else if (call.equals("ls")) {
       try (StorageManager storage = command.open(request.text("store"))) {
         Optional<String> name = request.optional("name");
@@ -85,7 +90,7 @@ final class ServedRun implements Closeable {
         return array(last.stream().toList());
       }
       case "release" -> release();
-      case "commit" -> now.saves().commit();
+      case "commit" -> now.saves().commit(script);
       case "abort" -> now.saves().fail();
       case "pin" -> now.storage().pin(request.text("checkpoint"));
       case "unpin" -> now.storage().unpin(request.text("checkpoint"));
@@ -95,7 +100,7 @@ final class ServedRun implements Closeable {
                   request.text("checkpoint"),
                   request.text("name"),
                   Double.parseDouble(request.text("value")));
-      case "close" -> close();
+
       default -> throw new IllegalArgumentException("There is no call " + call);
     }
     return NOTHING;
@@ -145,7 +150,10 @@ final class ServedRun implements Closeable {
     }
     Run run = own(builder.build());
     run.heed(preemption);
-    open = new Open(storage, run, own(new ServedSaves(storage, run, commits)));
+    DroppedFiles dropped =
+        new DroppedFiles(
+            Run.reader(storage, run.name()), run.ranks().rank(), request.seconds("rank_timeout"));
+    open = new Open(storage, run, own(new ServedSaves(storage, run, commits, dropped)));
     resources.push(this::release);
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }

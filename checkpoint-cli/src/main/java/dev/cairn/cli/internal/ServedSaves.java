@@ -9,6 +9,7 @@ import dev.cairn.SaveResult;
 import dev.cairn.Staging;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.WrittenFiles;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
@@ -30,6 +31,10 @@ import org.slf4j.LoggerFactory;
 final class ServedSaves implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(ServedSaves.class);
 
+  private static RuntimeException unfinished() {
+    return new IllegalStateException("the script did not finish its files");
+  }
+
   /** Hears what was committed last. */
   static final class Commits implements RunListener {
     private volatile @Nullable StorageMetadata last;
@@ -42,7 +47,23 @@ final class ServedSaves implements Closeable {
 
   /** A save whose files the script is writing: into staging, or else in place. */
   private record Block(
-      Request request, @Nullable Staging staging, CompletableFuture<Boolean> complete) {
+      Request request,
+      @Nullable Staging staging,
+      CompletableFuture<Path> path,
+      CompletableFuture<Optional<RuntimeException>> fault) {
+    Block(Request request, @Nullable Staging staging) {
+      this(request, staging, new CompletableFuture<>(), new CompletableFuture<>());
+    }
+
+    /** Hands the script the draft's directory, and returns when the files in it are complete. */
+    void writeInPlace(Draft draft) throws IOException {
+      path.complete(describe(draft).path());
+      Optional<RuntimeException> failure = fault.join();
+      if (failure.isPresent()) {
+        throw failure.get();
+      }
+    }
+
     boolean sharded() {
       return request.flag("all_ranks");
     }
@@ -57,6 +78,7 @@ final class ServedSaves implements Closeable {
   private final StorageManager storage;
   private final Run run;
   private final Commits commits;
+  private final DroppedFiles dropped;
   private @Nullable Block block;
 
   /**
@@ -68,41 +90,33 @@ final class ServedSaves implements Closeable {
   private @Nullable IOException untold;
   private CompletableFuture<?> best = CompletableFuture.completedFuture(null);
 
-  ServedSaves(StorageManager storage, Run run, Commits commits) {
+  ServedSaves(StorageManager storage, Run run, Commits commits, DroppedFiles dropped) {
+    this.dropped = dropped;
     this.storage = storage;
     this.run = run;
     this.commits = commits;
   }
 
   Path begin(Request request) throws IOException {
-    abort();
+    abort(unfinished());
     throwUntold();
+    dropped.check();
     // Refuses a bad step, label or metric before the script has written anything.
     StorageMetadata.Builder check = StorageMetadata.builder("check").step(request.number("step"));
-    request.labels().forEach(check::label);
+    request.labels().forEach((key, value) -> check.label(Draft.checkLabel(key), value));
     request.metrics().forEach(check::metric);
     if (run.outageTolerance().isPresent()
         || !(request.flag("all_ranks") || run.ranks().isChief())) {
       Staging staging = storage.stage();
-      block = new Block(request, staging, new CompletableFuture<>());
+      block = new Block(request, staging);
+      block.path().complete(staging.path());
       return staging.path();
     }
-    Block begun = new Block(request, null, new CompletableFuture<>());
-    CompletableFuture<Optional<Path>> path = new CompletableFuture<>();
-    CompletableFuture<SaveResult> result =
-        start(
-            begun,
-            draft -> {
-              path.complete(Optional.of(begun.describe(draft).path()));
-              if (!begun.complete().join()) {
-                throw new IOException(
-                    "the script did not finish its files for " + draft.storageId());
-              }
-            });
+    Block begun = new Block(request, null);
     Optional<Path> directory =
-        result
+        start(begun, begun::writeInPlace)
             .handle((saved, failure) -> Optional.<Path>empty())
-            .applyToEither(path, either -> either)
+            .applyToEither(begun.path().thenApply(Optional::of), either -> either)
             .join();
     if (directory.isEmpty()) {
       run.awaitSave();
@@ -121,20 +135,44 @@ final class ServedSaves implements Closeable {
         .toCompletableFuture();
   }
 
-  void commit() throws IOException {
+  /**
+   * Ends the script's block. Whatever is wrong with its files is said now, and not at the next
+   * save.
+   */
+  void commit(long script) throws IOException {
     Block ended = block;
     if (ended == null) {
       throw new IllegalStateException(
           "This save was given up when another began. Saves cannot be nested");
     }
+    try {
+      accept(ended, WrittenFiles.settle(ended.path().join(), script));
+    } catch (IOException | IllegalArgumentException e) {
+      fail(new IllegalArgumentException(LocalFiles.reason(e), e));
+      throw new IllegalArgumentException(
+          "Step %s was not saved. %s"
+              .formatted(ended.request().number("step"), LocalFiles.reason(e)),
+          e);
+    }
     block = null;
-    ended.complete().complete(true);
+    ended.fault().complete(Optional.empty());
     if (ended.staging() != null) {
       discard(deferred);
       deferred = null;
       send(ended, ended.request().flag("wait"));
     } else if (ended.request().flag("wait")) {
       run.awaitSave();
+    }
+  }
+
+  private void accept(Block save, WrittenFiles files) throws IOException {
+    if (save.sharded() && run.ranks().worldSize() > 1) {
+      return;
+    } else if (run.ranks().isChief()) {
+      files.checkComplete();
+    } else if (!files.names().isEmpty()) {
+      files.checkComplete();
+      dropped.add(save.request().number("step"), files.names());
     }
   }
 
@@ -198,8 +236,12 @@ final class ServedSaves implements Closeable {
    * for it.
    */
   void fail() throws IOException {
+    fail(unfinished());
+  }
+
+  private void fail(RuntimeException why) throws IOException {
     Block ended = block;
-    abort();
+    abort(why);
     if (ended != null
         && ended.staging() != null
         && ended.sharded()
@@ -207,7 +249,7 @@ final class ServedSaves implements Closeable {
       run.awaitSave();
       Run.Writer failing =
           draft -> {
-            throw new IllegalStateException("the script did not finish its files");
+            throw why;
           };
       try {
         if (ended.request().flag("wait")) {
@@ -216,22 +258,22 @@ final class ServedSaves implements Closeable {
           CompletableFuture<?> unused = start(ended, failing);
           run.awaitSave();
         }
-      } catch (IOException | IllegalStateException e) {
+      } catch (IOException | RuntimeException e) {
         log.debug("The save was given up", e);
       }
     }
   }
 
   /** Gives up the save that the script is writing, if there is one. */
-  void abort() {
+  private void abort(RuntimeException why) {
     Block ended = block;
     block = null;
     discard(ended);
     if (ended != null && ended.staging() == null) {
-      ended.complete().complete(false);
+      ended.fault().complete(Optional.of(why));
       try {
         run.awaitSave();
-      } catch (IOException e) {
+      } catch (IOException | RuntimeException e) {
         log.debug("The save was given up", e);
       }
     }
@@ -257,12 +299,14 @@ final class ServedSaves implements Closeable {
       send(last, true);
     }
     run.awaitSave();
+    dropped.check();
     return Optional.ofNullable(commits.last);
   }
 
   @Override
   public void close() throws IOException {
-    abort();
+    abort(unfinished());
     await();
+    dropped.checkLast();
   }
 }

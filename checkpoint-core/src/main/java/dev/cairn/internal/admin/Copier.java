@@ -68,6 +68,7 @@ public final class Copier {
     try (CheckpointWriter writer =
         new CheckpointWriter(store, pending, source.manifest().storedAs(newId).metadata(), false)) {
       FileReuse files = writer.files().reuse();
+      files.keepApartFromAll();
       files.takeAll(
           source,
           source.manifest().directories(),

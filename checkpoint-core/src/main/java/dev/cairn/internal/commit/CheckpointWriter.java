@@ -62,6 +62,15 @@ public final class CheckpointWriter implements Closeable {
     return manifest.metadata();
   }
 
+  /**
+   * Files that were refused as unfinished may still be written. The mark keeps them recognisable.
+   */
+  public void refused() {
+    if (files.isWrittenInPlace()) {
+      pending.keepMarkOnDiscard();
+    }
+  }
+
   /** Discards everything, unless the checkpoint was committed or may have been. */
   @Override
   public synchronized void close() throws IOException {

@@ -3,11 +3,11 @@ package dev.cairn.internal.commit;
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.io.WrittenTree;
 import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
@@ -41,6 +41,10 @@ final class DraftDirectory implements Closeable {
     path = staging != null ? staging.path() : Files.createDirectories(inStore.orElseThrow());
   }
 
+  boolean isInStore() {
+    return staging == null;
+  }
+
   /**
    * Makes the directory's files durable in their places, and returns them and the streamed ones.
    *
@@ -50,19 +54,25 @@ final class DraftDirectory implements Closeable {
     List<StoredFile> streamed = uploads.results();
     if (staging != null) {
       staging.checkHeld();
-      uploads.copyIn(LocalTree.scan(path));
+    }
+    LocalTree tree = WrittenTree.settle(path, ProcessHandle.current().pid());
+    if (staging != null) {
+      uploads.copyIn(tree);
       return uploads.results();
     }
-    LocalTree tree = LocalTree.scan(path);
-    Names.checkResources(tree.names());
     uploads.directories.addAll(tree.directories());
-    List<StoredFile> found = InPlaceFiles.seal(store, tree, store.progress(id, tree.totalBytes()));
+    List<StoredFile> found =
+        InPlaceFiles.seal(store, tree, uploads.divergence, store.progress(id, tree.totalBytes()));
     if (shared) {
       store.workers().forEach(tree.files(), this::moveIn);
       found.addAll(streamed);
     } else {
       streamed.removeAll(Set.copyOf(links));
       checkUnchanged(streamed, found);
+      // Their records have the modes of their sources.
+      Set<String> names = streamed.stream().map(StoredFile::name).collect(Collectors.toSet());
+      found.removeIf(file -> names.contains(file.name()));
+      found.addAll(streamed);
       found.addAll(links);
     }
     return found;
@@ -96,6 +106,7 @@ final class DraftDirectory implements Closeable {
     } catch (FileSystemException e) {
       // Some mounts cannot rename. On one that is failing instead, the copy fails too.
       new FileUpload(store, id, file.name(), file.size(), true)
+          .withMode(file.mode())
           .copy(() -> Files.newByteChannel(file.path()), Progress.NONE);
     }
   }

@@ -1,10 +1,13 @@
 package dev.cairn.internal.commit;
 
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.LocalTree;
+import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.io.WrittenTree;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
@@ -17,9 +20,13 @@ import java.util.List;
 import java.util.Optional;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** The files and description that one process contributes to a checkpoint. It commits nothing. */
 public final class DraftFiles implements Closeable {
+  private static final Logger log = LoggerFactory.getLogger(DraftFiles.class);
+
   private final OpenStore store;
   private final String id;
   private final boolean shared;
@@ -73,6 +80,10 @@ public final class DraftFiles implements Closeable {
     return directory.path;
   }
 
+  synchronized boolean isWrittenInPlace() {
+    return directory != null && directory.isInStore();
+  }
+
   /** Opens a new file of this size, or of -1 if that is unknown. */
   public WritableByteChannel open(String name, long size, int blockSize) throws IOException {
     FileUpload upload;
@@ -80,7 +91,7 @@ public final class DraftFiles implements Closeable {
       checkOpen();
       upload = uploads.register(name, size, blockSize);
     }
-    return upload.open();
+    return upload.watchedBy(uploads.divergence.watch(name)).open();
   }
 
   public void addAll(Path source) throws IOException {
@@ -90,7 +101,10 @@ public final class DraftFiles implements Closeable {
       if (own.isPresent() && own.get().toRealPath().startsWith(source.toRealPath())) {
         throw new IllegalArgumentException("The store " + store.location() + " lies inside it");
       }
-      uploads.copyIn(LocalTree.scan(source));
+      uploads.copyIn(
+          StagingDirectory.isHeld(source)
+              ? WrittenTree.settle(source, ProcessHandle.current().pid())
+              : LocalTree.scan(source));
     } catch (IllegalArgumentException | FileSystemException e) {
       throw new IOException("Cannot store " + source + ": " + LocalFiles.reason(e), e);
     }
@@ -122,6 +136,10 @@ public final class DraftFiles implements Closeable {
     List<StoredFile> files =
         local == null ? uploads.results() : local.seal(uploads, reuse.waiting());
     reuse.place(shared);
+    uploads
+        .divergence
+        .among(files.stream().map(StoredFile::name).toList())
+        .ifPresent(this::markDiverged);
     Manifest manifest = Manifest.of(nonce, description.build(), uploads.directories, files);
     for (String name : uploads.directories) {
       Optional<Path> inStore = store.backend().localPath(Layout.file(id, name));
@@ -131,6 +149,16 @@ public final class DraftFiles implements Closeable {
     }
     store.backend().sync(Layout.directory(id));
     return manifest;
+  }
+
+  private void markDiverged(String where) {
+    if (!description.build().diverged()) {
+      log.warn(
+          "{} has a NaN, so {} is marked as diverged. A resume will pass over it",
+          where,
+          store.describe(id));
+      description.label(Labels.DIVERGED, "true");
+    }
   }
 
   /** Ends any stream that is still open, and removes a directory that is not the files' place. */

@@ -11,6 +11,7 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.CopySource;
 import dev.cairn.spi.LocalFiles;
+import java.io.File;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
@@ -88,6 +89,11 @@ public final class FileReuse {
   public void keepApartFrom(Io.Call<String> fallback, Twins twins) {
     this.fallback = fallback;
     this.twins = twins;
+  }
+
+  /** Has this draft share no file, and so no later damage, with any other checkpoint. */
+  public void keepApartFromAll() {
+    fallback = () -> UNKNOWN_FALLBACK;
   }
 
   /** Takes a file over. If the source is damaged or gone, the name stays free. */
@@ -170,7 +176,10 @@ public final class FileReuse {
     Optional<Path> local = store.backend().localPath(Layout.file(id, file.name()));
     if (local.isPresent()) {
       // The kill may have come before its sync.
-      try (FileChannel channel = FileChannel.open(local.get(), StandardOpenOption.WRITE)) {
+      try (FileChannel channel =
+          FileChannel.open(
+              local.get(),
+              File.separatorChar == '\\' ? StandardOpenOption.WRITE : StandardOpenOption.READ)) {
         channel.force(true);
       }
     }

@@ -17,6 +17,10 @@ import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.attribute.PosixFilePermission;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** One file on its way to the backend, checksummed as it passes. */
@@ -33,6 +37,8 @@ public final class FileUpload implements WritableByteChannel {
   private @Nullable StoredFile result;
   private @Nullable IOException failure;
   private boolean open = true;
+  private Optional<Set<PosixFilePermission>> mode = Optional.empty();
+  private Consumer<ByteBuffer> watcher = Divergence.UNWATCHED;
 
   /**
    * Opens the file.
@@ -54,9 +60,25 @@ public final class FileUpload implements WritableByteChannel {
     this.shared = shared;
   }
 
+  /** Sets the most that the file may allow, before it is opened. */
+  synchronized FileUpload withMode(Optional<Set<PosixFilePermission>> most) {
+    mode = most;
+    return this;
+  }
+
+  /** Sets who sees the bytes as they pass. */
+  synchronized FileUpload watchedBy(Consumer<ByteBuffer> newWatcher) {
+    watcher = newWatcher;
+    return this;
+  }
+
   public synchronized FileUpload open() throws IOException {
+    String key = Layout.file(id, name);
     try {
-      writer = store.backend().write(Layout.file(id, name), expectedSize);
+      writer =
+          mode.isPresent()
+              ? store.backend().write(key, expectedSize, mode.get())
+              : store.backend().write(key, expectedSize);
     } catch (IOException e) {
       fail(e);
     }
@@ -76,6 +98,7 @@ public final class FileUpload implements WritableByteChannel {
       ByteBuffer piece =
           bytes.slice(bytes.position(), Math.min(bytes.remaining(), PooledBuffer.SIZE));
       bytes.position(bytes.position() + piece.remaining());
+      watcher.accept(piece);
       checksums.update(piece);
       try {
         if (writer != null) {
@@ -101,7 +124,7 @@ public final class FileUpload implements WritableByteChannel {
     if (expectedSize >= 0 && checksums.size() != expectedSize) {
       fail(wrongSize(checksums.size()));
     }
-    StoredFile file = checksums.finish(name);
+    StoredFile file = checksums.finish(name).withMode(mode);
     try {
       if (writer != null) {
         writer.finish(file.checksum());

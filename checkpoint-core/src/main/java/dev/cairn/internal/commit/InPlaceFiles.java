@@ -5,17 +5,18 @@ import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.SafetensorsHeader;
 import java.io.File;
 import java.io.IOException;
-import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
-import java.nio.file.Files;
 import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
 import java.util.EnumSet;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
+import java.util.function.Consumer;
 import java.util.zip.CRC32C;
 
 /** Checksums and syncs files that the caller wrote straight into the store, reading each once. */
@@ -23,7 +24,12 @@ final class InPlaceFiles {
   private static final int BLOCKS_PER_TASK = 8;
 
   /** Some blocks of one file to checksum, or, with no blocks, the file to sync. */
-  private record Task(LocalTree.Source file, Checksums into, int firstBlock, int endBlock) {}
+  private record Task(
+      LocalTree.Source file,
+      Checksums into,
+      int firstBlock,
+      int endBlock,
+      Consumer<ByteBuffer> watcher) {}
 
   private static final class Checksums {
     final int[] blocks;
@@ -35,36 +41,34 @@ final class InPlaceFiles {
 
   private InPlaceFiles() {}
 
-  static List<StoredFile> seal(OpenStore store, LocalTree tree, Progress progress)
+  static List<StoredFile> seal(
+      OpenStore store, LocalTree tree, Divergence divergence, Progress progress)
       throws IOException {
-    store
-        .workers()
-        .forEach(
-            tree.files().stream().filter(LocalTree.Source::isLink).toList(),
-            InPlaceFiles::replaceLink);
     List<Task> tasks = new ArrayList<>();
     List<StoredFile> files = new ArrayList<>();
     for (LocalTree.Source file : tree.files()) {
       Checksums checksums = new Checksums(file.size());
       int count = checksums.blocks.length;
-      files.add(new StoredFile(file.name(), file.size(), StoredFile.BLOCK_SIZE, checksums.blocks));
+      files.add(
+          new StoredFile(file.name(), file.size(), StoredFile.BLOCK_SIZE, checksums.blocks)
+              .withMode(file.mode()));
+      Optional<SafetensorsHeader> header = Divergence.headerOf(file.name(), file.path());
       if (count > 1) {
         // The disk takes the file while other threads checksum it.
-        tasks.add(new Task(file, checksums, 0, 0));
+        tasks.add(new Task(file, checksums, 0, 0, Divergence.UNWATCHED));
       }
       for (int first = 0; first < count; first += BLOCKS_PER_TASK) {
-        tasks.add(new Task(file, checksums, first, Math.min(count, first + BLOCKS_PER_TASK)));
+        long start = (long) first * StoredFile.BLOCK_SIZE;
+        Consumer<ByteBuffer> watcher =
+            header
+                .map(weights -> divergence.watch(file.name(), weights, start))
+                .orElse(Divergence.UNWATCHED);
+        tasks.add(
+            new Task(file, checksums, first, Math.min(count, first + BLOCKS_PER_TASK), watcher));
       }
     }
     store.workers().forEach(tasks, task -> run(task, progress));
     return files;
-  }
-
-  private static void replaceLink(LocalTree.Source link) throws IOException {
-    try (InputStream content = Files.newInputStream(link.content())) {
-      Files.delete(link.path());
-      Files.copy(content, link.path());
-    }
   }
 
   private static void run(Task task, Progress progress) throws IOException {
@@ -86,10 +90,17 @@ final class InPlaceFiles {
             throw changed(file);
           }
           at += buffer.position();
-          crc.update(buffer.flip());
+          task.watcher().accept(buffer.flip());
+          crc.update(buffer);
         }
         task.into().blocks[block] = (int) crc.getValue();
         progress.add(end - start);
+      }
+      if (task.endBlock() > 0 && task.endBlock() < task.into().blocks.length) {
+        // A number may lie across the boundary with the next task.
+        ByteBuffer beyond = pooled.take(Long.BYTES);
+        channel.read(beyond, (long) task.endBlock() * StoredFile.BLOCK_SIZE);
+        task.watcher().accept(beyond.flip());
       }
       if (task.endBlock() == 0 || task.into().blocks.length == 1) {
         channel.force(true);

@@ -10,15 +10,19 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.Files;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Predicate;
 
@@ -29,9 +33,13 @@ public final class Uploads {
 
   /** A file to copy in from elsewhere, which is opened when its turn has come. */
   public record Incoming(
-      String name, long size, int blockSize, Io.Call<ReadableByteChannel> source) {
+      String name,
+      long size,
+      int blockSize,
+      Optional<Set<PosixFilePermission>> mode,
+      Io.Call<ReadableByteChannel> source) {
     public Incoming(String name, long size, Io.Call<ReadableByteChannel> source) {
-      this(name, size, StoredFile.BLOCK_SIZE, source);
+      this(name, size, StoredFile.BLOCK_SIZE, Optional.empty(), source);
     }
 
     static Incoming of(OpenCheckpoint source, StoredFile file) {
@@ -39,6 +47,7 @@ public final class Uploads {
           file.name(),
           file.size(),
           file.blockCount() > 1 ? file.blockSize() : StoredFile.BLOCK_SIZE,
+          file.mode(),
           () -> source.newChannel(file, 0, file.size()));
     }
   }
@@ -48,6 +57,7 @@ public final class Uploads {
   private final boolean shared;
   private final Map<String, FileUpload> files = new LinkedHashMap<>();
   final Set<String> directories = ConcurrentHashMap.newKeySet();
+  final Divergence divergence = new Divergence();
 
   Uploads(OpenStore store, String id, boolean shared) {
     this.store = store;
@@ -79,11 +89,26 @@ public final class Uploads {
   void copyIn(LocalTree tree) throws IOException {
     Names.checkResources(tree.names());
     Function<LocalTree.Source, Incoming> incoming =
-        file -> new Incoming(file.name(), file.size(), () -> Files.newByteChannel(file.content()));
-    copyIn(tree.directories(), tree.files().stream().map(incoming).toList());
+        file ->
+            new Incoming(
+                file.name(),
+                file.size(),
+                StoredFile.BLOCK_SIZE,
+                file.mode(),
+                () -> Files.newByteChannel(file.content()));
+    copyIn(tree.directories(), tree.files().stream().map(incoming).toList(), divergence::watch);
   }
 
+  /** Copies in files of another checkpoint, whose description goes with them. */
   public void copyIn(List<String> newDirectories, List<Incoming> incoming) throws IOException {
+    copyIn(newDirectories, incoming, name -> Divergence.UNWATCHED);
+  }
+
+  private void copyIn(
+      List<String> newDirectories,
+      List<Incoming> incoming,
+      Function<String, Consumer<ByteBuffer>> watchers)
+      throws IOException {
     directories.addAll(newDirectories);
     // All are registered first, so that a failure part-way also fails the commit.
     Map<String, FileUpload> targets = new HashMap<>();
@@ -91,7 +116,11 @@ public final class Uploads {
         file -> targets.put(file.name(), register(file.name(), file.size(), file.blockSize())));
     Progress progress = store.progress(id, incoming.stream().mapToLong(Incoming::size).sum());
     Io.Task<Incoming> copy =
-        file -> requireNonNull(targets.get(file.name())).copy(file.source(), progress);
+        file ->
+            requireNonNull(targets.get(file.name()))
+                .withMode(file.mode())
+                .watchedBy(watchers.apply(file.name()))
+                .copy(file.source(), progress);
     Predicate<Incoming> large = file -> file.size() > StoredFile.BLOCK_SIZE;
     store
         .workers()

@@ -18,6 +18,9 @@ public final class Labels {
   /** The id of the checkpoint of which this one has only some files. */
   public static final String SLIM_OF = "cairn.slim_of";
 
+  /** The ids of the checkpoints of which this one is the average, with slashes between them. */
+  public static final String AVERAGE_OF = "cairn.average_of";
+
   /** The tool whose checkpoint this was before it was imported. */
   public static final String IMPORTED_FROM = "imported_from";
 

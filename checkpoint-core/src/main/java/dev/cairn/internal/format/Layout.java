@@ -11,6 +11,9 @@ public final class Layout {
   public static final String RANKS = "ranks/";
   public static final String WRITERS = "_writers/";
 
+  /** Holds the directories of readers that link to stored files, and exists only while one does. */
+  public static final String READERS = "_readers/";
+
   private Layout() {}
 
   public static String directory(String id) {

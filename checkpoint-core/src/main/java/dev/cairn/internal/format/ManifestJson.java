@@ -9,9 +9,13 @@ import com.fasterxml.jackson.core.JsonToken;
 import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
 import java.io.IOException;
+import java.nio.file.attribute.PosixFilePermission;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Optional;
+import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.IntStream;
@@ -28,6 +32,7 @@ public final class ManifestJson {
       Pattern.compile("\\{\\s*\"" + VERSION_FIELD + "\"\\s*:\\s*([0-9]{1,9})\\s*,");
   private static final Pattern TAIL =
       Pattern.compile("\"" + CHECKSUM_FIELD + "\": \"([0-9a-f]{8})" + ENDING + "\\z");
+  private static final Pattern MODE = Pattern.compile("([r-][w-][x-]){3}");
   private static final int EDGE_BYTES = 64;
   private static final HexFormat HEX = HexFormat.of();
 
@@ -70,6 +75,9 @@ public final class ManifestJson {
     out.writeStringField("path", file.name());
     out.writeNumberField("size", file.size());
     out.writeStringField("crc32c", HEX.toHexDigits(file.checksum()));
+    if (file.mode().isPresent()) {
+      out.writeStringField("mode", PosixFilePermissions.toString(file.mode().get()));
+    }
     if (file.blockCount() > 1) {
       out.writeNumberField("block_size", file.blockSize());
       out.writeArrayFieldStart("blocks");
@@ -95,13 +103,7 @@ public final class ManifestJson {
       throw new IllegalArgumentException(
           "It has CRC32C " + checksumOf(json) + ", expected " + tail.group(1));
     }
-    Matcher head = HEAD.matcher(head(json));
-    long version = head.lookingAt() ? Long.parseLong(head.group(1)) : 0;
-    if (version > VERSION) {
-      throw unsupported(
-          where,
-          "has format version " + version + ", and this Cairn reads up to version " + VERSION);
-    }
+    long version = checkVersion(json, where);
     checkSize(json);
     if (!ended) {
       throw new IllegalArgumentException("It does not end with its checksum");
@@ -121,6 +123,18 @@ public final class ManifestJson {
       }
     }
     throw unsupported(where, "requires the feature " + Names.quote(String.join("', '", required)));
+  }
+
+  /** Returns the version that a manifest starts with, or 0, and refuses a later one. */
+  public static long checkVersion(byte[] start, String where) throws UnsupportedFormatException {
+    Matcher head = HEAD.matcher(head(start));
+    long version = head.lookingAt() ? Long.parseLong(head.group(1)) : 0;
+    if (version > VERSION) {
+      throw unsupported(
+          where,
+          "has format version " + version + ", and this Cairn reads up to version " + VERSION);
+    }
+    return version;
   }
 
   private static UnsupportedFormatException unsupported(String where, String why) {
@@ -167,6 +181,7 @@ public final class ManifestJson {
     Integer checksum = null;
     long blockSize = Limits.MAX_BLOCK_BYTES;
     int[] blocks = null;
+    Optional<Set<PosixFilePermission>> mode = Optional.empty();
     for (String field; (field = in.nextFieldName()) != null; ) {
       in.nextToken();
       switch (field) {
@@ -174,6 +189,7 @@ public final class ManifestJson {
         case "size" -> size = Json.count(in);
         case "crc32c" -> checksum = readChecksum(in);
         case "block_size" -> blockSize = Math.min(Json.count(in), Integer.MAX_VALUE);
+        case "mode" -> mode = Optional.of(readMode(in));
         case "blocks" -> blocks = readBlocks(in);
         default -> in.skipChildren();
       }
@@ -187,7 +203,13 @@ public final class ManifestJson {
       throw new IllegalArgumentException(
           "The blocks of " + Names.quote(path) + " do not add up to its crc32c");
     }
-    return file;
+    return file.withMode(mode);
+  }
+
+  private static Set<PosixFilePermission> readMode(JsonParser in) throws IOException {
+    String mode = Json.text(in);
+    Json.expect(in, MODE.matcher(mode).matches(), "a mode such as rw-r--r--");
+    return PosixFilePermissions.fromString(mode);
   }
 
   private static int[] readBlocks(JsonParser in) throws IOException {

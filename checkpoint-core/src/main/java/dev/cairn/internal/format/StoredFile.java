@@ -1,6 +1,9 @@
 package dev.cairn.internal.format;
 
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.Arrays;
+import java.util.Optional;
+import java.util.Set;
 
 /** One file of a checkpoint, with a CRC32C for each block, so that any range can be verified. */
 public final class StoredFile {
@@ -14,8 +17,18 @@ public final class StoredFile {
   private final long size;
   private final int blockSize;
   private final int[] blocks;
+  private final Optional<Set<PosixFilePermission>> mode;
 
   public StoredFile(String name, long size, int blockSize, int[] blocks) {
+    this(name, size, blockSize, blocks, Optional.empty());
+  }
+
+  private StoredFile(
+      String name,
+      long size,
+      int blockSize,
+      int[] blocks,
+      Optional<Set<PosixFilePermission>> mode) {
     if (blockSize < Limits.MIN_BLOCK_BYTES
         || blockSize > Limits.MAX_BLOCK_BYTES
         || blocks.length != blockCount(size, blockSize)) {
@@ -26,6 +39,16 @@ public final class StoredFile {
     this.size = size;
     this.blockSize = blockSize;
     this.blocks = blocks;
+    this.mode = mode;
+  }
+
+  public StoredFile withMode(Optional<Set<PosixFilePermission>> newMode) {
+    return new StoredFile(name, size, blockSize, blocks, newMode);
+  }
+
+  /** Returns the most that a copy of the file may allow. With none, it follows the umask alone. */
+  public Optional<Set<PosixFilePermission>> mode() {
+    return mode;
   }
 
   /** An empty file has one block, of no bytes, so that reading it still proves that it exists. */

@@ -1,22 +1,31 @@
 package dev.cairn.internal.io;
 
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
+import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.channels.OverlappingFileLockException;
 import java.nio.file.DirectoryStream;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.FileSystemException;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Optional;
 import java.util.Set;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.slf4j.Logger;
@@ -30,12 +39,19 @@ public final class StagingDirectory implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(StagingDirectory.class);
   private static final Pattern LOCK_NAME = Pattern.compile("(cairn-[0-9a-f-]{36})\\.lock");
 
+  /** For how long a directory that other machines see must have been without a sign of life. */
+  private static final Duration SILENCE = Duration.ofHours(1);
+
+  private static final int SIGNS_PER_SILENCE = 12;
+  private static final int OPEN_ATTEMPTS = 10;
+
   // Closing any channel to a file drops all of a process's locks on it, so ours are never probed.
   private static final Set<String> HELD = ConcurrentHashMap.newKeySet();
 
   private final Path directory;
   private final String name;
   private final FileChannel lock;
+  private volatile boolean shared;
 
   private StagingDirectory(Path parent, String name, FileChannel lock) {
     this.directory = parent.resolve(name);
@@ -54,6 +70,65 @@ public final class StagingDirectory implements Closeable {
               .formatted(parent, LocalFiles.reason(e)),
           e);
     }
+  }
+
+  /**
+   * Opens a directory in a place that other machines use too, and that goes with its last user.
+   * They may not see this one's locks, so the lock file is also touched from time to time.
+   */
+  public static StagingDirectory openShared(Path parent) throws IOException {
+    reclaimShared(parent);
+    for (int attempt = 1; ; attempt++) {
+      try {
+        StagingDirectory staging = tryOpen(Files.createDirectories(parent)).orElse(null);
+        if (staging != null) {
+          staging.shared = true;
+          staging.showLifeLater();
+          return staging;
+        }
+      } catch (NoSuchFileException | FileAlreadyExistsException e) {
+        // Another reader has just removed the parent.
+        if (attempt >= OPEN_ATTEMPTS) {
+          throw e;
+        }
+      }
+    }
+  }
+
+  /** Removes what readers that were killed have left in a shared place. */
+  public static void reclaimShared(Path parent) throws IOException {
+    try (DirectoryStream<Path> locks = Files.newDirectoryStream(parent, "*.lock")) {
+      for (Path lock : locks) {
+        reclaim(lock, SILENCE, abandoned -> {});
+      }
+    } catch (NoSuchFileException e) {
+      return;
+    }
+    removeIfEmpty(parent);
+  }
+
+  private static void removeIfEmpty(Path parent) throws IOException {
+    try {
+      Files.deleteIfExists(parent);
+    } catch (FileSystemException e) {
+      log.debug("{} is still in use", parent, e);
+    }
+  }
+
+  private void showLifeLater() {
+    CompletableFuture.delayedExecutor(SILENCE.toSeconds() / SIGNS_PER_SILENCE, TimeUnit.SECONDS)
+        .execute(
+            () -> {
+              try {
+                lock.write(ByteBuffer.allocate(1), 0);
+                lock.force(true);
+              } catch (IOException e) {
+                log.debug("Cannot touch the lock of {}", directory, e);
+              }
+              if (lock.isOpen()) {
+                showLifeLater();
+              }
+            });
   }
 
   /** Takes what is worth keeping from a directory that is about to be reclaimed. */
@@ -121,23 +196,42 @@ public final class StagingDirectory implements Closeable {
     }
   }
 
-  private static synchronized void reclaim(Path parent, Io.Task<Path> salvage) throws IOException {
+  private static void reclaim(Path parent, Io.Task<Path> salvage) throws IOException {
     try (DirectoryStream<Path> entries = Files.newDirectoryStream(parent)) {
       for (Path entry : entries) {
-        Matcher lockName = LOCK_NAME.matcher(entry.getFileName().toString());
-        if (lockName.matches() && !HELD.contains(lockName.group(1))) {
-          try (FileChannel channel =
-              FileChannel.open(entry, StandardOpenOption.WRITE, NOFOLLOW_LINKS)) {
-            if (channel.tryLock() != null) {
-              salvage.run(parent.resolve(lockName.group(1)));
-              LocalTree.delete(parent.resolve(lockName.group(1)));
-              Files.delete(entry);
-            }
-          } catch (IOException | OverlappingFileLockException e) {
-            log.debug("Cannot reclaim {}", entry, e);
-          }
+        reclaim(entry, Duration.ZERO, salvage);
+      }
+    }
+  }
+
+  private static synchronized void reclaim(Path entry, Duration silence, Io.Task<Path> salvage) {
+    Matcher lockName = LOCK_NAME.matcher(entry.getFileName().toString());
+    if (!lockName.matches() || HELD.contains(lockName.group(1))) {
+      return;
+    }
+    try {
+      if (!silence.isZero()
+          && Files.getLastModifiedTime(entry).toInstant().plus(silence).isAfter(Instant.now())) {
+        return;
+      }
+      try (FileChannel channel =
+          FileChannel.open(entry, StandardOpenOption.WRITE, NOFOLLOW_LINKS)) {
+        if (isFree(channel, !silence.isZero())) {
+          salvage.run(entry.resolveSibling(lockName.group(1)));
+          LocalTree.delete(entry.resolveSibling(lockName.group(1)));
+          Files.delete(entry);
         }
       }
+    } catch (IOException | OverlappingFileLockException e) {
+      log.debug("Cannot reclaim {}", entry, e);
+    }
+  }
+
+  private static boolean isFree(FileChannel lock, boolean ifThereAreNoLocks) {
+    try {
+      return lock.tryLock() != null;
+    } catch (IOException e) {
+      return ifThereAreNoLocks;
     }
   }
 
@@ -148,6 +242,11 @@ public final class StagingDirectory implements Closeable {
     if (!Files.exists(directory.resolveSibling(name + ".lock"))) {
       throw new IOException(directory + " was emptied by another machine. Stage on a local disk");
     }
+  }
+
+  /** Returns whether a path is a staging directory of this process. */
+  public static boolean isHeld(Path path) {
+    return HELD.contains(String.valueOf(path.getFileName()));
   }
 
   public Path path() {
@@ -161,6 +260,9 @@ public final class StagingDirectory implements Closeable {
       Files.deleteIfExists(directory.resolveSibling(name + ".lock"));
     } finally {
       HELD.remove(name);
+    }
+    if (shared) {
+      removeIfEmpty(requireNonNull(directory.getParent()));
     }
   }
 }

@@ -29,7 +29,7 @@ public final class PollDeadline {
   private final int pollers;
   private int pauses;
 
-  PollDeadline(Duration timeout, Ranks ranks) {
+  public PollDeadline(Duration timeout, Ranks ranks) {
     this(timeout, ranks, () -> false);
   }
 

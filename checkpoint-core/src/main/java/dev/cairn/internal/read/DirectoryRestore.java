@@ -4,7 +4,6 @@ import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.format.BlockChecksums;
-import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
@@ -18,14 +17,15 @@ import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryNotEmptyException;
 import java.nio.file.FileAlreadyExistsException;
-import java.nio.file.FileSystemLoopException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Deque;
+import java.util.EnumSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Optional;
@@ -35,8 +35,6 @@ import java.util.function.Predicate;
 
 /** Brings some of a checkpoint's files, verified, into a local directory. */
 public final class DirectoryRestore {
-  /** A directory to read, and what gives it up. */
-  public record Presented(Path path, Closeable release) {}
 
   private final OpenCheckpoint checkpoint;
   private final BlockReader reader;
@@ -52,43 +50,6 @@ public final class DirectoryRestore {
         .filter(include)
         .forEach(directory -> Names.addParents(directory + "*", directories));
     files.forEach(file -> Names.addParents(file.name(), directories));
-  }
-
-  /** Lends the stored directory where there is one, and otherwise makes a staged copy. */
-  public Presented present() throws IOException {
-    Optional<Path> lent = lend();
-    if (lent.isPresent()) {
-      reader.verify(reader.spans(files));
-      return new Presented(lent.get(), () -> {});
-    }
-    StagingDirectory staging = checkpoint.store().openStaging();
-    try {
-      fetch(staging.path(), files);
-      return new Presented(staging.path(), staging);
-    } catch (Throwable e) {
-      try (staging) {
-        throw e;
-      }
-    }
-  }
-
-  /** Returns the stored directory, unless a copy by another tool lost empty directories in it. */
-  private Optional<Path> lend() throws IOException {
-    try {
-      Optional<Path> stored = checkpoint.store().backend().localPath(Layout.files(checkpoint.id()));
-      if (stored.isEmpty() || !Files.isDirectory(stored.get())) {
-        return Optional.empty();
-      }
-      for (String directory : directories) {
-        if (!Files.isDirectory(LocalFiles.resolve(stored.get(), directory))) {
-          return Optional.empty();
-        }
-      }
-      return stored;
-    } catch (FileSystemLoopException e) {
-      // Reading the files reports the link as damage.
-      return Optional.empty();
-    }
   }
 
   /**
@@ -182,10 +143,15 @@ public final class DirectoryRestore {
     }
   }
 
-  private void fetch(Path target, Collection<StoredFile> wanted) throws IOException {
+  void fetch(Path target, Collection<StoredFile> wanted) throws IOException {
     for (String directory : directories) {
       Files.createDirectories(LocalFiles.resolve(target, directory));
     }
+    List<StoredFile> withModes = wanted.stream().filter(file -> file.mode().isPresent()).toList();
+    checkpoint
+        .store()
+        .workers()
+        .forEachFile(withModes, file -> 0, file -> createWritable(target, file));
     List<BlockReader.Span> spans = reader.spans(wanted);
     Progress progress = reader.progressOf(spans);
     Io.Task<BlockReader.Span> fetch =
@@ -197,6 +163,28 @@ public final class DirectoryRestore {
           }
         };
     checkpoint.store().workers().forEachFile(spans, span -> span.file().size(), fetch);
+    for (StoredFile file : withModes) {
+      if (!file.mode().orElseThrow().contains(PosixFilePermission.OWNER_WRITE)) {
+        withdrawWrite(LocalFiles.resolve(target, file.name()));
+      }
+    }
+  }
+
+  /** Each span opens the file anew, so its owner may write to it until it is whole. */
+  private static void createWritable(Path target, StoredFile file) throws IOException {
+    Set<PosixFilePermission> mode = EnumSet.of(PosixFilePermission.OWNER_WRITE);
+    mode.addAll(file.mode().orElseThrow());
+    LocalFiles.create(LocalFiles.resolve(target, file.name()), Optional.of(mode)).close();
+  }
+
+  private static void withdrawWrite(Path path) {
+    try {
+      Set<PosixFilePermission> mode = Files.getPosixFilePermissions(path);
+      mode.remove(PosixFilePermission.OWNER_WRITE);
+      Files.setPosixFilePermissions(path, mode);
+    } catch (IOException | UnsupportedOperationException e) {
+      // Not every mount has modes, and this one only guards the owner against itself.
+    }
   }
 
   private void create(Path directory) throws IOException {

@@ -5,6 +5,7 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
+import dev.cairn.internal.io.StagingDirectory;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
@@ -17,6 +18,7 @@ import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
@@ -103,6 +105,10 @@ public final class RunRetention {
    * What a killed save has left may fill the disk, so that no commit would ever come to sweep it.
    */
   private void sweepKilledSaves() throws IOException {
+    Optional<Path> readers = store.backend().localPath(Layout.READERS);
+    if (readers.isPresent()) {
+      StagingDirectory.reclaimShared(readers.get());
+    }
     Catalog catalog = new Catalog(store);
     for (RunId id :
         catalog.series(claim.run()).stream().sorted(Comparator.reverseOrder()).toList()) {

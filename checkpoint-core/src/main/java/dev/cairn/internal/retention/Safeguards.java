@@ -61,6 +61,11 @@ final class Safeguards {
     keep(kept, furthest(withoutNan), "the highest step without a NaN metric");
     for (String metric : turnedNan(finite)) {
       keep(kept, newest(having(metric, finite)), "the newest with a number for " + metric);
+      // Without it, later checkpoints that lack the metric would hide what has become of it.
+      keep(
+          kept,
+          newest(finite.stream().filter(each -> each.metrics().containsKey(metric)).toList()),
+          "the newest to report " + metric);
     }
     for (String metric : standIns(finite, policy)) {
       for (Ranking ranking : List.of(new Ranking(metric, true), new Ranking(metric, false))) {

@@ -26,6 +26,7 @@ public final class RunSaves {
 
   private final OpenRun run;
   private final SaveTries tries;
+  private final Bystander bystander;
   private final Twins twins = new Twins();
   private final BackgroundSave background = new BackgroundSave();
 
@@ -35,6 +36,7 @@ public final class RunSaves {
   RunSaves(OpenRun run, SaveTries tries) {
     this.run = run;
     this.tries = tries;
+    this.bystander = new Bystander(run.stores.first(), run.stores.run(), run.membership);
   }
 
   public Saved save(long step, Io.Task<DraftFiles> writer, boolean onAllRanks) throws IOException {
@@ -98,8 +100,12 @@ public final class RunSaves {
   }
 
   private Io.Call<Saved> alone(
-      SaveTries.Kind kind, long step, Io.Task<DraftFiles> writer, BooleanSupplier repeat) {
+      SaveTries.Kind kind, long step, Io.Task<DraftFiles> writer, BooleanSupplier repeat)
+      throws IOException {
     SeriesWriter chief = run.series;
+    if (chief == null) {
+      bystander.skipsSave();
+    }
     return chief == null
         ? () -> Saved.SKIPPED
         : tries.of(
@@ -212,5 +218,6 @@ public final class RunSaves {
   void close() throws IOException {
     awaitBackground();
     tries.checkSaved();
+    bystander.close();
   }
 }

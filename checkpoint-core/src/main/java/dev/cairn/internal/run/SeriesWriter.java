@@ -3,8 +3,10 @@ package dev.cairn.internal.run;
 import dev.cairn.CommitUnknownException;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.admin.Copier;
 import dev.cairn.internal.commit.CheckpointWriter;
+import dev.cairn.internal.commit.Completeness;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.commit.FileReuse;
 import dev.cairn.internal.commit.PendingCommit;
@@ -16,13 +18,11 @@ import dev.cairn.internal.io.Events;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.RunRetention;
-import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
-import java.util.Comparator;
 import java.util.Objects;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -99,7 +99,7 @@ final class SeriesWriter {
   StorageMetadata commitCopyOf(OpenCheckpoint source) throws IOException {
     StorageMetadata original = source.metadata();
     long step = original.step().orElse(0);
-    String newest = newestCommitted();
+    String newest = newestFinite();
     continueFrom(source.id());
     Io.Task<DraftFiles> copy =
         files -> {
@@ -117,16 +117,17 @@ final class SeriesWriter {
     return commit(reserve(step), step, false, copy, manifest -> manifest);
   }
 
-  /** The highest id may be what a killed save has left. */
-  private String newestCommitted() throws IOException {
-    Catalog catalog = new Catalog(store);
-    for (RunId id :
-        catalog.series(claim.run()).stream().sorted(Comparator.reverseOrder()).toList()) {
-      if (catalog.isCommitted(id.id())) {
-        return id.id();
-      }
+  /** Returns what a resume would try after the next commit. */
+  private String newestFinite() throws IOException {
+    try {
+      return ResumeCandidates.newestFirst(store, claim.run())
+          .quietly()
+          .peek()
+          .map(OpenCheckpoint::id)
+          .orElse("");
+    } catch (UnsupportedFormatException e) {
+      return FileReuse.UNKNOWN_FALLBACK;
     }
-    return "";
   }
 
   /**
@@ -168,9 +169,19 @@ final class SeriesWriter {
       Io.Mapping<Manifest, Manifest> complete)
       throws IOException {
     catchUp();
-    StorageMetadata saved = commit(pending, step, shared, writer, complete);
+    StorageMetadata saved =
+        commit(pending, step, shared, writer, own -> checked(complete.apply(own), shared));
     retention.afterCommit(saved);
     return saved;
+  }
+
+  private Manifest checked(Manifest whole, boolean shared) throws IOException {
+    Completeness.checkNotEmpty(whole.files().keySet());
+    Completeness.check(store, whole);
+    if (shared) {
+      Completeness.checkMerged(whole.files().keySet());
+    }
+    return whole;
   }
 
   private StorageMetadata commit(
@@ -183,14 +194,22 @@ final class SeriesWriter {
     StorageMetadata saved;
     try (CheckpointWriter scope =
         new CheckpointWriter(store, pending, describe(pending, step), shared)) {
-      writer.run(scope.files());
-      saved =
-          scope.commit(
-              manifest -> {
-                Manifest whole = complete.apply(manifest);
-                claim.check();
-                return whole.committedAt(store.now());
-              });
+      try {
+        writer.run(scope.files());
+        saved =
+            scope.commit(
+                manifest -> {
+                  Manifest whole = complete.apply(manifest);
+                  claim.check();
+                  return whole.committedAt(store.now());
+                });
+      } catch (IOException | IllegalArgumentException e) {
+        if (e instanceof IllegalArgumentException
+            || e.getCause() instanceof IllegalArgumentException) {
+          scope.refused();
+        }
+        throw e;
+      }
     } catch (CommitUnknownException e) {
       // Its manifest may still land, so its files must stay.
       if (!repeats) {

@@ -60,7 +60,7 @@ record ShardCollector(OpenStore store, String id, Membership membership) {
     }
     Optional<byte[]> json =
         names.contains(receipt)
-            ? store.blobs().read(messages.key(receipt), Limits.MANIFEST_BYTES)
+            ? store.blobs().readLarge(messages.key(receipt), Limits.MANIFEST_BYTES)
             : Optional.empty();
     return json.isEmpty() || ManifestJson.isTorn(json.get())
         ? Optional.empty()

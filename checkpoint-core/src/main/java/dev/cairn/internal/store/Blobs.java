@@ -5,8 +5,10 @@ import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.WriteRefusedException;
+import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.SequenceInputStream;
 import java.nio.channels.Channels;
 import java.nio.file.FileSystemLoopException;
 import java.nio.file.NoSuchFileException;
@@ -18,6 +20,7 @@ import java.util.Optional;
 /** Reads, creates and removes whole blobs, and settles the replies that leave doubt. */
 public record Blobs(Backend backend) {
   private static final int SETTLE_ATTEMPTS = 4;
+  private static final int USUAL_BYTES = 4 << 20;
 
   public Optional<byte[]> readSmall(String key) throws IOException {
     return read(key, Limits.SMALL_BLOB_BYTES);
@@ -31,6 +34,42 @@ public record Blobs(Backend backend) {
       return Optional.of(in.readAllBytes());
     } catch (NoSuchFileException | FileSystemLoopException e) {
       return Optional.empty();
+    }
+  }
+
+  /**
+   * Returns a blob whose limit is too large to read up to. Only an unusually large one takes a
+   * second request.
+   *
+   * @throws TooLargeException if it is over the limit
+   */
+  public Optional<byte[]> readLarge(String key, int limit) throws IOException {
+    try (InputStream in = Channels.newInputStream(backend.read(key, 0, limit + 1L))) {
+      byte[] start = in.readNBytes(USUAL_BYTES);
+      if (start.length < USUAL_BYTES) {
+        return Optional.of(start);
+      }
+      try (InputStream beyond = Channels.newInputStream(backend.read(key, limit, 1))) {
+        if (beyond.read() >= 0) {
+          throw new TooLargeException(start, limit);
+        }
+      }
+      return Optional.of(
+          new SequenceInputStream(new ByteArrayInputStream(start), in).readAllBytes());
+    } catch (NoSuchFileException | FileSystemLoopException e) {
+      return Optional.empty();
+    }
+  }
+
+  /** A blob is over its limit, and only its start was read. */
+  public static final class TooLargeException extends IllegalArgumentException {
+    private static final long serialVersionUID = 1L;
+
+    final byte[] start;
+
+    TooLargeException(byte[] start, int limit) {
+      super("It is over the limit of " + limit + " bytes");
+      this.start = start;
     }
   }
 

@@ -67,7 +67,7 @@ public final class Catalog {
           break;
         }
         // Without links, a manifest can be seen half-written and be complete a moment later.
-        json = bad.length > Limits.MANIFEST_BYTES ? json : readManifest(id);
+        json = readManifest(id);
         if (json.isPresent() && Arrays.equals(json.get(), bad)) {
           throw new CorruptCheckpointException(
               "%s in %s is damaged. %s"
@@ -79,7 +79,16 @@ public final class Catalog {
   }
 
   private Optional<byte[]> readManifest(String id) throws IOException {
-    return store.blobs().read(Layout.manifest(id), Limits.MANIFEST_BYTES);
+    try {
+      return store.blobs().readLarge(Layout.manifest(id), Limits.MANIFEST_BYTES);
+    } catch (Blobs.TooLargeException e) {
+      ManifestJson.checkVersion(e.start, store.describe(id));
+      if (!isCommit(id, e.start)) {
+        return Optional.empty();
+      }
+      throw new CorruptCheckpointException(
+          "%s in %s is damaged. %s".formatted(Layout.MANIFEST, store.describe(id), e.getMessage()));
+    }
   }
 
   /** Tells a damaged commit from an unfinished one and from another program's manifest.json. */

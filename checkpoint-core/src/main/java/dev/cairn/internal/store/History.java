@@ -139,7 +139,7 @@ public record History(OpenStore store) {
               try {
                 store
                     .blobs()
-                    .read(key, Limits.MANIFEST_BYTES)
+                    .readLarge(key, Limits.MANIFEST_BYTES)
                     .ifPresent(
                         json ->
                             all.put(

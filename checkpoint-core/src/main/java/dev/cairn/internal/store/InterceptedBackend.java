@@ -16,9 +16,11 @@ import java.nio.ByteBuffer;
 import java.nio.channels.Channels;
 import java.nio.channels.ReadableByteChannel;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
@@ -58,6 +60,11 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
   @Override
   public BlobWriter write(String key, long size) throws IOException {
     return new Writer(key, interceptor.call(key, () -> backend.write(key, size)));
+  }
+
+  @Override
+  public BlobWriter write(String key, long size, Set<PosixFilePermission> mode) throws IOException {
+    return new Writer(key, interceptor.call(key, () -> backend.write(key, size, mode)));
   }
 
   @Override

@@ -4,6 +4,7 @@ import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.CopySource;
+import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
 import java.nio.channels.ReadableByteChannel;
@@ -13,9 +14,11 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.nio.file.attribute.BasicFileAttributes;
+import java.nio.file.attribute.PosixFilePermission;
 import java.util.Collection;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
@@ -50,9 +53,19 @@ public final class SharedFsBackend implements Backend {
 
   @Override
   public BlobWriter write(String key, long size) throws IOException {
+    return writer(root.createFile(root.resolve(key)));
+  }
+
+  @Override
+  public BlobWriter write(String key, long size, Set<PosixFilePermission> mode) throws IOException {
+    return writer(
+        root.create(root.resolve(key), file -> LocalFiles.create(file, Optional.of(mode))));
+  }
+
+  private BlobWriter writer(FileChannel file) {
     // On a mount of an object store, a sync uploads the whole file, or ends it for good.
     BooleanSupplier maySyncEarly = () -> !root.mountType().matches("fuse.*|unknown");
-    return new FileBlobWriter(root.createFile(root.resolve(key)), maySyncEarly);
+    return new FileBlobWriter(file, maySyncEarly);
   }
 
   @Override

@@ -212,7 +212,7 @@ public abstract class RaceCases extends Cases {
       assertTrue(Blobs.keys(backend, "").stream().anyMatch(key -> key.endsWith(late)));
 
       assertEquals(List.of(), storage.verifyAll());
-      assertEquals(Optional.empty(), resumed());
+      assertEquals(Optional.empty(), Run.reader(storage, "job").latest(Cases::stateOf));
       assertEquals(1, storage.planCleanUp(Duration.ZERO).apply().size());
       assertEquals(Set.of(), inRoot());
     }

@@ -240,7 +240,7 @@ public abstract class RetentionCases extends Cases {
     for (String id : List.of("a", "b", "c", "d", "e")) {
       store(id);
     }
-    Plan plan = storage.plan(last(1));
+    Plan plan = storage.plan(last(1).includingNamed());
     assertEquals(
         List.of(false, false, false, false, true),
         plan.items().stream().map(Plan.Item::stays).toList());

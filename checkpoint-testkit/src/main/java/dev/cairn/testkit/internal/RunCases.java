@@ -77,8 +77,8 @@ public abstract class RunCases extends Cases {
       assertEquals("step 50", run.resumeFrom(early, Cases::stateOf));
       save(run, 100);
     }
-    assertEquals(List.of(100L), steps());
-    assertEquals(Optional.of(early), storage.list().get(0).continues());
+    assertEquals(List.of(700L, 100L), steps());
+    assertEquals(Optional.of(early), storage.list().get(1).continues());
     assertEquals(Optional.of("step 100"), resumed());
   }
 
