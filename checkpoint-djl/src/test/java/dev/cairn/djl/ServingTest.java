@@ -229,6 +229,24 @@ class ServingTest {
   }
 
   @Test
+  void aModuleThatIsExportedInTheMidstOfTrainingKeepsItsBuffersAsBuffers(StorageManager storage)
+      throws Exception {
+    try (Job job = new Job(Job.Recipe.SCRIPT);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      checkpoints.fit(1, job.data, null);
+      Exports.toDjl(job.model, directory);
+      assertThat(directory.toFile().list()).containsOnly("script.pt", "serving.properties");
+      try (Model zoo = throughCriteria(directory, null)) {
+        assertThat(Job.weights(zoo)).containsOnlyKeys(job.weights().keySet());
+        Shape row = new Shape(1, 4);
+        assertThat(predict(zoo, zoo.getNDManager().ones(row)))
+            .isEqualTo(predict(job.model, job.model.getNDManager().ones(row)));
+      }
+    }
+  }
+
+  @Test
   void aBlankBlockIsRefusedWithoutShapesAndLeftNanByAMismatch(StorageManager storage)
       throws Exception {
     try (Job job = new Job(Job.Recipe.ADAM);

@@ -17,11 +17,14 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
@@ -35,9 +38,13 @@ import org.jspecify.annotations.Nullable;
  * that.
  */
 public final class TorchScriptModule implements Closeable {
+  /** For each module that is changed now, what would change it back. */
+  private static final Map<Block, TorchScriptArchive.Redeclaration> UNDO =
+      Collections.synchronizedMap(new WeakHashMap<>());
+
   private final Block block;
   private final NDManager manager;
-  private final Map<String, List<String>> buffersByType = new HashMap<>();
+  private TorchScriptArchive.@Nullable Redeclaration undo;
 
   /** Reloads the module with its buffers declared as parameters. */
   public TorchScriptModule(Block block) throws IOException {
@@ -49,12 +56,21 @@ public final class TorchScriptModule implements Closeable {
     }
     this.block = block;
     this.manager = readField(block, block.getClass(), "manager");
+    Map<String, List<String>> buffersByType = new HashMap<>();
     redeclare(
         (type, parameters, buffers) -> {
           buffersByType.put(type, List.copyOf(buffers));
           parameters.addAll(buffers);
           buffers.clear();
         });
+    if (buffersByType.values().stream().flatMap(List::stream).anyMatch(name -> !name.isEmpty())) {
+      undo =
+          (type, parameters, buffers) -> {
+            buffers.addAll(buffersByType.getOrDefault(type, List.of()));
+            parameters.removeAll(buffers);
+          };
+      UNDO.put(block, undo);
+    }
   }
 
   public static boolean isTorchScript(Block block) {
@@ -114,8 +130,19 @@ public final class TorchScriptModule implements Closeable {
     call("attachGradient", array, value);
   }
 
-  /** Writes a module as PyTorch's {@code torch.jit.save} does. */
+  /**
+   * Writes a module as PyTorch's {@code torch.jit.save} does, with its buffers declared as buffers.
+   */
   public static void write(Block block, Engine engine, Path file) throws IOException {
+    dump(block, engine, file);
+    TorchScriptArchive.Redeclaration back = UNDO.get(block);
+    Path changed = file.resolveSibling(file.getFileName() + ".new");
+    if (back != null && TorchScriptArchive.rewrite(file, changed, back)) {
+      Files.move(changed, file, StandardCopyOption.REPLACE_EXISTING);
+    }
+  }
+
+  private static void dump(Block block, Engine engine, Path file) throws IOException {
     try (OutputStream out = Files.newOutputStream(file)) {
       callPyTorch(engine, "writeModule", block, out, false);
     }
@@ -131,7 +158,7 @@ public final class TorchScriptModule implements Closeable {
     Path dump = Files.createTempFile(Files.createDirectories(directory), "cairn-module", ".pt");
     Path changed = dump.resolveSibling(dump.getFileName() + ".new");
     try {
-      write(block, manager.getEngine(), dump);
+      dump(block, manager.getEngine(), dump);
       if (TorchScriptArchive.rewrite(dump, changed, change)) {
         replaceModule(changed);
       }
@@ -179,15 +206,10 @@ public final class TorchScriptModule implements Closeable {
 
   @Override
   public void close() throws IOException {
-    boolean changed =
-        buffersByType.values().stream().flatMap(List::stream).anyMatch(name -> !name.isEmpty());
-    if (changed && handle(block).get() != null) {
-      redeclare(
-          (type, parameters, buffers) -> {
-            buffers.addAll(buffersByType.getOrDefault(type, List.of()));
-            parameters.removeAll(buffers);
-          });
+    if (undo != null && handle(block).get() != null) {
+      redeclare(undo);
+      UNDO.remove(block);
     }
-    buffersByType.clear();
+    undo = null;
   }
 }
