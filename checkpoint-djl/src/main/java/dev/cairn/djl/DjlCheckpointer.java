@@ -101,8 +101,8 @@ public final class DjlCheckpointer implements Closeable {
    * DJL's {@code Accuracy}, and {@code val_<name>} for any other evaluator.
    *
    * <p>If it throws in a job of one rank, it can be called again. After a failure in the middle of
-   * a step, that goes back to the checkpoint that was last saved or loaded. With several ranks,
-   * restart the job instead.
+   * a step, that goes back to the checkpoint that was last saved or loaded, and after a divergence
+   * to the newest finite one. With several ranks, restart the job instead.
    *
    * <p>An interrupt counts as a preemption: training stops at the next step boundary, after a save,
    * and the thread keeps its flag. Several ranks without {@link Builder#stopOn} meet only at the
@@ -112,12 +112,14 @@ public final class DjlCheckpointer implements Closeable {
    * @return whether it finished or was preempted. Either way the state is committed.
    * @throws IOException if the resume fails in one of the ways of {@link #resume}, if a save fails,
    *     or if a dataset or the listener throws it
-   * @throws DivergedException if the weights are not finite, and {@link Builder#stopOnDivergence}
-   *     is set
+   * @throws DivergedException if a save finds that the weights are not finite
+   * @throws IncompatibleCheckpointException if the checkpoint was trained on {@linkplain
+   *     Builder#allowNewSplit another split}
    * @throws TranslateException if a dataset throws it
    * @throws IllegalArgumentException if there are several ranks, and {@code training} is not a
    *     {@code RandomAccessDataset}, or if early stopping goes by a metric that is not measured
-   * @throws IllegalStateException if this is closed
+   * @throws IllegalStateException if this is closed, or if {@link Weights} from outside the run
+   *     have replaced those that were just resumed
    */
   public FitResult fit(
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
@@ -128,9 +130,31 @@ public final class DjlCheckpointer implements Closeable {
   }
 
   /**
-   * Loads the run's newest whole checkpoint into the trainer, in place. If that fails after it has
-   * begun to overwrite the model, the model is set to NaN, and nothing can be trained or saved
-   * until a resume succeeds.
+   * Resumes, unless that has been done, and runs a warm-up if there was nothing to resume. The
+   * trainer may then train without this checkpointer, which is an error at any other time. The
+   * warm-up counts no steps and is not saved, but every checkpoint holds its effect, so a restart
+   * leaves it out.
+   *
+   * <pre>{@code
+   * checkpoints.warmUp(() -> EasyTrain.fit(trainer, 1, easyExamples, null));
+   * checkpoints.fit(epochs, trainSet, validationSet);
+   * }</pre>
+   *
+   * @return whether it ran
+   * @throws IOException if the resume fails in one of the ways of {@link #resume}, or the warm-up
+   *     throws it
+   * @throws TranslateException if the warm-up throws it
+   * @throws IllegalStateException if this is closed
+   */
+  public boolean warmUp(WarmUp training) throws IOException, TranslateException {
+    return job.warmUp(requireNonNull(training));
+  }
+
+  /**
+   * Loads the run's newest whole and finite checkpoint into the trainer, in place. A parameter is
+   * frozen as it was there, unless this start has set it otherwise than the last one had when it
+   * resumed. If that fails after it has begun to overwrite the model, the model is set to NaN, and
+   * nothing can be trained or saved until a resume succeeds.
    *
    * @return what was loaded, or empty only if the run has no checkpoint. The model is then
    *     unchanged.
@@ -189,6 +213,8 @@ public final class DjlCheckpointer implements Closeable {
    * checkpoints.saveOnAllRanks();
    * }</pre>
    *
+   * @throws IncompatibleCheckpointException if the checkpoint was trained on {@linkplain
+   *     Builder#allowNewSplit another split}
    * @throws IOException if the dataset throws it
    * @throws TranslateException if the dataset throws it
    * @throws IllegalArgumentException if there are several ranks, and the dataset is not a {@code
@@ -437,9 +463,9 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
-     * Stops training with a {@link DivergedException} once a committed checkpoint has weights that
-     * are not finite. By default that gives one warning. Either way the checkpoint is marked, and
-     * retention spares the newest finite one.
+     * Sets whether training stops with a {@link DivergedException} once a committed checkpoint has
+     * weights that are not finite. It does by default, and otherwise goes on after one warning.
+     * Either way the checkpoint is marked, and retention spares the newest finite one.
      */
     public Builder stopOnDivergence(boolean stop) {
       settings.save.stopOnDivergence = stop;
@@ -450,14 +476,27 @@ public final class DjlCheckpointer implements Closeable {
      * Sets the seed of a new run; a resumed one keeps its own. The default is the engine's seed if
      * one was set, and otherwise random. Initial weights and {@code randomSplit} are drawn before
      * this applies, so call {@code Engine.setRandomSeed} before those: an unseeded split differs in
-     * each start of the job.
+     * each start of the job, and a resume refuses it.
      */
     public Builder seed(long seed) {
       settings.seed = seed;
       return this;
     }
 
-    /** Sets how saves share time with training. The default is {@link SaveMode#OVERLAPPED}. */
+    /**
+     * Lets a resumed job train on another {@code randomSplit} or {@code subDataset} than its
+     * checkpoint did. By default that is refused, because examples that are now held out may have
+     * been trained on.
+     */
+    public Builder allowNewSplit(boolean allow) {
+      settings.allowNewSplit = allow;
+      return this;
+    }
+
+    /**
+     * Sets how saves share time with training. {@link SaveMode} has the default, which suits every
+     * model.
+     */
     public Builder mode(SaveMode mode) {
       settings.save.mode = requireNonNull(mode);
       return this;

@@ -5,8 +5,8 @@ import java.util.List;
 import java.util.stream.Collectors;
 
 /**
- * A checkpoint is whole, but does not fit the model or the optimizer. The message lists the
- * differences. Nothing of it was loaded.
+ * A checkpoint is whole, but does not fit the model, the optimizer or the split of the data. The
+ * message lists the differences. Unless it is the split that differs, nothing of it was loaded.
  */
 public final class IncompatibleCheckpointException extends IOException {
   private static final long serialVersionUID = 1L;

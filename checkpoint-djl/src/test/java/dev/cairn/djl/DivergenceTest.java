@@ -42,14 +42,14 @@ class DivergenceTest {
   }
 
   @Test
-  void itIsMarkedAndWarnedOfOnceAndTheNewestFiniteCheckpointStays(StorageManager storage)
+  void aJobThatGoesOnIsWarnedOnceAndItsNewestFiniteCheckpointStays(StorageManager storage)
       throws Exception {
     ByteArrayOutputStream log = new ByteArrayOutputStream();
     PrintStream err = System.err;
     System.setErr(new PrintStream(log, true, UTF_8));
     try (Job job = new Job(Recipe.ADAM);
         Run run = Run.builder(storage, "job").retain(last(3)).build();
-        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+        DjlCheckpointer checkpoints = job.checkpoints(run).stopOnDivergence(false).build()) {
       diverge(job, checkpoints);
     } finally {
       System.setErr(err);
@@ -63,12 +63,11 @@ class DivergenceTest {
 
   @ParameterizedTest
   @EnumSource(SaveMode.class)
-  void itCanStopTheJobAndARestartCanPassOverIt(SaveMode mode, StorageManager storage)
+  void itStopsTheJobAndARestartPassesOverIt(SaveMode mode, StorageManager storage)
       throws Exception {
     try (Job job = new Job(Recipe.ADAM);
         Run run = Job.run(storage, "job");
-        DjlCheckpointer checkpoints =
-            job.checkpoints(run).mode(mode).stopOnDivergence(true).build()) {
+        DjlCheckpointer checkpoints = job.checkpoints(run).mode(mode).build()) {
       assertThatThrownBy(() -> diverge(job, checkpoints))
           .isInstanceOf(DivergedException.class)
           .hasMessageContaining("step30");
@@ -77,6 +76,21 @@ class DivergenceTest {
     try (Job job = new Job(Recipe.ADAM);
         Run run = Run.builder(storage, "job").skipDiverged(true).build();
         DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      checkpoints.fit(3, job.data, job.data);
+    }
+    assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, Recipe.ADAM));
+  }
+
+  @Test
+  void aFitThatIsCalledAgainGoesBackToTheNewestFiniteCheckpoint(StorageManager storage)
+      throws Exception {
+    try (Job job = new Job(Recipe.ADAM);
+        Run run = Run.builder(storage, "job").skipDiverged(true).build();
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      job.dieAtBatch = 25;
+      job.death = () -> spoil(job);
+      assertThatThrownBy(() -> checkpoints.fit(3, job.data, job.data))
+          .isInstanceOf(DivergedException.class);
       checkpoints.fit(3, job.data, job.data);
     }
     assertThat(Job.result(storage, "job")).isEqualTo(Job.unbroken(storage, Recipe.ADAM));
@@ -94,7 +108,7 @@ class DivergenceTest {
       NDArray values = job.model.getNDManager().zeros(new Shape(length), type);
       extra.setArray(values);
       ((SequentialBlock) job.model.getBlock()).add(new Holder(extra));
-      try (DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      try (DjlCheckpointer checkpoints = job.checkpoints(run).stopOnDivergence(false).build()) {
         checkpoints.resume();
         for (boolean frozen : List.of(false, true)) {
           extra.freeze(frozen);

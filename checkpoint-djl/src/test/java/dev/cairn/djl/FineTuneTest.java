@@ -201,7 +201,8 @@ class FineTuneTest {
     try (StorageManager storage = StorageManager.open(root.toString());
         Job job = fineTune();
         Run run = Job.run(storage, "job");
-        DjlCheckpointer checkpoints = job.checkpoints(run).reuseFrozen(true).build()) {
+        DjlCheckpointer checkpoints =
+            job.checkpoints(run).reuseFrozen(true).stopOnDivergence(false).build()) {
       checkpoints.resume();
       base(job).set(new NDIndex(0, 0), Float.NaN);
       for (int save = 0; save < 3; save++) {

@@ -3,11 +3,9 @@ package dev.cairn.djl;
 import static dev.cairn.RetentionPolicy.Mode.MAX;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
-import ai.djl.training.EasyTrain;
 import ai.djl.training.TrainingResult;
 import ai.djl.training.evaluator.Evaluator;
 import ai.djl.training.listener.EvaluatorTrainingListener;
@@ -61,39 +59,6 @@ class ListenersTest {
     }
     assertThat(results.get(1)).isEqualTo(results.get(0));
     assertThat(storage.list()).hasSize(2);
-  }
-
-  @ParameterizedTest
-  @ValueSource(booleans = {false, true})
-  void easyTrainFitIsWarnedOfAtItsFirstBatch(boolean resumed, StorageManager storage)
-      throws Throwable {
-    try (Job job = new Job(Job.Recipe.ADAM);
-        Run run = Job.run(storage, "job");
-        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
-      if (resumed) {
-        checkpoints.resume();
-      }
-      job.dieAtBatch = 1;
-      assertThat(
-              Job.logOf(
-                  () ->
-                      assertThrows(
-                          Job.Death.class, () -> EasyTrain.fit(job.trainer, 1, job.data, null))))
-          .containsOnlyOnce("nothing is saved");
-    }
-  }
-
-  @Test
-  void properUseAndAClosedCheckpointerGiveNoWarning(StorageManager storage) throws Throwable {
-    try (Job job = new Job(Job.Recipe.ADAM)) {
-      String log =
-          Job.logOf(
-              () -> {
-                job.fit(storage, "job", 3);
-                EasyTrain.fit(job.trainer, 1, job.data, null);
-              });
-      assertThat(log).contains("Saved").doesNotContain("nothing is saved");
-    }
   }
 
   @ParameterizedTest

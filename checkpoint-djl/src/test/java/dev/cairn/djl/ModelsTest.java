@@ -200,7 +200,8 @@ class ModelsTest {
           .getArray()
           .stopGradient()
           .addi(Float.NaN);
-      assertThat(checkpoints.save().orElseThrow().checkpoint().diverged()).isTrue();
+      assertThatThrownBy(checkpoints::save).isInstanceOf(DivergedException.class);
+      assertThat(checkpoints.latest().orElseThrow().diverged()).isTrue();
     }
   }
 

@@ -243,10 +243,10 @@ class RecoveryTest {
     try (Job job = new Job(Recipe.ADAM);
         Run run = Job.run(storage, "job");
         DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
-      run.save(1, draft -> draft.write("training.json", "{\"format_version\": 3}".getBytes(UTF_8)));
+      run.save(1, draft -> draft.write("training.json", "{\"format_version\": 4}".getBytes(UTF_8)));
       assertThatThrownBy(checkpoints::resume)
           .isInstanceOf(UnsupportedFormatException.class)
-          .hasMessageContaining("version 3");
+          .hasMessageContaining("version 4");
     }
   }
 }

@@ -70,7 +70,7 @@ class StateTest {
             (first ? manager.arange(6f) : manager.zeros(new Shape(6))).reshape(2, 3).transpose();
         NDArray scalar = manager.create(first ? 5L : 0L);
         ParameterList parameters = job.model.getBlock().getParameters();
-        parameters.get(first ? "01Linear_weight" : "05Linear_bias").freeze(true);
+        parameters.get("05Linear_bias").freeze(true);
         try (DjlCheckpointer checkpoints =
             job.checkpoints(run)
                 .track("transposed", transposed)
@@ -81,6 +81,8 @@ class StateTest {
           assertThat(checkpoints.resume().isEmpty()).isEqualTo(first);
           UserState user = checkpoints.userState();
           if (first) {
+            parameters.get("01Linear_weight").freeze(true);
+            parameters.get("05Linear_bias").freeze(false);
             user.put("count", Long.MAX_VALUE);
             user.put("best", 0.1 + 0.2);
             user.put("worst", Double.NaN);

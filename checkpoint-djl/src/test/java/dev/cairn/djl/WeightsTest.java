@@ -18,6 +18,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.djl.Job.Recipe;
 import dev.cairn.support.Child;
+import dev.cairn.tensors.MalformedTensorsException;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.StorageExtension;
@@ -37,6 +38,17 @@ import org.junit.jupiter.api.io.TempDir;
 
 @ExtendWith(StorageExtension.class)
 class WeightsTest {
+  @Test
+  void aFileOfAnotherKindIsRefusedAsTheTensorsModuleRefusesIt(@TempDir Path directory)
+      throws Exception {
+    Path file = Files.writeString(directory.resolve("model.safetensors"), "not a tensor in sight");
+    try (Job job = new Job(Job.Recipe.ADAM)) {
+      assertThatThrownBy(() -> Weights.of(file).loadInto(job.model))
+          .isInstanceOf(MalformedTensorsException.class)
+          .hasMessageContaining("model.safetensors in " + directory);
+    }
+  }
+
   private static Model mlp(int width) {
     Model model = Model.newInstance("inference", Device.cpu());
     model.setBlock(Job.mlp(width));

@@ -51,7 +51,7 @@ class ArchitectureTest {
 
   private static final List<Layer> ADAPTER =
       List.of(
-          values("dev.cairn.djl", "SaveMode|StatefulOptimizer|EpochListener|\\w+Exception"),
+          values("dev.cairn.djl", "SaveMode|StatefulOptimizer|EpochListener|WarmUp|\\w+Exception"),
           layer("dev.cairn.djl.internal.engine"),
           layer("dev.cairn.djl.internal.state"),
           layer("dev.cairn.djl.internal.save"),

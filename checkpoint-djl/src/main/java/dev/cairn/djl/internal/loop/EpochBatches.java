@@ -66,12 +66,7 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
   /** Skips what was trained on by its indices alone, without loading it. */
   private Iterator<Batch> sample(RandomAccessDataset dataset, @Nullable ExecutorService executor)
       throws IOException, TranslateException {
-    if (cursor.examples > 0 && cursor.datasetSize != dataset.size()) {
-      log.warn(
-          "The dataset had {} examples when this epoch began and has {} now, so its order differs",
-          cursor.datasetSize,
-          dataset.size());
-    }
+
     cursor.datasetSize = dataset.size();
     Sampler own = readField(dataset, RandomAccessDataset.class, "sampler");
     Sampler resumed =

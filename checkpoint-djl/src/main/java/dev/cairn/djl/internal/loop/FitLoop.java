@@ -8,6 +8,7 @@ import ai.djl.translate.TranslateException;
 import dev.cairn.Run;
 import dev.cairn.djl.EpochListener;
 import dev.cairn.djl.SaveMode;
+import dev.cairn.djl.internal.engine.StockCode;
 import dev.cairn.djl.internal.save.Saver;
 import dev.cairn.djl.internal.save.WaitFor;
 import dev.cairn.djl.internal.state.MeasuredEpoch;
@@ -18,8 +19,14 @@ import org.jspecify.annotations.Nullable;
 
 /** DJL's usual training loop, which can start and stop anywhere. */
 final class FitLoop {
-  /** Opens the rest of the current epoch. */
-  interface EpochOpener {
+  /** What one call of {@code fit} trains on. */
+  interface Source {
+    Dataset dataset();
+
+    /** Compares it with the data of the checkpoint that was resumed. */
+    void check() throws IOException, TranslateException;
+
+    /** Opens the rest of the current epoch. */
     EpochBatches open() throws IOException, TranslateException;
   }
 
@@ -30,7 +37,7 @@ final class FitLoop {
   private final Saver saver;
   private final SaveCoordinator coordinator;
   private final BatchRunner runner;
-  private final WaitFor waitFor;
+  private final @Nullable SaveMode mode;
   private final int accumulation;
   private final @Nullable StopRule stopRule;
   private final @Nullable StepMeasure measure;
@@ -49,7 +56,7 @@ final class FitLoop {
     this.saver = saver;
     this.coordinator = coordinator;
     this.runner = new BatchRunner(trainer, cursor);
-    this.waitFor = settings.save.mode == SaveMode.OVERLAPPED ? WaitFor.NOTHING : WaitFor.SNAPSHOT;
+    this.mode = settings.save.mode;
     this.accumulation = settings.accumulation;
     this.stopRule = settings.stopRule;
     this.measure = settings.measure;
@@ -65,21 +72,23 @@ final class FitLoop {
   }
 
   /** Returns false if training was preempted. */
-  boolean run(int total, EpochOpener opener, @Nullable Dataset validation, EpochListener listener)
+  boolean run(int total, Source source, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
     if (stopRule != null) {
       stopRule.checkAmong(runner.metricNames(validation != null));
     }
-    if (cursor.finishingTotal == total
-        || cursor.epoch >= total
-        || hasStoppedEarly()
-        || coordinator.onAnyRank(!listener.onStart())) {
+    boolean over = cursor.finishingTotal == total || cursor.epoch >= total || hasStoppedEarly();
+    if (over && state.data.wasUsedBefore(total)) {
+      // Nothing is left to train, but the script may go on to test on what it holds out.
+      source.check();
+    }
+    if (over || coordinator.onAnyRank(!listener.onStart())) {
       finish(total, listener, false);
       return true;
     }
     state.best.putInModel(false);
     while (true) {
-      if (!train(opener) || (validation != null && !validate(validation))) {
+      if (!train(source) || (validation != null && !validate(validation))) {
         return false;
       }
       endEpoch(new MeasuredEpoch(cursor.epoch + 1, runner.metrics(validation != null)));
@@ -88,10 +97,19 @@ final class FitLoop {
           || hasStoppedEarly()) {
         finish(total, listener, true);
         return true;
-      } else if (!coordinator.afterEpoch(cursor.epoch, cursor.metrics, waitFor)) {
+      } else if (!coordinator.afterEpoch(cursor.epoch, cursor.metrics, waitFor(source))) {
         return false;
       }
     }
+  }
+
+  /** This is asked again after each epoch, whose listeners may have changed the model. */
+  private WaitFor waitFor(Source source) {
+    boolean overlaps =
+        mode == null
+            ? StockCode.isAllThatRuns(trainer, source.dataset())
+            : mode == SaveMode.OVERLAPPED;
+    return overlaps ? WaitFor.NOTHING : WaitFor.SNAPSHOT;
   }
 
   private void endEpoch(MeasuredEpoch own) throws IOException {
@@ -121,10 +139,11 @@ final class FitLoop {
     cursor.finishingTotal = -1;
   }
 
-  private boolean train(EpochOpener opener) throws IOException, TranslateException {
-    try (EpochBatches batches = opener.open()) {
+  private boolean train(Source source) throws IOException, TranslateException {
+    try (EpochBatches batches = source.open()) {
+      WaitFor waitFor = waitFor(source);
       while (batches.hasNext()) {
-        if (!(trainOnNext(batches) ? afterStep(batches) : afterPartOfStep())) {
+        if (!(trainOnNext(batches) ? afterStep(batches, waitFor) : afterPartOfStep())) {
           return false;
         }
       }
@@ -158,7 +177,8 @@ final class FitLoop {
     return coordinator.afterPartOfStep();
   }
 
-  private boolean afterStep(EpochBatches batches) throws IOException, TranslateException {
+  private boolean afterStep(EpochBatches batches, WaitFor waitFor)
+      throws IOException, TranslateException {
     cursor.nextStep();
     state.models.settle(true);
     boolean measured = false;

@@ -10,10 +10,12 @@ import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
 import dev.cairn.djl.DivergedException;
 import dev.cairn.djl.EpochListener;
+import dev.cairn.djl.WarmUp;
 import dev.cairn.djl.internal.save.SaveSchedule;
 import dev.cairn.djl.internal.save.Saver;
 import dev.cairn.djl.internal.save.Timing;
 import dev.cairn.djl.internal.save.WaitFor;
+import dev.cairn.djl.internal.state.ResumedWeights;
 import dev.cairn.djl.internal.state.TrainingState;
 import java.io.Closeable;
 import java.io.IOException;
@@ -36,14 +38,20 @@ public final class ResumableTraining implements Closeable {
   private final Run run;
   private final Trainer trainer;
   private final RunLease lease;
-  private final BypassWarning bypass;
+  private final BypassGuard bypass;
+  private final ResumedWeights resumedWeights;
+  private final ResumeLine resumeLine;
+  private final FlagEdits flagEdits;
   private final TrainingState state;
   private final SaveSchedule schedule;
   private final Saver saver;
   private final SaveCoordinator coordinator;
   private final FitLoop loop;
   private final boolean prefetch;
+  private final boolean allowNewSplit;
+  private final int accumulation;
   private final boolean stopOnDivergence;
+  private boolean stoppedForDivergence;
   private boolean warnedOfDivergence;
   private @Nullable EpochBatches batches;
   private @Nullable StorageMetadata latest;
@@ -59,6 +67,8 @@ public final class ResumableTraining implements Closeable {
     this.run = run;
     trainer = requireNonNull(settings.models.get(0).trainer());
     prefetch = settings.prefetch;
+    allowNewSplit = settings.allowNewSplit;
+    accumulation = settings.accumulation;
     stopOnDivergence = settings.save.stopOnDivergence;
     long seed = settings.seedOrDefault(trainer.getManager().getEngine());
     boolean keepsBest = settings.stopRule != null && settings.stopRule.endOnBest();
@@ -69,7 +79,10 @@ public final class ResumableTraining implements Closeable {
       lease.close();
       throw e;
     }
-    bypass = BypassWarning.watch(trainer, run.name());
+    bypass = BypassGuard.watch(trainer, run.name());
+    resumedWeights = new ResumedWeights(run.name());
+    resumeLine = new ResumeLine(settings.save.labels, state.changes);
+    flagEdits = new FlagEdits(state);
     schedule = new SaveSchedule(settings.save);
     saver = new Saver(run, state, settings.save, save -> saved(save, onSave));
     coordinator = new SaveCoordinator(run, saver, schedule, settings.save);
@@ -96,34 +109,98 @@ public final class ResumableTraining implements Closeable {
   private boolean resumeAndFit(
       int epochs, Dataset training, @Nullable Dataset validation, EpochListener listener)
       throws IOException, TranslateException {
-    if (!resumed) {
-      // A save that is still in flight may commit the rollback.
-      saver.drain();
-      if (unsavedRollback != null) {
-        resumeFrom(unsavedRollback);
-      } else {
-        resume();
-      }
-    }
+    resumeIfNeeded();
+    resumedWeights.check();
+    FitLoop.Source source =
+        new FitLoop.Source() {
+          @Override
+          public Dataset dataset() {
+            return training;
+          }
+
+          @Override
+          public void check() throws IOException, TranslateException {
+            checkData(training, validation);
+          }
+
+          @Override
+          public EpochBatches open() throws IOException, TranslateException {
+            return openBatches(training, validation);
+          }
+        };
     try {
-      boolean finished = loop.run(epochs, () -> openBatches(training), validation, listener);
+      boolean finished = loop.run(epochs, source, validation, listener);
       // The caller may go on to change the model in ways that nothing here can see.
       state.cursor.metrics = Map.of();
       return finished;
     } finally {
+      resumeLine.flush();
       saver.releaseTensors();
       resumed &= !state.cursor.inStep;
+      flagEdits.handOver();
     }
   }
 
+  private void resumeIfNeeded() throws IOException {
+    flagEdits.collect();
+    if (!resumed || stoppedForDivergence) {
+      // A save that is still in flight may commit the rollback.
+      saver.drain();
+      if (unsavedRollback != null) {
+        rollBack(unsavedRollback);
+      } else {
+        resumeNewest();
+      }
+      flagEdits.repeat();
+    }
+    flagEdits.handOver();
+  }
+
+  /** Returns false if training is past its start, and so has had its warm-up. */
+  public boolean warmUp(WarmUp warmUp) throws IOException, TranslateException {
+    checkOpen();
+    resumeIfNeeded();
+    resumeLine.flush();
+    if (latest != null || state.cursor.step > 0) {
+      return false;
+    }
+    bypass.warmingUp = true;
+    try {
+      warmUp.train();
+    } finally {
+      bypass.warmingUp = false;
+      bypass.noteUse();
+    }
+    state.models.forgetEpochs();
+    state.cursor.seedStep();
+    return true;
+  }
+
   public Optional<Timing> resume() throws IOException {
+    Optional<Timing> timing = resumeNewest();
+    flagEdits.forget();
+    resumeLine.flush();
+    return timing;
+  }
+
+  private Optional<Timing> resumeNewest() throws IOException {
     Optional<Timing> timing = restore(run::resumeOnAllRanks);
     state.committed = timing.isPresent() ? state.version() : null;
     unsavedRollback = null;
+    if (timing.isPresent()) {
+      resumedWeights.watch(state.models.withTrainer());
+    }
     return timing;
   }
 
   public Timing resumeFrom(String id) throws IOException {
+    Timing timing = rollBack(id);
+    flagEdits.forget();
+    resumeLine.flush();
+    return timing;
+  }
+
+  private Timing rollBack(String id) throws IOException {
     Optional<Timing> timing = restore(loader -> Optional.of(run.resumeFromOnAllRanks(id, loader)));
     state.committed = null;
     unsavedRollback = id;
@@ -134,6 +211,8 @@ public final class ResumableTraining implements Closeable {
     checkOpen();
     saver.drain();
     resumed = false;
+    stoppedForDivergence = false;
+    resumedWeights.release();
     closeBatches();
     long start = System.nanoTime();
     latest = state.restore(loading).orElse(null);
@@ -144,23 +223,32 @@ public final class ResumableTraining implements Closeable {
     schedule.restart();
     resumed = true;
     Optional<Timing> timing = latest().map(checkpoint -> new Timing(checkpoint, took, took, false));
-    timing.ifPresent(done -> log.info("Resumed {}", done));
+    timing.ifPresent(resumeLine::resumed);
     return timing;
   }
 
   public Iterable<Batch> batches(Dataset dataset) throws IOException, TranslateException {
     checkReadyForOwnLoop();
-    EpochBatches rest = openBatches(dataset);
+    EpochBatches rest = openBatches(dataset, null);
     return () -> rest;
   }
 
-  private EpochBatches openBatches(Dataset dataset) throws IOException, TranslateException {
+  private void checkData(Dataset training, @Nullable Dataset validation)
+      throws IOException, TranslateException {
+    state.data.compare(training, validation, accumulation, allowNewSplit, state.changes);
+    resumeLine.flush();
+  }
+
+  private EpochBatches openBatches(Dataset dataset, @Nullable Dataset validation)
+      throws IOException, TranslateException {
+    checkData(dataset, validation);
     closeBatches();
     bypass.noteUse();
     // A warm start, or a listener, may have changed the model.
     state.models.broadcast();
     ExecutorService executor = prefetch ? trainer.getExecutorService().orElse(null) : null;
     batches = new EpochBatches(dataset, state.cursor, run.ranks(), trainer.getManager(), executor);
+    state.data.use(dataset, accumulation);
     return batches;
   }
 
@@ -198,6 +286,7 @@ public final class ResumableTraining implements Closeable {
   /** Has the chief save everything by itself, and returns whether this rank is the chief. */
   public boolean saveAlone() throws IOException {
     checkReady();
+    resumedWeights.release();
     saver.save(/* sharded= */ false, WaitFor.COMMIT, /* best= */ false);
     schedule.restart();
     return run.ranks().isChief();
@@ -205,6 +294,7 @@ public final class ResumableTraining implements Closeable {
 
   public void saveOnAllRanks() throws IOException {
     checkReady();
+    resumedWeights.check();
     coordinator.saveAndWait();
   }
 
@@ -220,8 +310,10 @@ public final class ResumableTraining implements Closeable {
       String message =
           "The weights of run %s are not finite in %s".formatted(run.name(), save.checkpoint());
       if (stopOnDivergence) {
+        stoppedForDivergence = true;
         throw new DivergedException(
-            message + ", so training stops. The newest finite checkpoint is kept");
+            message
+                + ", so training stops. A restart resumes the newest finite checkpoint, if there is one. Change something first, such as the learning rate, or it will diverge again");
       } else if (!warnedOfDivergence && run.ranks().isChief()) {
         warnedOfDivergence = true;
         log.warn("{}. Training goes on, and the newest finite checkpoint is kept", message);
@@ -254,6 +346,7 @@ public final class ResumableTraining implements Closeable {
 
   private void checkReadyForOwnLoop() {
     checkReady();
+    resumedWeights.check();
     if (loop.isRequired()) {
       throw new IllegalStateException(
           "Only fit follows accumulate, stopEarly and measureEvery. Leave them out for a loop of your own");
@@ -264,8 +357,8 @@ public final class ResumableTraining implements Closeable {
   public void close() throws IOException {
     if (!closed) {
       closed = true;
+      bypass.release(run.name());
       try (lease;
-          bypass;
           state;
           saver) {
         closeBatches();

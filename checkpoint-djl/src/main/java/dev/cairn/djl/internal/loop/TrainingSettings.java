@@ -20,6 +20,7 @@ public final class TrainingSettings {
   public final Map<String, TrackedArrays.Access> tracked = new LinkedHashMap<>();
   public @Nullable Long seed;
   public boolean prefetch;
+  public boolean allowNewSplit;
   public int accumulation = 1;
   public @Nullable StopRule stopRule;
   public @Nullable StepMeasure measure;

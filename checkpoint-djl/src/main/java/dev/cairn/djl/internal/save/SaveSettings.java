@@ -18,11 +18,13 @@ public final class SaveSettings {
   public @Nullable Duration interval;
   public double budget;
 
-  public SaveMode mode = SaveMode.OVERLAPPED;
+  /** Null overlaps the copy with training only where that is proved to be safe. */
+  public @Nullable SaveMode mode;
+
   public boolean skipWhenBusy;
   public boolean sharded;
   public boolean reuseFrozen;
-  public boolean stopOnDivergence;
+  public boolean stopOnDivergence = true;
   public long maxShardBytes = 5_000_000_000L;
   public final Map<String, String> labels = new HashMap<>();
   public @Nullable Preemption preemption;

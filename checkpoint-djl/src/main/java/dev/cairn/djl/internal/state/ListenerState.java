@@ -80,7 +80,7 @@ final class ListenerState {
   }
 
   /** Without this, they would count from 0 again, and one of them names files by its count. */
-  private void setEpoch(int epoch) {
+  void setEpoch(int epoch) {
     trainer.notifyListeners(
         listener -> {
           if (listener instanceof EpochTrainingListener) {

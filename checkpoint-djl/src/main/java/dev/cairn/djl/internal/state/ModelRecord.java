@@ -27,12 +27,15 @@ record ModelRecord(
    *
    * @param inputShapes what the block was initialized with, or null if it does not say
    * @param listeners the numbers in DJL's listeners and evaluators
+   * @param frozenAtStart what the script had frozen when it resumed, or null before format version
+   *     3
    */
   record Details(
       DataType dataType,
       @Nullable List<List<Long>> inputShapes,
       Map<String, String> properties,
-      Map<String, String> listeners) {
+      Map<String, String> listeners,
+      @Nullable List<String> frozenAtStart) {
     Details {
       Stream.of(dataType, properties, listeners).forEach(Objects::requireNonNull);
     }

@@ -19,7 +19,6 @@ import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -145,14 +144,6 @@ final class ModelState implements Closeable {
         .filter(named -> !named.getValue().requiresGradient())
         .map(Map.Entry::getKey)
         .toList();
-  }
-
-  void freezeExactly(Set<String> frozen) {
-    for (Map.Entry<String, Parameter> named : parameters().entrySet()) {
-      if (named.getValue().requiresGradient() == frozen.contains(named.getKey())) {
-        named.getValue().freeze(frozen.contains(named.getKey()));
-      }
-    }
   }
 
   @Override

@@ -5,6 +5,7 @@ import static dev.cairn.djl.internal.engine.DjlReflection.isPyTorch;
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Parameter;
 import ai.djl.training.Trainer;
 import dev.cairn.Checkpoint;
 import dev.cairn.djl.internal.engine.GraphOptimizer;
@@ -168,6 +169,24 @@ public final class Models implements Closeable {
                 differences.add(
                     "the model " + name + " is stored, but was not added to the builder"));
     return opened;
+  }
+
+  /** Returns the parameters of the models that have a trainer. */
+  public List<Parameter> withTrainer() {
+    return all.stream()
+        .filter(model -> model.trainer().isPresent())
+        .flatMap(model -> model.weights.parameters().values().stream())
+        .toList();
+  }
+
+  /** Notes what the script has frozen, unless that has been done. */
+  void noteFrozenAtStart() {
+    all.forEach(model -> model.flags.atStart());
+  }
+
+  /** Has DJL's listeners count epochs from 0 again, as a resume would. */
+  public void forgetEpochs() {
+    all.forEach(model -> model.trainer().ifPresent(each -> new ListenerState(each).setEpoch(0)));
   }
 
   /** Makes TorchScript modules compute the same at every call on this thread. */

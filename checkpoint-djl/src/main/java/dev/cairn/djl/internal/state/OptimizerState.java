@@ -13,6 +13,7 @@ import ai.djl.training.optimizer.Adam;
 import ai.djl.training.optimizer.AdamW;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.optimizer.Sgd;
+import ai.djl.training.tracker.Tracker;
 import dev.cairn.djl.StatefulOptimizer;
 import dev.cairn.djl.internal.engine.DjlReflection;
 import dev.cairn.djl.internal.engine.LiveTensor;
@@ -30,16 +31,13 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import org.jspecify.annotations.Nullable;
 
 /**
  * An optimizer's arrays and counts, keyed by parameter name, because ids differ in each process.
  */
 final class OptimizerState {
   static final String FAMILY = "optimizer";
-
-  private static final Logger log = LoggerFactory.getLogger(OptimizerState.class);
 
   private final Optimizer optimizer;
   private final NDManager manager;
@@ -190,7 +188,29 @@ final class OptimizerState {
         settings,
         readField(optimizer, Optimizer.class, "numUpdate"),
         counts,
-        new TreeMap<>(state.saveValues()));
+        new TreeMap<>(state.saveValues()),
+        learningRate());
+  }
+
+  /** Asks the schedule for the count that it was last asked for, which leaves it as it is. */
+  private @Nullable String learningRate() {
+    Integer updates = readField(optimizer, Optimizer.class, "numUpdate");
+    Object schedule =
+        state instanceof BuiltIn
+            ? readField(optimizer, optimizer.getClass(), "learningRateTracker")
+            : null;
+    return updates > 0 && schedule instanceof Tracker tracker
+        ? Float.toString(tracker.getNewValue(updates))
+        : null;
+  }
+
+  /** Call this when every optimizer has caught up. */
+  void compare(OptimizerRecord saved, String ofModel, Changes changes) {
+    changes.compare("the learning rate" + ofModel, saved.learningRate(), learningRate());
+    settings.forEach(
+        (name, value) ->
+            changes.compare(
+                "the optimizer's " + name + ofModel, saved.settings().get(name), value));
   }
 
   List<String> differences(
@@ -222,12 +242,7 @@ final class OptimizerState {
   /** Gives the optimizer exactly the stored counts and arrays, and returns those arrays to fill. */
   List<LiveTensor> prepare(
       OptimizerRecord saved, StoredTensors stored, Map<String, Parameter> parameters) {
-    if (!saved.settings().equals(settings)) {
-      log.warn(
-          "The optimizer's settings have changed from {} to {}. The new ones apply",
-          saved.settings(),
-          settings);
-    }
+
     Map<String, LiveTensor> existing = new HashMap<>();
     tensors(parameters).forEach(tensor -> existing.put(tensor.name(), tensor));
     Map<String, Map<String, Map<Device, NDArray>>> slots = state.slots();

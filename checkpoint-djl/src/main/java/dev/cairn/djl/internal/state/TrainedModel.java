@@ -9,7 +9,6 @@ import ai.djl.nn.Parameter;
 import ai.djl.training.Trainer;
 import ai.djl.training.optimizer.Optimizer;
 import dev.cairn.Checkpoint;
-import dev.cairn.StorageMetadata;
 import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.Replicas;
 import dev.cairn.djl.internal.engine.StoredTensors;
@@ -21,15 +20,11 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.Set;
 import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /** One model of a checkpoint, with its trainer's and its optimizer's state if it has those. */
 final class TrainedModel implements Closeable {
-  private static final Logger log = LoggerFactory.getLogger(TrainedModel.class);
 
   private record Training(
       Trainer trainer, OptimizerState optimizer, ListenerState listeners, Replicas replicas) {}
@@ -39,6 +34,7 @@ final class TrainedModel implements Closeable {
 
   final String name;
   final ModelState weights;
+  final FrozenFlags flags;
   private final Model model;
   private final @Nullable List<List<Long>> inputShapes;
   private final @Nullable Training training;
@@ -60,12 +56,14 @@ final class TrainedModel implements Closeable {
             : null;
     if (trainer == null || given == null) {
       weights = new ModelState(block, model.getNDManager());
+      flags = new FrozenFlags(weights);
       training = null;
       return;
     }
     OptimizerState optimizer = new OptimizerState(given, trainer.getManager());
     TrainerChecks.checkSetup(trainer, given);
     weights = new ModelState(block, trainer.getManager(), true);
+    flags = new FrozenFlags(weights);
     try {
       if (weights.hasScripts() && trainer.getDevices().length > 1) {
         throw TrainerChecks.severalDevices(trainer, "a TorchScript module runs on one");
@@ -118,7 +116,11 @@ final class TrainedModel implements Closeable {
         weights.frozen(),
         optimizer,
         new ModelRecord.Details(
-            model.getDataType(), inputShapes, new TreeMap<>(model.getProperties()), listeners));
+            model.getDataType(),
+            inputShapes,
+            new TreeMap<>(model.getProperties()),
+            listeners,
+            flags.atStart()));
   }
 
   Stored open(ModelRecord record, Checkpoint checkpoint) throws IOException {
@@ -165,15 +167,8 @@ final class TrainedModel implements Closeable {
   }
 
   /** Restores what is left once the tensors are in place. */
-  void restore(ModelRecord saved, TrainingCursor cursor, StorageMetadata source) {
-    if (!Set.copyOf(weights.frozen()).equals(Set.copyOf(saved.frozen()))) {
-      log.warn(
-          "{} has {} frozen, and that replaces {}. To change it, freeze or unfreeze after resume()",
-          source,
-          saved.frozen().stream().map(this::qualified).toList(),
-          weights.frozen().stream().map(this::qualified).toList());
-      weights.freezeExactly(Set.copyOf(saved.frozen()));
-    }
+  void restore(ModelRecord saved, TrainingCursor cursor, Changes changes) {
+    flags.restore(saved, ofModel(), changes);
     ModelRecord.Details details = saved.details();
     if (details != null) {
       details.addPropertiesTo(model);
@@ -186,6 +181,17 @@ final class TrainedModel implements Closeable {
       }
       training.listeners().restore(details == null ? Map.of() : details.listeners(), cursor.epoch);
     }
+  }
+
+  /** Call this when every model is restored, because their optimizers may share a schedule. */
+  void compareOptimizer(ModelRecord saved, Changes changes) {
+    if (training != null && saved.optimizer() != null) {
+      training.optimizer().compare(saved.optimizer(), ofModel(), changes);
+    }
+  }
+
+  private String ofModel() {
+    return name.isEmpty() ? "" : " of " + name;
   }
 
   @Override

@@ -13,6 +13,7 @@ import dev.cairn.UnsupportedFormatException;
 import dev.cairn.djl.IncompatibleCheckpointException;
 import dev.cairn.djl.internal.state.BestWeights.Kept;
 import dev.cairn.djl.internal.state.ModelRecord.Details;
+import dev.cairn.djl.internal.state.TrainingData.Used;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -33,6 +34,7 @@ import org.jspecify.annotations.Nullable;
  * @param models the further models, by name, or null if there is only one
  * @param writers how many ranks wrote the checkpoint, or null for one
  * @param learned the tracked arrays that take gradients, or null for none
+ * @param data what was last trained on, or null if the checkpointer was given no dataset
  */
 record TrainingRecord(
     int formatVersion,
@@ -54,14 +56,12 @@ record TrainingRecord(
     @Nullable Integer writers,
     @Nullable List<String> learned,
     @Nullable Kept bestWeights,
-    @Nullable List<MeasuredEpoch> history) {
+    @Nullable List<MeasuredEpoch> history,
+    @Nullable Used data) {
   static final String FILE = "training.json";
-  static final int VERSION = 1;
 
-  /**
-   * For several models, of which a reader of version 1 would resume the first and lose the rest.
-   */
-  static final int VERSION_WITH_MODELS = 2;
+  /** The version that is written. The earlier ones only lack fields, and are read as they are. */
+  static final int VERSION = 3;
 
   private static final int MAX_BYTES = 32 << 20;
   private static final Gson GSON =
@@ -121,7 +121,7 @@ record TrainingRecord(
       JsonObject json = JsonParser.parseString(text).getAsJsonObject();
       int version =
           requireNonNull(json.get("format_version"), "it has no format_version").getAsInt();
-      if (version > VERSION_WITH_MODELS) {
+      if (version > VERSION) {
         throw new UnsupportedFormatException(
             "%s in %s has format version %s. Upgrade Cairn to read it"
                 .formatted(FILE, checkpoint, version));

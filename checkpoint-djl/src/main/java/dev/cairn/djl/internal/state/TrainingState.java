@@ -45,6 +45,8 @@ public final class TrainingState implements Closeable {
   public final NDManager manager;
   public final TrainingCursor cursor;
   public final UserData user = new UserData();
+  public final TrainingData data;
+  public final Changes changes = new Changes();
   public final Models models;
   public final BestWeights best;
 
@@ -76,6 +78,7 @@ public final class TrainingState implements Closeable {
     this.keepsBest = keepsBest;
     this.manager = trainer.getManager();
     this.cursor = new TrainingCursor(manager.getEngine(), ranks.rank(), seed);
+    this.data = new TrainingData(cursor);
     this.tracked = new TrackedArrays(arrays);
     this.gradients = new PendingGradients(ranks);
     this.models = new Models(setups);
@@ -127,7 +130,7 @@ public final class TrainingState implements Closeable {
     Map<String, ModelRecord> further = new TreeMap<>(records);
     ModelRecord first = requireNonNull(further.remove(""));
     return new TrainingRecord(
-        further.isEmpty() ? TrainingRecord.VERSION : TrainingRecord.VERSION_WITH_MODELS,
+        TrainingRecord.VERSION,
         cursor.step,
         cursor.epoch,
         cursor.batch,
@@ -146,7 +149,8 @@ public final class TrainingState implements Closeable {
         writers == 1 ? null : writers,
         tracked.learned().isEmpty() ? null : List.copyOf(tracked.learned().keySet()),
         best.kept,
-        cursor.history.epochs());
+        cursor.history.epochs(),
+        data.last());
   }
 
   /** Returns what, besides the state, decides the last bits of the next step. */
@@ -172,6 +176,7 @@ public final class TrainingState implements Closeable {
   public Optional<StorageMetadata> restore(Loading loading) throws IOException {
     try {
       models.pinScripts(manager.getEngine());
+      models.noteFrozenAtStart();
       Optional<StorageMetadata> loaded = loading.with(this::load);
       if (halfLoaded && loaded.isEmpty()) {
         throw new IOException(
@@ -227,7 +232,11 @@ public final class TrainingState implements Closeable {
         best.clear();
       }
       cursor.restore(saved);
-      stored.forEach((model, part) -> model.restore(part.record(), cursor, checkpoint.metadata()));
+      data.restore(saved.data(), checkpoint.toString());
+      // A newer checkpoint may have got this far before it proved to be damaged.
+      changes.clear();
+      stored.forEach((model, part) -> model.restore(part.record(), cursor, changes));
+      stored.forEach((model, part) -> model.compareOptimizer(part.record(), changes));
     }
     user.replace(saved.values(), userFiles);
     if (!saved.environment().equals(environment())) {

@@ -76,6 +76,14 @@ public record WeightsLoader(
         }
         throw e;
       }
+      state
+          .parameters()
+          .forEach(
+              (name, parameter) -> {
+                if (isChosen(name)) {
+                  ResumedWeights.noteLoad(parameter, source);
+                }
+              });
       if (only == null) {
         details.ifPresent(found -> found.addPropertiesTo(model));
       }

@@ -4,8 +4,6 @@ import dev.cairn.Checkpoint;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.djl.IncompatibleCheckpointException;
 import dev.cairn.djl.internal.engine.StoredTensors;
-import dev.cairn.spi.SafetensorsHeader;
-import dev.cairn.tensors.MalformedTensorsException;
 import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -45,12 +43,12 @@ public final class WeightsSource {
   }
 
   StoredTensors open() throws IOException {
-    try {
-      return new StoredTensors(tensors.open());
-    } catch (MalformedTensorsException e) {
-      // Programs written for version 0.1.0 may catch this type.
-      throw e.getCause() instanceof SafetensorsHeader.MalformedException header ? header : e;
-    }
+    return new StoredTensors(tensors.open());
+  }
+
+  boolean isOfRun(String run) {
+    return place instanceof Checkpoint checkpoint
+        && checkpoint.metadata().run().filter(run::equals).isPresent();
   }
 
   /** Checks files against their checksums, where there are any. */
