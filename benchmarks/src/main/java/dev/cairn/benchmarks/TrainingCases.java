@@ -1,5 +1,6 @@
 package dev.cairn.benchmarks;
 
+import ai.djl.nn.SequentialBlock;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.dataset.Dataset;
 import dev.cairn.Preemption;
@@ -8,6 +9,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.djl.DjlCheckpointer;
 import dev.cairn.djl.Report;
+import dev.cairn.djl.WarmUp;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -26,7 +28,10 @@ final class TrainingCases {
 
   static void run(Bench bench) throws Exception {
     if (bench.wants("stall")) {
-      stall(bench);
+      stall(bench, "stall", 0.25, false);
+    }
+    if (bench.wants("stall-own-code")) {
+      stall(bench, "stall-own-code", 1, true);
     }
     if (bench.wants("overhead")) {
       overhead(bench);
@@ -37,8 +42,14 @@ final class TrainingCases {
     return Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build();
   }
 
-  /** The peers take their turn whenever one of our saves has ended, between two steps. */
-  private static void stall(Bench bench) throws Exception {
+  /**
+   * The peers take their turn whenever one of our saves has ended, between two steps.
+   *
+   * @param ownCode whether the model has a block that is not DJL's, so that the default cannot
+   *     overlap
+   */
+  private static void stall(Bench bench, String name, double target, boolean ownCode)
+      throws Exception {
     int mib = bench.scaled(1_024);
     ByteBuffer from = ByteBuffer.allocateDirect(mib << 20);
     ByteBuffer to = ByteBuffer.allocateDirect(mib << 20);
@@ -48,6 +59,9 @@ final class TrainingCases {
         StorageManager storage = StorageManager.open(bench.fresh("ours").toString());
         Run run = run(storage);
         Preemption enough = Preemption.on(Set.of())) {
+      if (ownCode) {
+        ((SequentialBlock) network.model.getBlock()).add(outputs -> outputs);
+      }
       Bench.Contender copy =
           new Bench.Contender(
               "a plain copy", () -> Bench.time(() -> to.put(0, from, 0, from.limit())));
@@ -61,7 +75,7 @@ final class TrainingCases {
             for (Bench.Contender contender :
                 List.of(ours, copy, python.contender("DCP async_save", "dcp-stall"))) {
               List<Double> times =
-                  seconds.computeIfAbsent(contender.name(), name -> new ArrayList<>());
+                  seconds.computeIfAbsent(contender.name(), key -> new ArrayList<>());
               try {
                 times.add(contender.trial().run());
               } catch (Exception e) {
@@ -83,7 +97,7 @@ final class TrainingCases {
         checkpoints.fit(1, network.data(10_000, BATCH), null);
       }
     }
-    bench.add(new Result("stall", 0.25, seconds, ""));
+    bench.add(new Result(name, target, seconds, ""));
   }
 
   /**
@@ -106,8 +120,8 @@ final class TrainingCases {
       Dataset trial = network.data(10, BATCH);
       double step = Double.MAX_VALUE;
       for (int i = 0; i < 4; i++) {
-        step =
-            Math.min(step, Bench.time(() -> EasyTrain.fit(network.trainer, 1, trial, null)) / 10);
+        WarmUp tenSteps = () -> EasyTrain.fit(network.trainer, 1, trial, null);
+        step = Math.min(step, Bench.time(() -> checkpoints.warmUp(tenSteps)) / 10);
       }
       int steps = (int) Math.ceil(bench.scaled(30_000) / 1e3 / step);
       // The first epoch has no save before it, and only sets the clocks.
