@@ -66,14 +66,17 @@ class SharedFsTest {
   }
 
   @Test
-  void aScopeWritesInPlaceAndARestoreLendsThatSameDirectory() throws IOException {
+  void aScopeWritesInPlaceAndARestoreGivesADirectoryOfItsOwn() throws IOException {
     try (StoreScope scope = storage.storePath("a")) {
       assertThat(scope.path()).isEqualTo(root.resolve("a/files"));
       scope.commit();
     }
+    Path restored;
     try (RestoreScope scope = storage.restorePath("a")) {
-      assertThat(scope.path()).isEqualTo(root.resolve("a/files"));
+      restored = scope.path();
+      assertThat(restored).isDirectory().isNotEqualTo(root.resolve("a/files"));
     }
+    assertThat(restored).doesNotExist();
     assertThat(root.resolve("a/files")).exists();
   }
 
@@ -287,7 +290,13 @@ class SharedFsTest {
               draft ->
                   Files.writeString(
                       draft.write("streamed/a", new byte[1]).path().resolve("b"), "b"));
-      case "leave" -> run.saveInBackground(1, draft -> LockSupport.parkNanos(300_000_000));
+      case "leave" ->
+          run.saveInBackground(
+              1,
+              draft -> {
+                LockSupport.parkNanos(300_000_000);
+                draft.write("state", new byte[1]);
+              });
       default -> {
         Files.createFile(storage.storePath().path().resolve("theirs"));
         System.out.println("staged");

@@ -91,7 +91,8 @@ class BarrierJobTest {
               if (first && run.ranks().isChief()) {
                 replaced.join();
                 Thread.interrupted();
-                lateSave.complete(catchThrowable(() -> run.save(1, draft -> {})));
+                lateSave.complete(
+                    catchThrowable(() -> run.save(1, draft -> draft.write("state", new byte[1]))));
               } else if (first) {
                 throw new IOException("a failure");
               }
@@ -124,7 +125,8 @@ class BarrierJobTest {
                           attempts.incrementAndGet();
                           try (StorageManager storage = StorageManager.open(root);
                               Run other = Run.builder(storage, "job").build()) {
-                            return run.save(1, draft -> {}).toString();
+                            return run.save(1, draft -> draft.write("state", new byte[1]))
+                                .toString();
                           } catch (IOException e) {
                             throw new UncheckedIOException("wrapped", e);
                           }

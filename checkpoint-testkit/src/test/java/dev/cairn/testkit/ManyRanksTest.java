@@ -199,7 +199,12 @@ class ManyRanksTest {
             long pause = run.ranks().rank() == late ? 200 : 0;
             Thread.sleep(pause);
             run.gatherOnAllRanks(new byte[100]);
-            run.saveOnAllRanks(late, draft -> LockSupport.parkNanos(1_000_000 * (200 - pause)));
+            run.saveOnAllRanks(
+                late,
+                draft -> {
+                  LockSupport.parkNanos(1_000_000 * (200 - pause));
+                  draft.write("rank" + run.ranks().rank(), new byte[1]);
+                });
           }
           return true;
         });

@@ -215,13 +215,14 @@ class OutageTest {
   @Test
   void theBestIsJudgedWithoutTheStoreAndAgainstWhatIsStillOnItsWay() throws Exception {
     try (Run run = job(open(backend)).build()) {
-      run.save(1, draft -> draft.metric("acc", 0.5));
+      run.save(1, draft -> draft.write("state", new byte[1]).metric("acc", 0.5));
     }
     try (Run run = job(open(view)).retain(best(1, "acc", MAX)).tolerateOutages(HOUR).build()) {
       view.always(operation -> true, Fault.FAIL);
       assertThat(run.isNewBest(Map.of("acc", 0.4))).isFalse();
       assertThat(run.isNewBest(Map.of("acc", 0.9))).isTrue();
-      var unused = run.saveInBackground(2, draft -> draft.metric("acc", 0.9));
+      var unused =
+          run.saveInBackground(2, draft -> draft.write("state", new byte[1]).metric("acc", 0.9));
       assertThat(run.isNewBest(Map.of("acc", 0.7))).isFalse();
       view.heal();
     }

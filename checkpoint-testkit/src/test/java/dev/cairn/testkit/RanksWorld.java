@@ -99,7 +99,7 @@ final class RanksWorld extends World {
     assertThat(truth.verifyAll()).as("debris is not damage").allMatch(Finding::passed);
     try (Run run = Run.builder(truth, "job").ranks(Ranks.single()).build()) {
       assertThat(run.resume(this::load).orElse("")).isGreaterThanOrEqualTo(newestSaved);
-      run.save(0, draft -> {});
+      run.save(0, draft -> draft.write("state", new byte[1]));
     }
     cleanUp();
     assertThat(backend.names(""))

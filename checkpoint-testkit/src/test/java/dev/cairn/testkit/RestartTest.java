@@ -137,7 +137,7 @@ class RestartTest {
     try (Run run = job(storage).retain(best(2, "acc", MAX)).build()) {
       for (int step = 1; step <= 3; step++) {
         double accuracy = 1.0 / step;
-        run.save(step, draft -> draft.metric("acc", accuracy));
+        run.save(step, draft -> draft.write("state", new byte[1]).metric("acc", accuracy));
       }
       run.resumeFrom(storage.list().get(0).storageId(), Checkpoint::metadata);
       save(run, 4);

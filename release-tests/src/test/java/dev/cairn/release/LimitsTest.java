@@ -126,7 +126,7 @@ class LimitsTest {
       assertThatThrownBy(() -> run.resume(Checkpoint::metadata))
           .isInstanceOf(UnsupportedFormatException.class)
           .hasMessageContaining("version 2");
-      run.save(1, draft -> {});
+      run.save(1, draft -> draft.write("state", new byte[1]));
     }
     assertThat(directory).isNotEmptyDirectory();
   }

@@ -123,7 +123,7 @@ class CairnTest {
     put("plain");
     try (StorageManager storage = StorageManager.open(store);
         Run run = Run.builder(storage, "job").build()) {
-      run.save(1, draft -> {});
+      run.save(1, draft -> draft.write("state", new byte[1]));
     }
     assertThat(cairn(0, "verify", store, "--run", "job").lines())
         .singleElement()
@@ -152,7 +152,7 @@ class CairnTest {
       String first = saveTwice(run);
       List<String> before = ids();
       String copy = cairn(0, "rollback", store, first).out().strip();
-      assertThatThrownBy(() -> run.save(3, draft -> {})).isInstanceOf(StaleWriterException.class);
+      assertThatThrownBy(() -> run.save(3, draft -> draft.write("state", new byte[1]))).isInstanceOf(StaleWriterException.class);
       assertThat(ids()).containsExactly(before.get(0), before.get(1), copy);
     }
     assertThat(latestState("job")).containsExactly(1);
@@ -362,7 +362,7 @@ class CairnTest {
     try (StorageManager storage = StorageManager.open(store)) {
       for (String name : List.of("one", "two")) {
         try (Run run = Run.builder(storage, name).build()) {
-          run.save(1, draft -> {});
+          run.save(1, draft -> draft.write("state", new byte[1]));
         }
       }
     }

@@ -283,7 +283,7 @@ public abstract class LifecycleCases extends Cases {
     // Copies of one manifest stand in for saves, which would take five times the requests.
     String first;
     try (Run run = run(storage, RetentionPolicy.keepAll())) {
-      first = idOf(run.save(0, draft -> {}));
+      first = idOf(run.save(0, draft -> draft.write("state", new byte[1])));
     }
     byte[] manifest = Blobs.read(backend, first + "/manifest.json");
     together(
@@ -296,6 +296,8 @@ public abstract class LifecycleCases extends Cases {
           }
           return true;
         });
+    // Retention verifies the newest before it deletes the others.
+    backend.createIfAbsent("job-e000001-001010-step0-abcd/files/state", new byte[1]);
     List<String> ids = listed();
     assertEquals(1_010, ids.size());
     assertEquals(
