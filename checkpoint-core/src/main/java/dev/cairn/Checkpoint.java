@@ -3,6 +3,7 @@ package dev.cairn;
 import dev.cairn.internal.read.DirectoryRestore;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.read.ReadersDirectory;
+import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -138,6 +139,14 @@ public final class Checkpoint {
 
   static <T> Io.Mapping<OpenCheckpoint, T> loading(Run.Loader<T> loader) {
     return open -> loader.load(new Checkpoint(open));
+  }
+
+  /**
+   * Throws if this checkpoint was stored with a KMS key, and the store has none. Every copy checks
+   * that. Call it before you store something that is made from this checkpoint's files.
+   */
+  public void checkEncryptionOf(StorageManager target) throws IOException {
+    KmsKeys.refuseToLose(open.store(), open.id(), target.openStore());
   }
 
   OpenCheckpoint open() {

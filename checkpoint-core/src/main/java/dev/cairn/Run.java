@@ -8,6 +8,7 @@ import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.ranks.DecisionPacer;
 import dev.cairn.internal.run.OpenRun;
 import dev.cairn.internal.run.RunSettings;
+import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.Closeable;
@@ -379,6 +380,7 @@ public final class Run implements Closeable {
       if (mirror.location().equals(settings.store.location())) {
         throw new IllegalArgumentException(mirror + " cannot be its own mirror");
       }
+      KmsKeys.refuseAsMirror(settings.store, mirror.openStore());
       settings.mirror = mirror.openStore();
       settings.mirrorPolicy = policy.policy;
       return this;

@@ -127,7 +127,11 @@ final class DiskCases {
     try (StorageManager storage = StorageManager.open(root.toString())) {
       String first;
       try (Run run = Run.builder(storage, "job").build()) {
-        first = run.save(0, draft -> draft.write("state", new byte[1])).metadata().orElseThrow().storageId();
+        first =
+            run.save(0, draft -> draft.write("state", new byte[1]))
+                .metadata()
+                .orElseThrow()
+                .storageId();
       }
       for (int sequence = 2; sequence <= 10_000; sequence++) {
         Path copy =

@@ -137,6 +137,7 @@ public final class StoreConfig {
     if (uri == null) {
       throw placeless();
     }
+    StorageBlock.refuseHostPathInContainer(block, base);
     return StorageManager.of(Backends.open(uri), options);
   }
 

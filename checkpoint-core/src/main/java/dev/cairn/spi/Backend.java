@@ -149,6 +149,19 @@ public interface Backend extends Closeable {
     return 8;
   }
 
+  /** Returns the KMS key that was chosen for this root's new blobs. A bucket's default is none. */
+  default Optional<String> kmsKey() {
+    return Optional.empty();
+  }
+
+  /**
+   * Returns the KMS key that was chosen for a blob which {@link #createIfAbsent} made, if it is
+   * still there. Cairn copies such a checkpoint only to a root that has a {@link #kmsKey()}.
+   */
+  default Optional<String> kmsKeyOf(String key) throws IOException {
+    return Optional.empty();
+  }
+
   /** Returns a sentence for each promise of this interface that this root is known not to keep. */
   default List<String> caveats() {
     return List.of();

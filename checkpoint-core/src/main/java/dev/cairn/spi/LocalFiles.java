@@ -38,6 +38,11 @@ public final class LocalFiles {
   private static final Pattern UNSUPPORTED =
       Pattern.compile("(?i)not (supported|permitted|implemented)|invalid argument");
 
+  /** A URI's scheme as a directory's name, or its settings at the end of one. */
+  private static final Pattern URI_AS_PATH =
+      Pattern.compile(
+          "(?i)(^|[/\\\\])(s3[an]?|gc?s|az|azure|abfss?|wasbs?|hdfs|https?|file|r2):([/\\\\]|$)|\\?\\w+=");
+
   private LocalFiles() {}
 
   /**
@@ -51,6 +56,22 @@ public final class LocalFiles {
     return mode.isPresent() && file.getFileSystem().supportedFileAttributeViews().contains("posix")
         ? FileChannel.open(file, options, PosixFilePermissions.asFileAttribute(mode.get()))
         : FileChannel.open(file, options);
+  }
+
+  /**
+   * Refuses a path that was meant as a URI, as {@code /home/me/s3:/bucket} and {@code
+   * /mnt/a?kms_key=k} were. Files would go to the local disk, and not be encrypted.
+   *
+   * @throws IllegalArgumentException which shows no credential
+   */
+  public static void refuseUri(String path) {
+    if (URI_AS_PATH.matcher(path).find() || Secrets.areIn(path)) {
+      throw new IllegalArgumentException(
+          ("'%s' is taken for a local path, but looks like a URI or has settings, which only a bucket takes."
+                  + " Give a store's URI as plain text, never through a path, and check the order of the arguments."
+                  + " If there is such a directory, rename it")
+              .formatted(Secrets.hide(path)));
+    }
   }
 
   /**
@@ -181,7 +202,8 @@ public final class LocalFiles {
 
   /** Returns why an operation failed. The JDK's commonest exceptions give only the path. */
   public static String reason(Throwable e) {
-    String message = Objects.requireNonNullElse(e.getMessage(), e.getClass().getSimpleName());
+    String message =
+        Secrets.hide(Objects.requireNonNullElse(e.getMessage(), e.getClass().getSimpleName()));
     if (!(e instanceof FileSystemException f) || f.getReason() != null) {
       return message;
     } else if (e instanceof AccessDeniedException) {

@@ -68,6 +68,7 @@ public final class StoreUri {
         throw new IllegalArgumentException(
             "The store looks like a mistyped URI. Write s3://bucket/prefix or gs://bucket/prefix, without quotes");
       }
+      LocalFiles.refuseUri(typed);
       boolean inHome = typed.equals("~") || typed.startsWith("~/");
       String path = inHome ? System.getProperty("user.home") + typed.substring(1) : typed;
       return new StoreUri("file", "", path, Map.of());
@@ -107,6 +108,10 @@ public final class StoreUri {
               + ":// URI is missing or has characters other than letters, digits, '.', '_' and '-'."
               + " Credentials and endpoints do not belong there");
     }
+    if (Secrets.areIn(prefix)) {
+      throw new IllegalArgumentException(
+          "The prefix '" + Secrets.hide(prefix) + "' holds a credential. Settings start with '?'");
+    }
     List<String> segments = Arrays.stream(prefix.split("/", -1)).filter(s -> !s.isEmpty()).toList();
     if (segments.contains("..") || segments.contains(".")) {
       throw new IllegalArgumentException("The prefix '" + prefix + "' may not hold '.' or '..'");
@@ -123,6 +128,7 @@ public final class StoreUri {
       }
       path = rest.substring("localhost/".length());
     }
+    LocalFiles.refuseUri(decode(path));
     boolean onDrive = File.separatorChar == '\\' && path.indexOf(':') == 1;
     return new StoreUri("file", "", (onDrive ? "" : "/") + decode(path), Map.of());
   }
@@ -136,12 +142,19 @@ public final class StoreUri {
     for (String pair : placeAndQuery.length > 1 ? placeAndQuery[1].split("&", -1) : new String[0]) {
       String[] nameAndValue = pair.split("=", 2);
       if (nameAndValue.length != 2
+          || !nameAndValue[0].matches("[\\w-]{1,39}")
+          || hasLostItsAmpersand(nameAndValue[0], nameAndValue[1])
           || settings.put(nameAndValue[0], decode(nameAndValue[1])) != null) {
         throw new IllegalArgumentException(
             "Settings after '?' in " + uri + " must be name=value, each once, joined by '&'");
       }
     }
     return uri.withSettings(settings);
+  }
+
+  /** A message may repeat the value of any setting that is not a credential itself. */
+  private static boolean hasLostItsAmpersand(String name, String value) {
+    return Secrets.areIn(decode(value)) && !Secrets.areIn("?" + name + "=x");
   }
 
   private static String decode(String text) {

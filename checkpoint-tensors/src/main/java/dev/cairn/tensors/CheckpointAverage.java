@@ -84,6 +84,9 @@ public final class CheckpointAverage {
       throw new IllegalArgumentException(
           storageId + " is the id of a run's checkpoint, which a resume could pick");
     }
+    for (Checkpoint source : sources) {
+      source.checkEncryptionOf(storage);
+    }
     return new CheckpointAverage(sources).commit(storage, storageId, listener);
   }
 

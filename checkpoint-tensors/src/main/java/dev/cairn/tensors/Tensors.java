@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.spi.LocalFiles;
 import dev.cairn.tensors.internal.BatchRead;
 import dev.cairn.tensors.internal.Family;
 import dev.cairn.tensors.internal.FileNames;
@@ -67,6 +68,7 @@ public final class Tensors {
    * @throws NoSuchFileException if there is no such file or family
    */
   public static Tensors of(Path path) throws IOException {
+    LocalFiles.refuseUri(path.toString());
     Path absolute = path.toAbsolutePath();
     return Files.isDirectory(path)
         ? of(path, FileNames.MODEL)
@@ -82,6 +84,7 @@ public final class Tensors {
    * @throws NoSuchFileException if there is no such directory or family
    */
   public static Tensors of(Path directory, String family) throws IOException {
+    LocalFiles.refuseUri(directory.toString());
     return new Tensors(
         Family.open(new TensorFiles.InDirectory(directory.toAbsolutePath()), family));
   }

@@ -365,4 +365,14 @@ public final class FaultyBackend implements Backend {
   public List<String> hiddenCosts() throws IOException {
     return backend.hiddenCosts();
   }
+
+  @Override
+  public Optional<String> kmsKey() {
+    return backend.kmsKey();
+  }
+
+  @Override
+  public Optional<String> kmsKeyOf(String key) throws IOException {
+    return backend.kmsKeyOf(key);
+  }
 }

@@ -22,6 +22,7 @@ import java.util.zip.CRC32C;
 /** The objects of {@link GcsServer}, and the rules for changing and listing them. */
 final class GcsObjects {
   volatile String defaultClass = "STANDARD";
+  volatile String defaultKmsKey = "";
 
   private static final int MAX_PAGE = 1_000;
   private static final int MAX_SOURCES = 32;
@@ -99,8 +100,11 @@ final class GcsObjects {
     resource.addProperty("metageneration", "1");
     resource.addProperty("storageClass", text(metadata, "storageClass", defaultClass));
     resource.addProperty("updated", Instant.now().truncatedTo(ChronoUnit.MILLIS).toString());
-    if (query.containsKey("kmsKeyName")) {
-      resource.addProperty("kmsKeyName", query.get("kmsKeyName"));
+    if (query.containsKey("kmsKeyName") || !defaultKmsKey.isEmpty()) {
+      resource.addProperty("kmsKeyName", query.getOrDefault("kmsKeyName", defaultKmsKey));
+    }
+    if (metadata.has("metadata")) {
+      resource.add("metadata", metadata.get("metadata"));
     }
     synchronized (this) {
       checkPrecondition(name, query);

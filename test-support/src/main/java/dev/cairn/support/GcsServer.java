@@ -92,6 +92,11 @@ public final class GcsServer implements Server {
     objects.defaultClass = storageClass;
   }
 
+  /** Sets the key of new objects that name none. */
+  public void defaultKmsKey(String key) {
+    objects.defaultKmsKey = key;
+  }
+
   private void handle(HttpExchange exchange) throws IOException {
     try (exchange) {
       try {

@@ -33,6 +33,10 @@ public final class S3Server implements Server {
   /** Its secret. */
   public static final String SECRET_KEY = "cairn-test-secret";
 
+  /** The name of the only key of MinIO's KMS. */
+  public static final String KMS_KEY = "cairn-test-key";
+
+  private static final String KMS = KMS_KEY + ":" + "A".repeat(43) + "=";
   private static final String MINIO_IMAGE = "minio/minio:RELEASE.2025-01-20T14-49-07Z";
 
   private final URI endpoint;
@@ -75,6 +79,7 @@ public final class S3Server implements Server {
               .withUserName(ACCESS_KEY)
               .withPassword(SECRET_KEY)
               .withEnv("MINIO_UPDATE", "off")
+              .withEnv("MINIO_KMS_SECRET_KEY", KMS)
               .withExposedPorts(9000)
               .withCreateContainerCmdModifier(
                   create ->
@@ -105,6 +110,8 @@ public final class S3Server implements Server {
                 SECRET_KEY,
                 "MINIO_UPDATE",
                 "off",
+                "MINIO_KMS_SECRET_KEY",
+                KMS,
                 "MINIO_BROWSER",
                 "off"),
             List.of(

@@ -2,12 +2,15 @@ package dev.cairn.cli.internal;
 
 import dev.cairn.spi.Durations;
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.Secrets;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import picocli.CommandLine;
@@ -98,6 +101,32 @@ public final class CairnCommand {
   }
 
   static int run(Terminal terminal, String... args) {
+    for (int i = 0; i < args.length; i++) {
+      if (Secrets.areIn(args[i])) {
+        terminal.note(
+            "cairn: Argument %s holds a credential, which ps shows to other users. Nothing was done. %s, or give a configuration file that has it as STORE"
+                .formatted(i + 1, variablesFor(args[i])));
+        return CommandLine.ExitCode.USAGE;
+      }
+    }
+    int status = execute(terminal, args);
+    Optional<String> lost = terminal.lostOutput();
+    lost.ifPresent(reason -> terminal.note("cairn: " + reason));
+    return lost.isPresent() ? CommandLine.ExitCode.SOFTWARE : status;
+  }
+
+  private static String variablesFor(String argument) {
+    if (argument.matches("(?is).*(connection[_-]string|AccountKey|SharedAccessSignature)=.*")) {
+      return "Set AZURE_STORAGE_CONNECTION_STRING";
+    } else if (argument.matches("(?is).*(sas[_-]token|[?&]sig)=.*")) {
+      return "Set AZURE_STORAGE_SAS_TOKEN";
+    }
+    return argument.matches("(?is)(az|abfss):.*|.*(account|storage)[_-]key=.*")
+        ? "Set AZURE_STORAGE_KEY"
+        : "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, use ~/.aws/credentials";
+  }
+
+  private static int execute(Terminal terminal, String... args) {
     CairnCommand cairn = new CairnCommand(terminal);
     CommandLine line = new CommandLine(cairn);
     needed(args).forEach(line::addSubcommand);
@@ -108,6 +137,7 @@ public final class CairnCommand {
         .setParameterExceptionHandler((e, typed) -> cairn.reportMisuse(e))
         .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
     line.registerConverter(Duration.class, CairnCommand::duration);
+    line.registerConverter(Path.class, CairnCommand::path);
     return line.execute(args);
   }
 
@@ -126,11 +156,17 @@ public final class CairnCommand {
 
   private int reportMisuse(CommandLine.ParameterException e) {
     String help = e.getCommandLine().getCommandSpec().qualifiedName() + " --help";
-    // A misplaced URI is repeated in the message, and its settings may hold a secret.
-    String message = LocalFiles.reason(e).replaceAll("(://[^?\\s]*)\\?[^\\s']*", "$1");
-    message = message.replaceAll("://[^\\s']*@", "://");
-    terminal.note("cairn: " + message + ". See '" + help + "'");
+    terminal.note("cairn: " + LocalFiles.reason(e) + ". See '" + help + "'");
     return CommandLine.ExitCode.USAGE;
+  }
+
+  private static Path path(String text) {
+    try {
+      LocalFiles.refuseUri(text);
+      return Path.of(text);
+    } catch (IllegalArgumentException e) {
+      throw new CommandLine.TypeConversionException(e.getMessage());
+    }
   }
 
   private static Duration duration(String text) {

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.ProgressListener;
+import dev.cairn.spi.Secrets;
 import java.io.FileDescriptor;
 import java.io.FileOutputStream;
 import java.io.IOException;
@@ -14,6 +15,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
 import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
 
@@ -22,6 +24,7 @@ final class Terminal implements ProgressListener {
   private static final int BAR_WIDTH = 30;
   private static final long REDRAW_NANOS = 100_000_000;
 
+  private final WatchedOutput watched;
   private final PrintWriter out;
   private final PrintWriter err;
   private final boolean interactive;
@@ -31,7 +34,8 @@ final class Terminal implements ProgressListener {
   private volatile boolean cancelled;
 
   Terminal(Writer out, Writer err, boolean interactive) {
-    this.out = new PrintWriter(out, true);
+    this.watched = new WatchedOutput(out);
+    this.out = new PrintWriter(watched, true);
     this.err = new PrintWriter(err, true);
     this.interactive = interactive;
   }
@@ -77,6 +81,11 @@ final class Terminal implements ProgressListener {
     return err;
   }
 
+  /** Says why the result did not reach its reader, if it did not. */
+  Optional<String> lostOutput() {
+    return watched.loss();
+  }
+
   /** Prints one line of the result. */
   synchronized void print(String line) {
     clearBar();
@@ -86,7 +95,7 @@ final class Terminal implements ProgressListener {
   /** Prints one line for a person. */
   synchronized void note(String line) {
     clearBar();
-    err.println(escape(line));
+    err.println(escape(Secrets.hide(line)));
   }
 
   /** Prints rows in columns. */

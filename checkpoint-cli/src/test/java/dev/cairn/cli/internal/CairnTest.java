@@ -68,7 +68,7 @@ class CairnTest {
 
   private String newStore() {
     String name = UUID.randomUUID().toString();
-    return kind.equals("s3") ? s3.uri(name) : directory.resolve(name).toString();
+    return kind.equals("s3") ? Commands.uriOf(s3, name) : directory.resolve(name).toString();
   }
 
   @BeforeEach
@@ -152,7 +152,8 @@ class CairnTest {
       String first = saveTwice(run);
       List<String> before = ids();
       String copy = cairn(0, "rollback", store, first).out().strip();
-      assertThatThrownBy(() -> run.save(3, draft -> draft.write("state", new byte[1]))).isInstanceOf(StaleWriterException.class);
+      assertThatThrownBy(() -> run.save(3, draft -> draft.write("state", new byte[1])))
+          .isInstanceOf(StaleWriterException.class);
       assertThat(ids()).containsExactly(before.get(0), before.get(1), copy);
     }
     assertThat(latestState("job")).containsExactly(1);
@@ -403,7 +404,7 @@ class CairnTest {
     assertThat(cairn(0, "doctor", store).out())
         .contains("one-winner create", "listing after write", "MiB/s")
         .doesNotContain("FAILED");
-    assertThat(cairn(1, "doctor", s3.uri("x").replace("//bucket", "//missing")).out())
+    assertThat(cairn(1, "doctor", Commands.uriOf(s3, "x").replace("//bucket", "//missing")).out())
         .contains("FAILED", "nothing can be saved");
   }
 

@@ -26,7 +26,10 @@ class ChoiceTest {
 
   private static String save(StorageManager storage, String name) throws IOException {
     try (Run run = Run.builder(storage, name).build()) {
-      return run.save(1, draft -> draft.write("state", new byte[1])).metadata().orElseThrow().storageId();
+      return run.save(1, draft -> draft.write("state", new byte[1]))
+          .metadata()
+          .orElseThrow()
+          .storageId();
     }
   }
 

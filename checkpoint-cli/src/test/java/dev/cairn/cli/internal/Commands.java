@@ -26,6 +26,13 @@ final class Commands {
 
   private Commands() {}
 
+  /** Returns a URI that the command takes. The SDK finds the credentials in system properties. */
+  static String uriOf(S3Server server, String prefix) {
+    System.setProperty("aws.accessKeyId", S3Server.ACCESS_KEY);
+    System.setProperty("aws.secretAccessKey", S3Server.SECRET_KEY);
+    return server.uri(prefix).replaceFirst("&access_key=.*", "");
+  }
+
   static Result cairn(int status, Object... arguments) {
     StringWriter out = new StringWriter();
     StringWriter err = new StringWriter();

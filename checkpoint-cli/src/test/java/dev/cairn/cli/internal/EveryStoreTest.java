@@ -36,7 +36,7 @@ class EveryStoreTest {
       List<Object> stores =
           List.of(
               directory.resolve("first"),
-              s3.uri("a"),
+              Commands.uriOf(s3, "a"),
               gcs.uri("a"),
               experiment,
               hdfs.uri("a"),
@@ -45,7 +45,14 @@ class EveryStoreTest {
       for (int i = 1; i < stores.size(); i++) {
         cairn(0, "cp", stores.get(i - 1), "a", stores.get(i));
       }
-      assertThat(cairn(0, "verify", azure.uri("a/b")).lines()).containsExactly("ok      a");
+      assertThat(
+              cairn(
+                      0,
+                      "verify",
+                      Files.writeString(
+                          directory.resolve("uri.yaml"), "checkpoint_storage: " + azure.uri("a/b")))
+                  .lines())
+          .containsExactly("ok      a");
     }
     for (String name : List.of("a/manifest.json", "a/files/größe #1 100%/state")) {
       assertThat(

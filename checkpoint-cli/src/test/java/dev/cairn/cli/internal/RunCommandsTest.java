@@ -54,7 +54,9 @@ class RunCommandsTest {
   }
 
   private String newStore() {
-    return kind.equals("s3") ? s3.uri(UUID.randomUUID().toString()) : fresh().toString();
+    return kind.equals("s3")
+        ? Commands.uriOf(s3, UUID.randomUUID().toString())
+        : fresh().toString();
   }
 
   private Path fresh() {

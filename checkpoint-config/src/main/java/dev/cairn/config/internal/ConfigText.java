@@ -30,6 +30,7 @@ public final class ConfigText {
 
   /** Parses a file. */
   public static Section read(Path file) throws IOException {
+    LocalFiles.refuseUri(file.toString());
     byte[] bytes;
     try (InputStream in = Files.newInputStream(file)) {
       bytes = in.readNBytes(MAX_BYTES + 1);

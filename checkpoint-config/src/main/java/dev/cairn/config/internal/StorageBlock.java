@@ -4,6 +4,7 @@ import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
@@ -155,6 +156,23 @@ public final class StorageBlock {
       throw block.get(key).orElseThrow().error("must lie inside host_path");
     }
     return local(storage);
+  }
+
+  /**
+   * In Determined's container, a new {@code host_path} would lie on a disk that ends with the job.
+   */
+  public static void refuseHostPathInContainer(Section block, Path base) throws IOException {
+    if (!block.isMap() || !block.text("type").orElse("").equalsIgnoreCase("shared_fs")) {
+      return;
+    }
+    Path host = path(base, block.required("host_path"));
+    String mount = block.text("container_path").orElse("/determined_shared_fs");
+    if (Files.notExists(host) && mount.startsWith("/") && Files.isDirectory(Path.of(mount))) {
+      throw block.error(
+          ("has the host_path %s, which does not exist here, while its container_path %s does. Inside"
+                  + " the container, write 'type: directory' with that container_path. Elsewhere, create the host_path")
+              .formatted(host, mount));
+    }
   }
 
   private static Path path(Path base, String typed) {

@@ -96,6 +96,7 @@ public final class DraftFiles implements Closeable {
 
   public void addAll(Path source) throws IOException {
     checkOpen();
+    LocalFiles.refuseUri(source.toString());
     Optional<Path> own = store.backend().localPath(Layout.directory(id));
     try {
       if (own.isPresent() && own.get().toRealPath().startsWith(source.toRealPath())) {

@@ -7,6 +7,7 @@ import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.CopySource;
@@ -101,6 +102,7 @@ public final class FileReuse {
     OpenCheckpoint source = opened.get(Names.checkId(sourceId));
     if (source == null) {
       source = new OpenCheckpoint(store, sourceId).in(store.direct());
+      KmsKeys.refuseToLose(store, sourceId, store);
       opened.put(sourceId, source);
     }
     StoredFile file = source.file(name);
@@ -119,6 +121,17 @@ public final class FileReuse {
 
   /** Copies files of a checkpoint in any store, and streams those that this store cannot copy. */
   public void takeAll(OpenCheckpoint source, List<String> directories, List<StoredFile> files)
+      throws IOException {
+    KmsKeys.refuseToLose(source.store(), source.id(), store);
+    transfer(source, directories, files);
+  }
+
+  /** Copies a run's checkpoint back from its mirror. It came from here, so it needs no key here. */
+  public void takeBack(OpenCheckpoint mirrored) throws IOException {
+    transfer(mirrored, mirrored.manifest().directories(), mirrored.files(name -> true));
+  }
+
+  private void transfer(OpenCheckpoint source, List<String> directories, List<StoredFile> files)
       throws IOException {
     Set<String> copied = ConcurrentHashMap.newKeySet();
     if (source.store().location().equals(store.location())) {

@@ -3,6 +3,7 @@ package dev.cairn.internal.format;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.spi.LocalFiles;
+import dev.cairn.spi.Secrets;
 import java.text.Normalizer;
 import java.util.Collection;
 import java.util.HashMap;
@@ -160,7 +161,8 @@ public final class Names {
   }
 
   /** Quotes text that may be hostile or huge, for a message. */
-  public static String quote(String text) {
+  public static String quote(String typed) {
+    String text = Secrets.hide(typed);
     StringBuilder quoted = new StringBuilder("'");
     text.codePoints()
         .limit(200)

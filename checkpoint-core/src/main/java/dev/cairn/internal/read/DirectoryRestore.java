@@ -59,6 +59,7 @@ public final class DirectoryRestore {
    * @param skipWhole whether a file that is there already, with the right content, is no error
    */
   public void copyTo(Path target, boolean skipWhole) throws IOException {
+    LocalFiles.refuseUri(target.toString());
     List<StoredFile> wanted = new ArrayList<>();
     for (StoredFile file : files) {
       Path path = LocalFiles.resolve(target, file.name());

@@ -8,6 +8,7 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.Optional;
@@ -50,6 +51,7 @@ public final class Rollback {
       }
     }
     // First, because the claim stops the writer, and cannot be taken back.
+    KmsKeys.refuseToLose(store, source.id(), store);
     source.verify(name -> true);
     return new SeriesWriter(
             Claim.take(store, run), Policy.KEEP_ALL, Events.NONE, false, saved -> {})

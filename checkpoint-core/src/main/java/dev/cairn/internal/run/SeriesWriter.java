@@ -112,7 +112,11 @@ final class SeriesWriter {
                 description.label(Labels.COPY_OF, source.id());
               });
           files.reuse().keepApartFrom(() -> newest, new Twins());
-          Copier.copyFiles(source, files);
+          if (source.store().location().equals(store.location())) {
+            Copier.copyFiles(source, files);
+          } else {
+            files.reuse().takeBack(source);
+          }
         };
     return commit(reserve(step), step, false, copy, manifest -> manifest);
   }

@@ -155,6 +155,16 @@ public record InterceptedBackend(Backend backend, Interceptor interceptor) imple
   }
 
   @Override
+  public Optional<String> kmsKey() {
+    return backend.kmsKey();
+  }
+
+  @Override
+  public Optional<String> kmsKeyOf(String key) throws IOException {
+    return interceptor.call(key, () -> backend.kmsKeyOf(key));
+  }
+
+  @Override
   public void close() {}
 
   /**

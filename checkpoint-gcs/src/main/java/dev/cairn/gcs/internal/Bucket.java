@@ -13,6 +13,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.FileAlreadyExistsException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -32,6 +33,11 @@ record Bucket(
     @Nullable String kmsKey,
     AtomicBoolean isCold) {
   static final int PRECONDITION_FAILED = 412;
+
+  /**
+   * Tags a blob for which no key was chosen. The server names a bucket's default key as any other.
+   */
+  static final String DEFAULT_KEY = "cairn-default-key";
 
   String objectName(String key) {
     return uri.path().isEmpty() ? key : uri.path() + "/" + key;
@@ -64,6 +70,10 @@ record Bucket(
     List<Storage.BlobTargetOption> options = onlyIfAbsent();
     options.add(Storage.BlobTargetOption.disableGzipContent());
     int length = content.limit();
+    com.google.cloud.storage.BlobInfo.Builder info = describe(key, inClass);
+    if (kmsKey == null) {
+      info.setMetadata(Map.of(DEFAULT_KEY, "true"));
+    }
     Blob stored;
     try {
       stored =
@@ -73,7 +83,7 @@ record Bucket(
               () -> {
                 onTry.run();
                 return client.create(
-                    describe(key, inClass).build(),
+                    info.build(),
                     content.array(),
                     content.arrayOffset(),
                     length,

@@ -300,6 +300,21 @@ final class GcsBackend implements Backend {
   }
 
   @Override
+  public Optional<String> kmsKey() {
+    return Optional.ofNullable(bucket.kmsKey());
+  }
+
+  @Override
+  public Optional<String> kmsKeyOf(String key) throws IOException {
+    return Optional.ofNullable(bucket.call("read", key, () -> bucket.client().get(bucket.id(key))))
+        .filter(
+            blob ->
+                blob.getMetadata() == null || !blob.getMetadata().containsKey(Bucket.DEFAULT_KEY))
+        .map(Blob::getKmsKeyName)
+        .map(name -> name.replaceFirst("/cryptoKeyVersions/.*", ""));
+  }
+
+  @Override
   public int parallelism() {
     return concurrency;
   }

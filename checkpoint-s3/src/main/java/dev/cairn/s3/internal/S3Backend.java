@@ -17,6 +17,7 @@ import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -34,6 +35,7 @@ import software.amazon.awssdk.services.s3.model.DeleteObjectsRequest;
 import software.amazon.awssdk.services.s3.model.DeleteObjectsResponse;
 import software.amazon.awssdk.services.s3.model.EncodingType;
 import software.amazon.awssdk.services.s3.model.GetObjectResponse;
+import software.amazon.awssdk.services.s3.model.HeadObjectResponse;
 import software.amazon.awssdk.services.s3.model.ListMultipartUploadsRequest;
 import software.amazon.awssdk.services.s3.model.ListMultipartUploadsResponse;
 import software.amazon.awssdk.services.s3.model.ListObjectsV2Request;
@@ -48,6 +50,11 @@ final class S3Backend implements Backend {
   private static final int KEYS_PER_DELETE = 1_000;
 
   private static final int KEY_ATTEMPTS = 6;
+
+  /**
+   * Tags a blob for which no key was chosen. The server names a bucket's default key as any other.
+   */
+  private static final String DEFAULT_KEY = "cairn-default-key";
 
   private final Bucket bucket;
   private final int concurrency;
@@ -84,6 +91,9 @@ final class S3Backend implements Backend {
     ByteBuffer bytes = ByteBuffer.wrap(content);
     PutObjectRequest.Builder request =
         bucket.put(key, bytes, Transfers.crc32c(bytes)).ifNoneMatch("*");
+    if (bucket.kmsKey() == null) {
+      request.metadata(Map.of(DEFAULT_KEY, "true"));
+    }
     if (bucket.client().serviceClientConfiguration().endpointOverride().isPresent()) {
       // MinIO drops the connection of a lost race, which would fail the next request on it.
       request.overrideConfiguration(override -> override.putHeader("Connection", "close"));
@@ -310,6 +320,31 @@ final class S3Backend implements Backend {
         ? List.of(
             "the bucket has versioning, so what retention removes stays billed. Expire noncurrent versions with a lifecycle rule")
         : List.of();
+  }
+
+  @Override
+  public Optional<String> kmsKey() {
+    return Optional.ofNullable(bucket.kmsKey());
+  }
+
+  @Override
+  public Optional<String> kmsKeyOf(String key) throws IOException {
+    HeadObjectResponse head;
+    try {
+      head =
+          bucket.call(
+              "read",
+              key,
+              s3 -> s3.headObject(get -> get.bucket(bucket.name()).key(bucket.objectKey(key))));
+    } catch (IOException e) {
+      if (Failures.status(e.getCause()) == 404 || e instanceof NoSuchFileException) {
+        return Optional.empty();
+      }
+      throw e;
+    }
+    return head.metadata().containsKey(DEFAULT_KEY)
+        ? Optional.empty()
+        : Optional.ofNullable(head.ssekmsKeyId());
   }
 
   @Override

@@ -31,6 +31,7 @@ final class RootDirectory {
 
   RootDirectory(Path root) throws IOException {
     Path absolute = root.toAbsolutePath();
+    LocalFiles.refuseUri(absolute.toString());
     Path existing = absolute;
     while (existing.getParent() != null && !Files.exists(existing, NOFOLLOW_LINKS)) {
       existing = existing.getParent();

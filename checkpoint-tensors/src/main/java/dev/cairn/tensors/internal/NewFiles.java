@@ -34,6 +34,7 @@ public final class NewFiles implements Closeable {
   }
 
   public NewFiles(Path directory) throws IOException {
+    LocalFiles.refuseUri(directory.toString());
     this.directory = Files.createDirectories(directory);
     try {
       Runtime.getRuntime().addShutdownHook(onExit);
