@@ -7,9 +7,12 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.numpy import load_file
 
 import cairn
@@ -107,3 +110,51 @@ dist.destroy_process_group()
     subprocess.run(torchrun(tmp_path / "job.py"), check=True)
     (saved,) = cairn.list_checkpoints(store)
     assert sorted(saved.files) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
+
+
+def test_dcp_on_two_ranks_commits_a_whole_model_or_nothing(store, tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"""
+import cairn, pytest, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+dist.init_process_group("gloo")
+mesh, whole = init_device_mesh("cpu", (2,)), torch.arange(32.0).view(8, 4)
+state, background = {{"w": distribute_tensor(whole.clone(), mesh, [Shard(0)])}}, dist.new_group()
+with cairn.Run({store!r}, "job") as run:
+    with pytest.raises(ValueError, match="all.ranks"), run.save(1) as path:
+        dcp.save(state, checkpoint_id=path)
+    with pytest.raises((ValueError, cairn.CairnError), match="enable_consolidation"):
+        with run.save(2, all_ranks=True, wait=True) as path:
+            writer = dcp.HuggingFaceStorageWriter(str(path), save_distributed=True, enable_consolidation=True)
+            dcp.save(state, storage_writer=writer)
+    for step in range(3, 8):
+        with run.save(step, all_ranks=True) as path:
+            run.wait_for(dcp.async_save(state, checkpoint_id=path, process_group=background))
+        state["w"] += 1
+    with run.resume() as found:
+        dcp.load(state, checkpoint_id=found.path)
+assert state["w"].full_tensor().equal(whole + 4)
+dist.barrier()
+dist.destroy_process_group()
+"""
+    )
+    subprocess.run(torchrun(tmp_path / "job.py"), check=True, timeout=300)
+    saved = {each.step: sorted(each.files) for each in cairn.list_checkpoints(store)}
+    assert saved == dict.fromkeys(range(3, 8), [".metadata", "__0_0.distcp", "__1_0.distcp"])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_an_async_save_that_the_run_does_not_know_of_is_whole_or_refused(store):
+    state, committed = {"w": torch.ones(1 << 20)}, []
+    with cairn.Run(store, "job") as run:
+        for step in range(10):
+            with suppress(ValueError):
+                with run.save(step) as path:
+                    future = dcp.async_save(state, checkpoint_id=path)
+                committed.append(step)
+            future.exception()
+        with run.save(10) as path:
+            dcp.async_save(state, checkpoint_id=path).result()
+        saved = {each.step: sorted(each.files) for each in run.checkpoints()}
+    assert saved == dict.fromkeys([*committed, 10], [".metadata", "__0_0.distcp"])

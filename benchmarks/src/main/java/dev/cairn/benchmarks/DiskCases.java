@@ -4,6 +4,7 @@ import ai.djl.Model;
 import dev.cairn.Checkpoint;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
 import dev.cairn.benchmarks.Bench.Contender;
 import dev.cairn.spi.LocalFiles;
 import java.nio.ByteBuffer;
@@ -126,14 +127,10 @@ final class DiskCases {
     Path root = bench.fresh("many");
     try (StorageManager storage = StorageManager.open(root.toString())) {
       String first;
-      try (Run run = Run.builder(storage, "job").build()) {
-        first =
-            run.save(0, draft -> draft.write("state", new byte[1]))
-                .metadata()
-                .orElseThrow()
-                .storageId();
+      try (StoreScope scope = storage.storePath()) {
+        first = scope.commit().storageId();
       }
-      for (int sequence = 2; sequence <= 10_000; sequence++) {
+      for (int sequence = 1; sequence <= 10_000; sequence++) {
         Path copy =
             root.resolve(
                 String.format(Locale.ROOT, "job-e000001-%06d-step%d-abcd", sequence, sequence));

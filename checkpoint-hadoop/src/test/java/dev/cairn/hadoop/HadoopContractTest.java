@@ -1,15 +1,21 @@
 package dev.cairn.hadoop;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
+import dev.cairn.StorageManager;
 import dev.cairn.spi.Backend;
 import dev.cairn.support.hdfs.Hdfs;
 import dev.cairn.testkit.StorageContract;
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.UUID;
 import org.apache.hadoop.conf.Configuration;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 @Tag("large")
@@ -24,6 +30,19 @@ class HadoopContractTest extends StorageContract {
   @AfterAll
   static void stop() {
     hdfs.close();
+  }
+
+  @Test
+  void aPrivateFileStaysPrivate(@TempDir Path source) throws IOException {
+    Files.setPosixFilePermissions(
+        Files.createFile(source.resolve("key")), PosixFilePermissions.fromString("rw-------"));
+    String uri = hdfs.uri(UUID.randomUUID().toString());
+    try (StorageManager store = StorageManager.open(uri)) {
+      var stored =
+          new org.apache.hadoop.fs.Path(uri, store.store(source).storageId() + "/files/key");
+      assertThat(stored.getFileSystem(new Configuration()).getFileStatus(stored).getPermission())
+          .hasToString("rw-------");
+    }
   }
 
   @Override

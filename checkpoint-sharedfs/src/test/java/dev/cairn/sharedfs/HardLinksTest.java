@@ -76,14 +76,15 @@ class HardLinksTest {
   }
 
   @Test
-  void copiesWithinAStoreAreLinks() throws IOException {
+  void aSlimmedCopyAndAForkAreLinksAndABackupIsNot() throws IOException {
     try (StorageManager storage = StorageManager.open(root.toString());
         StoreScope scope = storage.storePath("a")) {
       scope.write("base", new byte[100]).write("more", new byte[1]).commit();
       storage.copy(storage.checkpoint("a"), "copy");
       storage.slim("a", "slim", "more"::equals);
       String forked = storage.fork("a", "job").storageId();
-      assertThat(List.of(inode("copy"), inode("slim"), inode(forked))).containsOnly(inode("a"));
+      assertThat(List.of(inode("slim"), inode(forked))).containsOnly(inode("a"));
+      assertThat(inode("copy")).isNotEqualTo(inode("a"));
     }
   }
 }

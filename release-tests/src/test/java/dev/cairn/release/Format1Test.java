@@ -79,7 +79,7 @@ class Format1Test {
           .startsWith("job-e000003-000003-");
       assertThat(storage.list())
           .extracting(each -> each.step().orElseThrow())
-          .containsExactly(5L, 6L);
+          .containsExactly(700L, 5L, 6L);
     }
   }
 

@@ -21,6 +21,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
@@ -100,6 +101,40 @@ class LimitsTest {
   }
 
   @Test
+  void aResumeInASmallHeapFallsBackFromAManifestOneBytePastTheLimit() throws IOException {
+    String newest = "";
+    try (StorageManager storage = StorageManager.open(root.toString());
+        Run run = Run.builder(storage, "job").build()) {
+      for (int step = 1; step <= 2; step++) {
+        newest =
+            run.save(step, draft -> draft.write("state", new byte[1]))
+                .metadata()
+                .orElseThrow()
+                .storageId();
+      }
+    }
+    Path manifest = root.resolve(newest + "/manifest.json");
+    Files.writeString(
+        manifest,
+        " ".repeat((64 << 20) + 1 - (int) Files.size(manifest)),
+        StandardOpenOption.APPEND);
+    assertThat(Child.run(Child.java(Resumer.class, List.of("-Xmx128m"), root)))
+        .contains("resumed step 1");
+  }
+
+  static final class Resumer {
+    public static void main(String[] args) throws IOException {
+      try (StorageManager storage = StorageManager.open(args[0]);
+          Run run = Run.builder(storage, "job").retain(RetentionPolicy.last(1)).build()) {
+        System.out.println(
+            "resumed step "
+                + run.resume(found -> found.metadata().step().orElseThrow()).orElseThrow());
+        run.save(2, draft -> draft.write("state", new byte[1]));
+      }
+    }
+  }
+
+  @Test
   void aHundredThousandCheckpointsInOneRootAreListedAndResumed() throws IOException {
     InMemoryBackend backend = new InMemoryBackend();
     byte[] manifest = Parsers.sealed((START + "\"files\": [], ").getBytes(UTF_8));
@@ -135,7 +170,7 @@ class LimitsTest {
   void fieldsThatALaterVersionAddsAreIgnored() throws IOException {
     store(
         "a",
-        "\"later\": {\"x\": [1]}, \"files\": [{\"path\": \"f\", \"mode\": [{}], \"size\": 0, \"crc32c\": \"00000000\"}]");
+        "\"later\": {\"x\": [1]}, \"files\": [{\"path\": \"f\", \"later\": [{}], \"size\": 0, \"crc32c\": \"00000000\"}]");
     Files.createFile(Files.createDirectory(root.resolve("a/files")).resolve("f"));
     try (StorageManager storage = StorageManager.open(root.toString())) {
       assertThat(storage.checkpoint("a").readAllBytes("f")).isEmpty();

@@ -14,7 +14,7 @@ import picocli.CommandLine.Parameters;
 @Command(
     name = "resume",
     description =
-        "Restores a run's newest whole checkpoint into a directory, and prints its id. It falls back from damage. The exit status is 3 if the run has no checkpoint yet.",
+        "Restores a run's newest whole and finite checkpoint into a directory, and prints its id. It falls back from damage. The exit status is 3 if the run has no checkpoint yet.",
     footer = "  cairn resume s3://bucket/exp-7 ./state --run mnist || [ $? = 3 ]")
 final class Resume extends Subcommand {
   private static final int NOTHING_YET = 3;

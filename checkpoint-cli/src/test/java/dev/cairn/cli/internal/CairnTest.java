@@ -323,22 +323,23 @@ class CairnTest {
                     "acc",
                     "--mode",
                     "max",
+                    "--include-named",
                     "--dry-run")
                 .lines())
         .containsExactly(
-            "keep    a  among the best 1 by acc",
+            "keep    a  among the best 1 by highest acc",
             "remove  b  no rule keeps it",
             "remove  c  no rule keeps it",
             "keep    d  among the last 1");
     assertThat(ids()).hasSize(4);
-    cairn(0, "gc", store, "--keep-last", 3);
+    cairn(0, "gc", store, "--keep-last", 3, "--include-named");
     assertThat(ids()).containsExactly("b", "c", "d");
 
     Path config =
         Files.writeString(
             directory.resolve("exp.yml"),
             "searcher: {metric: acc}\ncheckpoint_storage: '" + store + "'");
-    cairn(0, "gc", config);
+    cairn(0, "gc", config, "--include-named");
     assertThat(ids()).containsExactly("b", "d");
   }
 

@@ -59,8 +59,8 @@ class LostOutputTest {
 
   @Test
   void aCommandWithNothingToPrintLosesNothing() throws IOException {
-    try (Child pin = inShell(">/dev/full", "pin", store, "a")) {
-      pin.expect(0);
+    try (Child get = inShell(">/dev/full", "get", store, "a", source.resolve("copy"))) {
+      get.expect(0);
     }
   }
 }

@@ -142,7 +142,7 @@ class TensorCommandsTest {
         .containsPattern("layers.0/table +model +1.00 +0.500")
         .doesNotContain("config.json");
     JsonObject json =
-        JsonParser.parseString(cairn(1, "diff", store, ids.get(0), "latest", "--json"))
+        JsonParser.parseString(cairn(1, "diff", store, ids.get(0), ids.get(2), "--json"))
             .getAsJsonObject();
     assertThat(json.get("equal").getAsBoolean()).isFalse();
     assertThat(json.getAsJsonArray("tensors").get(1).getAsJsonObject().get("nan_after").getAsLong())
@@ -219,7 +219,7 @@ class TensorCommandsTest {
       }
       cairn(0, "slim", store, id, "--drop", "dropped");
     }
-    cairn(0, "gc", store, "--keep-last", 2);
+    cairn(0, "gc", store, "--keep-last", 2, "--include-named");
     assertThat(storage.list())
         .map(StorageMetadata::storageId)
         .containsExactlyInAnyOrder("a-slim", "b", "b-slim", "c", "c-slim");

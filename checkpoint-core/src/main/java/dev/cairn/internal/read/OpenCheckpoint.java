@@ -8,6 +8,7 @@ import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.Secrets;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
@@ -67,7 +68,7 @@ public final class OpenCheckpoint {
   public StoredFile file(String name) throws NoSuchFileException {
     StoredFile file = manifest.files().get(name);
     if (file == null) {
-      throw new NoSuchFileException(name, null, "there is no such file in " + this);
+      throw new NoSuchFileException(Secrets.hide(name), null, "there is no such file in " + this);
     }
     return file;
   }

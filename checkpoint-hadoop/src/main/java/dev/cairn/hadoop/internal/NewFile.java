@@ -31,6 +31,11 @@ final class NewFile implements BlobWriter {
   private boolean named;
 
   NewFile(Tree tree, String key) throws IOException {
+    this(tree, key, FsPermission.getFileDefault());
+  }
+
+  /** Hadoop takes its own umask from the mode. */
+  NewFile(Tree tree, String key, FsPermission mode) throws IOException {
     this.tree = tree;
     this.key = key;
     target = tree.resolve(key);
@@ -44,7 +49,7 @@ final class NewFile implements BlobWriter {
                 tree.files()
                     .create(
                         temporary,
-                        FsPermission.getFileDefault(),
+                        mode,
                         EnumSet.of(CreateFlag.CREATE, CreateFlag.SYNC_BLOCK),
                         64 << 10,
                         tree.files().getDefaultReplication(temporary),

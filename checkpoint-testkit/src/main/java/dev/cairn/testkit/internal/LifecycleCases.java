@@ -281,23 +281,22 @@ public abstract class LifecycleCases extends Cases {
   @Test
   void moreThanAThousandCheckpointsAreListedResumedAndDeleted() throws Exception {
     // Copies of one manifest stand in for saves, which would take five times the requests.
-    String first;
-    try (Run run = run(storage, RetentionPolicy.keepAll())) {
-      first = idOf(run.save(0, draft -> draft.write("state", new byte[1])));
+    try (StoreScope scope = storage.storePath("empty")) {
+      scope.commit();
     }
-    byte[] manifest = Blobs.read(backend, first + "/manifest.json");
+    byte[] manifest = Blobs.read(backend, "empty/manifest.json");
+    storage.delete("empty");
     together(
         4,
         thread -> {
-          for (int sequence = 2 + thread; sequence <= 1_010; sequence += 4) {
+          for (int sequence = 1 + thread; sequence <= 1_010; sequence += 4) {
             backend.createIfAbsent(
                 String.format(Locale.ROOT, "job-e000001-%06d-step0-abcd/manifest.json", sequence),
                 manifest);
           }
           return true;
         });
-    // Retention verifies the newest before it deletes the others.
-    backend.createIfAbsent("job-e000001-001010-step0-abcd/files/state", new byte[1]);
+
     List<String> ids = listed();
     assertEquals(1_010, ids.size());
     assertEquals(
