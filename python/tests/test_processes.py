@@ -118,7 +118,8 @@ def test_missing_java_is_named(tmp_path, monkeypatch):
 FAILING_SAVE = """
         run = cairn.Run(store, "job")
         with run.save(1) as path:
-            (path / "link").symlink_to("nowhere")
+            (path / "state").touch()
+            os.rename(store + "/_writers", store + "/purged")
         """
 
 
@@ -145,4 +146,4 @@ def test_a_failure_outlives_ctrl_c_and_a_handler_cannot_deadlock(tmp_path, scrip
     )
     refusal, failure = process.stdout.read().splitlines()
     assert "signal handler" in refusal
-    assert "link" in failure
+    assert "claim" in failure

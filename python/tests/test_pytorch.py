@@ -141,7 +141,7 @@ dist.destroy_process_group()
     )
     subprocess.run(torchrun(tmp_path / "job.py"), check=True, timeout=300)
     saved = {each.step: sorted(each.files) for each in cairn.list_checkpoints(store)}
-    assert saved == dict.fromkeys(range(3, 8), [".metadata", "__0_0.distcp", "__1_0.distcp"])
+    assert saved == {step: [".metadata", "__0_0.distcp", "__1_0.distcp"] for step in range(3, 8)}
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -157,4 +157,4 @@ def test_an_async_save_that_the_run_does_not_know_of_is_whole_or_refused(store):
         with run.save(10) as path:
             dcp.async_save(state, checkpoint_id=path).result()
         saved = {each.step: sorted(each.files) for each in run.checkpoints()}
-    assert saved == dict.fromkeys([*committed, 10], [".metadata", "__0_0.distcp"])
+    assert saved == {step: [".metadata", "__0_0.distcp"] for step in [*committed, 10]}

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import cairn
-from conftest import java_of, resumed, save, steps
+from conftest import eventually, java_of, resumed, save, steps
 
 TOLERANCES = pytest.mark.parametrize("tolerance", [None, timedelta(minutes=1)])
 
@@ -115,6 +115,18 @@ def test_the_same_code_on_every_rank_is_legal(tmp_path, names):
     assert [each.exception() for each in both_ranks(tmp_path, names)] == [None, None]
 
 
+def test_a_step_may_be_saved_again_with_more_files(tmp_path):
+    with cairn.Run(tmp_path, "job", rank=0, world_size=2) as chief:
+        with cairn.Run(tmp_path, "job", rank=1, world_size=2) as other:
+            for names in ["model"], ["model", "final"]:
+                for run in other, chief:
+                    with run.save(100, wait=True) as path:
+                        for name in names:
+                            (path / name).touch()
+                    run.wait()
+        assert sorted(chief.checkpoints()[-1].files) == ["final", "model"]
+
+
 def test_an_independent_job_that_looks_like_a_rank_is_told(tmp_path):
     run = cairn.Run(tmp_path, "job-1", rank=1, world_size=3, rank_timeout=timedelta(seconds=1))
     with pytest.raises(cairn.CairnError, match="rank=0, world_size=1"), run:
@@ -132,6 +144,21 @@ def test_a_restored_directory_is_the_readers_own(tmp_path):
         with cairn.restore(tmp_path) as found:
             save(run, 3, wait=True)
             assert (found.path / "state").read_text() == "step 2"
+
+
+def test_a_killed_reader_holds_no_room_in_the_store(tmp_path, script, monkeypatch):
+    store = tmp_path / "store"
+    with cairn.Run(store, "job") as run, run.save(1) as path:
+        (path / "weights").write_bytes(bytes(2 << 20))
+    # Links cannot reach this, so the reader's directory lies in the store.
+    monkeypatch.setenv("CAIRN_STAGING_DIR", "/dev/shm")
+    reader = script(store, "with cairn.restore(store) as found:\n print(found.path)\n time.sleep(100)")
+    assert "_readers" in reader.stdout.readline()
+    java = java_of(reader.pid)
+    os.killpg(reader.pid, signal.SIGKILL)
+    eventually(lambda: not os.path.exists(f"/proc/{java}"))
+    with cairn.Run(store, "job"):
+        assert not (store / "_readers").exists()
 
 
 def test_the_last_save_works_wherever_ctrl_c_lands(tmp_path, script):

@@ -70,11 +70,13 @@ public final class Run implements Closeable {
 
   private final String name;
   private final Optional<Duration> outageTolerance;
+  private final boolean skipDiverged;
   private final OpenRun run;
   private final DecisionPacer pacer;
 
   private Run(RunSettings settings) throws IOException {
     name = settings.name;
+    skipDiverged = settings.skipDiverged;
     outageTolerance = Optional.ofNullable(settings.outageTolerance);
     run =
         SlowWait.of(
@@ -208,8 +210,13 @@ public final class Run implements Closeable {
     return new SaveResult(run.saves.trySave(step, writing(writer)));
   }
 
-  private static Io.Task<DraftFiles> writing(Writer writer) {
-    return files -> writer.write(new OpenDraft(files));
+  private Io.Task<DraftFiles> writing(Writer writer) {
+    return files -> {
+      if (!skipDiverged) {
+        files.allowNan();
+      }
+      writer.write(new OpenDraft(files));
+    };
   }
 
   /**

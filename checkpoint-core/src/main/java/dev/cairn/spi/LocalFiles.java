@@ -41,7 +41,8 @@ public final class LocalFiles {
   /** A URI's scheme as a directory's name, or its settings at the end of one. */
   private static final Pattern URI_AS_PATH =
       Pattern.compile(
-          "(?i)(^|[/\\\\])(s3[an]?|gc?s|az|azure|abfss?|wasbs?|hdfs|https?|file|r2):([/\\\\]|$)|\\?\\w+=");
+          "(?i)(^|[/\\\\])(s3[an]?|gc?s|az|azure|abfss?|wasbs?|(web)?hdfs|viewfs|dbfs"
+              + "|oss|cos|obs|oci|hf|minio|s?ftp|https?|file|r2):([/\\\\]|$)|\\?\\w+=");
 
   private LocalFiles() {}
 

@@ -13,11 +13,11 @@ public final class Secrets {
 
   /** What other tools call theirs, among a URI's settings. */
   private static final String FOREIGN =
-      "(?<=[?&])(?:sig|[\\w-]{0,40}(?:secret|password|signature|account-?key|token(?![\\w-]))[\\w-]{0,40})";
+      "(?<=[?&])(?:sig|[\\w-]{0,40}(?:secret|password|signature|account-?key|(?:(?<=[?&])|access.|auth.|api.|security.|session.)token(?![\\w-]))[\\w-]{0,40})";
 
   /** What stands between a user's name and '@', unless it is a port or an image's tag. */
   private static final String PASSWORD =
-      "(?<user>\\w://?[^\\s/:@?]{1,200}:)(?![0-9]{1,5}[/?&])[^\\s@?]{1,300}(?=@(?!sha256:))";
+      "(?<user>(?:\\w://|(?:s3a?|gs|az|abfss?|hdfs|https?):/)[^\\s/:@?]{1,200}:)(?![0-9]{1,5}[/?&])[^\\s@?]{1,300}(?=@(?!sha256:))";
 
   private static final String HIDDEN = "***";
   private static final Pattern SECRET =

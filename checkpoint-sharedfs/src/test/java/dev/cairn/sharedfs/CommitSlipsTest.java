@@ -205,6 +205,16 @@ class CommitSlipsTest {
       assertThat(early.save(1, draft -> draft.write("state", new byte[1])).metadata()).isEmpty();
       rank("late", 0).close();
     }
+
+    try (Run yesterday = rank("old", 0)) {
+      yesterday.save(100, draft -> draft.write("state", new byte[1]));
+    }
+    Run today = rank("old", 1);
+    today.save(101, draft -> draft.write("state", new byte[1]));
+    assertThatThrownBy(today::close).hasMessageContaining("no chief");
+    try (Run slow = rank("old", 1)) {
+      slow.save(100, draft -> draft.write("state", new byte[1]));
+    }
   }
 
   @Test
@@ -287,6 +297,27 @@ class CommitSlipsTest {
     assertThat(
             saved(draft -> draft.write(MODEL, new byte[] {9, 0, 0, 0, 0, 0, 0, 0, -1})).diverged())
         .isFalse();
-    assertThat(saved(draft -> draft.write("generator.safetensors", nan)).diverged()).isTrue();
+    byte[] finite = weights("F32", 4, 0, 2, 1);
+    for (String name : List.of("generator", "predictor", "best_metric_model")) {
+      assertThat(
+              saved(
+                      draft ->
+                          draft
+                              .write(name + ".safetensors", nan)
+                              .write("class_weights.safetensors", finite))
+                  .diverged())
+          .as(name)
+          .isTrue();
+    }
+  }
+
+  @Test
+  void aRunThatHoldsNanOnPurposeIsNotMarked() throws IOException {
+    byte[] nan = weights("F32", 4, 0x7fc00000, 2, 1);
+    try (Run meant = Run.builder(storage, "meant").skipDiverged(false).build()) {
+      assertThat(
+              meant.save(1, draft -> draft.write(MODEL, nan)).metadata().orElseThrow().diverged())
+          .isFalse();
+    }
   }
 }

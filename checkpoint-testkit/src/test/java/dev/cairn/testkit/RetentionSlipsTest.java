@@ -153,6 +153,39 @@ class RetentionSlipsTest {
   }
 
   @Test
+  void aPlanReadsTheBestBeforeItDeletesTheSecondBest() throws IOException {
+    try (Run run = job(storage).build()) {
+      report(run, 1, Map.of("acc", 0.8));
+      report(run, 2, Map.of("acc", 0.9));
+      report(run, 3, Map.of("acc", 0.1));
+    }
+    Blobs.put(backend, storage.list().get(1).storageId() + "/files/state", new byte[2]);
+    assertThat(storage.plan(best(1, "acc", MAX)).apply()).isEmpty();
+  }
+
+  @Test
+  void aRunWithNothingFiniteKeepsItsBestAllTheSame() throws IOException {
+    try (Run run = job(storage).retain(best(1, "acc", MAX)).build()) {
+      for (int step = 1; step <= 4; step++) {
+        double accuracy = step == 2 ? 0.9 : 0.1;
+        run.save(
+            step,
+            draft -> draft.write("state", new byte[1]).metric("acc", accuracy).markDiverged());
+      }
+    }
+    assertThat(steps(backend)).containsExactly(2L, 4L);
+  }
+
+  @Test
+  void aPurgeIsNoticedAlthoughTheNewestWasOnceDeletedOnPurpose() throws IOException {
+    try (Run run = job(storage).build()) {
+      storage.delete(save(run, 1));
+      purge(save(run, 2));
+    }
+    assertThatThrownBy(() -> resumed(job(storage))).isInstanceOf(CorruptCheckpointException.class);
+  }
+
+  @Test
   void aPlanThatDeletesNothingReadsNoFile() throws IOException {
     train(job(storage), 1, 2);
     FaultyBackend view = FaultyBackend.over(backend);

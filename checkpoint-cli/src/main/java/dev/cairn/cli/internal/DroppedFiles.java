@@ -31,6 +31,10 @@ final class DroppedFiles {
   private final Duration patience;
   private final NavigableMap<Long, Set<String>> unchecked = new TreeMap<>();
   private Set<String> chiefs = Set.of();
+  private long lastStep = -1;
+
+  /** A step that was saved twice, of which the chief may have committed only the first. */
+  private long repeated = -1;
 
   /** What was newest when this rank opened the run. An earlier script may have written it. */
   private final Optional<String> inherited;
@@ -44,6 +48,8 @@ final class DroppedFiles {
   }
 
   void add(long step, Set<String> names) {
+    repeated = step == lastStep ? step : repeated;
+    lastStep = step;
     if (!chiefs.containsAll(names)) {
       unchecked.put(step, names);
     }
@@ -78,7 +84,8 @@ final class DroppedFiles {
     long step = saved.step().orElse(0);
     Set<String> lost = new TreeSet<>(unchecked.getOrDefault(step, Set.of()));
     lost.removeAll(saved.resources().keySet());
-    boolean certain = last || !inherited.equals(Optional.of(saved.storageId()));
+    boolean certain =
+        last || (step != repeated && !inherited.equals(Optional.of(saved.storageId())));
     if (certain && !lost.isEmpty()) {
       unchecked.clear();
       throw new IOException(

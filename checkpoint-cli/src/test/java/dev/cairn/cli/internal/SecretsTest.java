@@ -114,6 +114,8 @@ class SecretsTest {
       strings = {
         "note=the secret_key is in the vault",
         "tokenizer=bpe",
+        "model=models:/llm:v1@champion",
+        "data=https://127.0.0.1/set?max_token=5",
         "pad_token=<pad>",
         "data=https://127.0.0.1:8080/set?max_tokens=5&owner=me@example.org",
         "image=docker://ubuntu:24.04@sha256:1f3a",

@@ -124,9 +124,14 @@ class ShellSlipsTest {
   void gcLeavesImportsThatItCannotRankAndShowsTheDirection() throws IOException {
     for (int step = 1; step <= 5; step++) {
       Path old = Files.createDirectories(directory.resolve("old/" + new UUID(0, step)));
-      Files.writeString(old.resolve("metadata.json"), "{\"steps_completed\": " + step + "}");
+      Path file =
+          Files.writeString(old.resolve("metadata.json"), "{\"steps_completed\": " + step + "}");
+      Files.setPosixFilePermissions(file, PosixFilePermissions.fromString("rw-------"));
     }
     cairn(0, "import", directory.resolve("old"), store);
+    assertThat(
+            Files.getPosixFilePermissions(store.resolve(new UUID(0, 1) + "/files/metadata.json")))
+        .isEqualTo(PosixFilePermissions.fromString("rw-------"));
     put(1, "--run", "job", "--metric", "acc=0.9");
     Path config =
         Files.writeString(

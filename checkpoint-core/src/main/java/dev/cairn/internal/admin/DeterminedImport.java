@@ -11,6 +11,7 @@ import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
@@ -19,6 +20,7 @@ import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -87,9 +89,14 @@ public final class DeterminedImport {
         Names.checkResource(name);
         directories.add(name);
       } else if (!name.isEmpty()) {
+        Optional<Path> local = source.backend().localPath(blob.key());
         files.add(
             new Uploads.Incoming(
-                name, blob.size(), () -> source.backend().read(blob.key(), 0, blob.size() + 1)));
+                name,
+                blob.size(),
+                StoredFile.BLOCK_SIZE,
+                local.isEmpty() ? Optional.empty() : LocalTree.modeOf(local.get()),
+                () -> source.backend().read(blob.key(), 0, blob.size() + 1)));
       }
     }
     if (files.isEmpty()) {

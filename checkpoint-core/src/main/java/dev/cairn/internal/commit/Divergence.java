@@ -24,9 +24,11 @@ final class Divergence {
   static final Consumer<ByteBuffer> UNWATCHED = bytes -> {};
 
   private static final int MOST_HEADER_BYTES = 32 << 20;
-  private static final Predicate<String> MODEL = containing("model|weight|adapter");
-  private static final Predicate<String> NO_MODEL =
-      containing("optim|sched|scaler|rng|random|metric|stats|predict|logits|history");
+  private static final Predicate<String> MODEL = containing("model|adapter|(^|/)weights[.-]");
+  private static final Predicate<String> TRAINERS_STATE =
+      containing("optim|sched|scaler|(?<![a-z])(rng|random)(?![a-z])");
+  private static final Predicate<String> RESULTS =
+      containing("metric|stats|prediction|logits|history");
 
   /** The first tensor with a NaN, by the name of its file. */
   private final Map<String, String> found = new ConcurrentSkipListMap<>();
@@ -36,9 +38,11 @@ final class Divergence {
   }
 
   private static boolean mayBeWeights(String name) {
+    String file = name.substring(name.lastIndexOf('/') + 1);
     return name.endsWith(".safetensors")
-        && !NO_MODEL.test(name.substring(name.lastIndexOf('/') + 1))
-        && (MODEL.test(name) || !NO_MODEL.test(name));
+        && !TRAINERS_STATE.test(file)
+        && (MODEL.test(file)
+            || (!RESULTS.test(file) && (MODEL.test(name) || !TRAINERS_STATE.test(name))));
   }
 
   /** Says where the weights have a NaN. If some files are named as a model, only those count. */

@@ -35,6 +35,7 @@ public final class DraftFiles implements Closeable {
   private final FileReuse reuse;
   private @Nullable DraftDirectory directory;
   private boolean ended;
+  private volatile boolean nanIsMeant;
 
   /**
    * Starts with no files.
@@ -65,6 +66,11 @@ public final class DraftFiles implements Closeable {
   public void reuse(String sourceId, String name) throws IOException {
     checkOpen();
     reuse.take(sourceId, name);
+  }
+
+  /** Leaves it to the writer to say whether the weights have diverged. */
+  public void allowNan() {
+    nanIsMeant = true;
   }
 
   /** Returns what has been said of the checkpoint so far. */
@@ -153,7 +159,7 @@ public final class DraftFiles implements Closeable {
   }
 
   private void markDiverged(String where) {
-    if (!description.build().diverged()) {
+    if (!nanIsMeant && !description.build().diverged()) {
       log.warn(
           "{} has a NaN, so {} is marked as diverged. A resume will pass over it",
           where,

@@ -21,6 +21,10 @@ public record RunId(String run, long start, long sequence, String id) implements
     return new RunId(run, start, sequence, id);
   }
 
+  public boolean isOfStep(long step) {
+    return id.substring(0, id.length() - "-abcd".length()).endsWith("-step" + step);
+  }
+
   private static String newSuffix() {
     return UUID.randomUUID().toString().substring(0, 4);
   }

@@ -96,7 +96,7 @@ public record LocalTree(List<String> directories, List<LocalTree.Source> files) 
     return name;
   }
 
-  static Optional<Set<PosixFilePermission>> modeOf(Path path) throws IOException {
+  public static Optional<Set<PosixFilePermission>> modeOf(Path path) throws IOException {
     return path.getFileSystem().supportedFileAttributeViews().contains("posix")
         ? Optional.of(Files.getPosixFilePermissions(path))
         : Optional.empty();

@@ -1,5 +1,6 @@
 package dev.cairn.internal.io;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
@@ -7,7 +8,6 @@ import dev.cairn.internal.task.Io;
 import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
-import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.channels.OverlappingFileLockException;
 import java.nio.file.DirectoryStream;
@@ -83,6 +83,7 @@ public final class StagingDirectory implements Closeable {
         StagingDirectory staging = tryOpen(Files.createDirectories(parent)).orElse(null);
         if (staging != null) {
           staging.shared = true;
+          staging.showLife();
           staging.showLifeLater();
           return staging;
         }
@@ -115,16 +116,19 @@ public final class StagingDirectory implements Closeable {
     }
   }
 
+  private void showLife() {
+    try {
+      lock.write(UTF_8.encode(Processes.current()), 0);
+    } catch (IOException e) {
+      log.debug("Cannot touch the lock of {}", directory, e);
+    }
+  }
+
   private void showLifeLater() {
     CompletableFuture.delayedExecutor(SILENCE.toSeconds() / SIGNS_PER_SILENCE, TimeUnit.SECONDS)
         .execute(
             () -> {
-              try {
-                lock.write(ByteBuffer.allocate(1), 0);
-                lock.force(true);
-              } catch (IOException e) {
-                log.debug("Cannot touch the lock of {}", directory, e);
-              }
+              showLife();
               if (lock.isOpen()) {
                 showLifeLater();
               }
@@ -211,7 +215,8 @@ public final class StagingDirectory implements Closeable {
     }
     try {
       if (!silence.isZero()
-          && Files.getLastModifiedTime(entry).toInstant().plus(silence).isAfter(Instant.now())) {
+          && Files.getLastModifiedTime(entry).toInstant().plus(silence).isAfter(Instant.now())
+          && Processes.stateOf(Files.readString(entry)) != Processes.State.ENDED) {
         return;
       }
       try (FileChannel channel =

@@ -2,6 +2,7 @@ package dev.cairn.internal.retention;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Deleter;
@@ -15,6 +16,8 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
 import java.util.function.Predicate;
 import java.util.stream.Collectors;
 
@@ -89,9 +92,22 @@ public final class RetentionPlanner {
     return kept;
   }
 
-  /** One that stays anyway must not take the place of one that a job could go on from. */
+  /**
+   * One that stays anyway must not take the place of one that a job could go on from. In a run with
+   * nothing finite, the NaN may be meant, so its marks of divergence are left out.
+   */
   List<StorageMetadata> counted(List<StorageMetadata> all) {
-    return all.stream().filter(each -> Safeguards.exemption(each, policy).isEmpty()).toList();
+    List<StorageMetadata> counted =
+        all.stream().filter(each -> Safeguards.exemption(each, policy).isEmpty()).toList();
+    Set<Optional<String>> withFinite =
+        Safeguards.finite(counted).stream().map(StorageMetadata::run).collect(Collectors.toSet());
+    return counted.stream()
+        .map(
+            each ->
+                withFinite.contains(each.run())
+                    ? each
+                    : each.toBuilder().label(Labels.DIVERGED, "false").build())
+        .toList();
   }
 
   static Collection<List<StorageMetadata>> byRun(List<StorageMetadata> all) {

@@ -11,6 +11,7 @@ import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.Debris;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
@@ -101,14 +102,18 @@ public final class RunRetention {
     }
   }
 
-  /**
-   * What a killed save has left may fill the disk, so that no commit would ever come to sweep it.
-   */
-  private void sweepKilledSaves() throws IOException {
+  private void sweepKilledReaders() throws IOException {
     Optional<Path> readers = store.backend().localPath(Layout.READERS);
     if (readers.isPresent()) {
       StagingDirectory.reclaimShared(readers.get());
     }
+  }
+
+  /**
+   * What a killed save has left may fill the disk, so that no commit would ever come to sweep it.
+   */
+  private void sweepKilledSaves() throws IOException {
+    sweepKilledReaders();
     Catalog catalog = new Catalog(store);
     for (RunId id :
         catalog.series(claim.run()).stream().sorted(Comparator.reverseOrder()).toList()) {
@@ -186,10 +191,12 @@ public final class RunRetention {
       surveyed = true;
       try {
         followHints(hinted, listed);
+        outdateDeletion(committed, listed);
         warnings.after(committed, series.oldestFirst());
         retain(committed.storageId());
       } finally {
         series.uncommitted().stream().filter(id -> !undecided.contains(id)).forEach(this::sweep);
+        store.tidy(Layout.READERS, this::sweepKilledReaders);
       }
     } catch (StaleWriterException e) {
       throw new StaleWriterException(
@@ -204,6 +211,19 @@ public final class RunRetention {
           LocalFiles.reason(e));
     } finally {
       inherited = null;
+    }
+  }
+
+  /**
+   * If somebody deleted the commit before this one, the history says that the run was emptied on
+   * purpose.
+   */
+  private void outdateDeletion(StorageMetadata committed, List<RunId> listed) {
+    if (committed
+        .continues()
+        .filter(last -> listed.stream().noneMatch(id -> id.id().equals(last)))
+        .isPresent()) {
+      new History(store).recordFirst(committed.storageId());
     }
   }
 

@@ -22,11 +22,13 @@ import java.util.stream.Stream;
  */
 public final class StorePlan {
   private final OpenStore store;
+  private final Policy policy;
   private final RetentionPlanner planner;
   private final Set<String> read = new HashSet<>();
 
   public StorePlan(OpenStore store, Policy policy) {
     this.store = store;
+    this.policy = policy;
     this.planner = new RetentionPlanner(store, policy, new Deleter(store));
   }
 
@@ -59,9 +61,13 @@ public final class StorePlan {
         survey.metadata().stream().filter(checkpoint -> !checkpoint.damaged()).toList();
     return RetentionPlanner.byRun(planner.counted(sound)).stream()
         .filter(series -> series.stream().anyMatch(each -> going.contains(each.storageId())))
-        .map(Safeguards::finite)
-        .flatMap(finite -> Stream.of(Safeguards.newest(finite), Safeguards.furthest(finite)))
-        .flatMap(one -> one.map(StorageMetadata::storageId).stream())
+        .flatMap(
+            series ->
+                Stream.concat(
+                    Safeguards.of(series, policy).keySet().stream(),
+                    policy.rankings().stream()
+                        .flatMap(ranking -> ranking.bestFirst(series).stream().limit(1))
+                        .map(StorageMetadata::storageId)))
         .toList();
   }
 }

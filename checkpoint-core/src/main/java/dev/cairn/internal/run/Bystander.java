@@ -1,13 +1,17 @@
 package dev.cairn.internal.run;
 
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.ranks.Membership;
 import dev.cairn.internal.ranks.PollDeadline;
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.Instant;
+import java.util.ArrayDeque;
 import java.util.Collections;
+import java.util.Deque;
 import java.util.List;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -19,12 +23,13 @@ import org.slf4j.LoggerFactory;
 final class Bystander {
   private static final Logger log = LoggerFactory.getLogger(Bystander.class);
   private static final Duration LAST_WAIT = Duration.ofSeconds(30);
+  private static final int MOST_STEPS = 1_000;
 
   private final OpenStore store;
   private final String run;
   private final Membership membership;
   private final Instant opened;
-  private boolean skipped;
+  private final Deque<Long> skipped = new ArrayDeque<>();
   private boolean settled;
 
   Bystander(OpenStore store, String run, Membership membership) {
@@ -35,8 +40,11 @@ final class Bystander {
   }
 
   /** A save waits for no other rank, so the chief has the rank time-out to open the run. */
-  void skipsSave() throws IOException {
-    skipped = true;
+  void skipsSave(long step) throws IOException {
+    skipped.addLast(step);
+    if (skipped.size() > MOST_STEPS) {
+      skipped.removeFirst();
+    }
     if (!settled && store.now().isAfter(opened.plus(membership.timeout())) && !mayHaveChief()) {
       throw noChief();
     }
@@ -45,7 +53,7 @@ final class Bystander {
   void close() throws IOException {
     Duration wait = Collections.min(List.of(LAST_WAIT, membership.timeout()));
     PollDeadline deadline = new PollDeadline(wait, membership.ranks());
-    while (skipped && !settled && !mayHaveChief()) {
+    while (!skipped.isEmpty() && !settled && !mayHaveChief()) {
       if (!deadline.pause()) {
         throw noChief();
       }
@@ -54,7 +62,8 @@ final class Bystander {
 
   private boolean mayHaveChief() {
     try {
-      settled = Claim.tickets(store, run).highest() > 0;
+      long start = Claim.tickets(store, run).highest();
+      settled = start > 0 && mayBeThisLaunch(start);
       return settled;
     } catch (IOException e) {
       // A failing store is for the chief to tolerate or to report.
@@ -63,8 +72,19 @@ final class Bystander {
     }
   }
 
+  /**
+   * An earlier launch's start has checkpoints, all of them older than this rank and of other steps.
+   */
+  private boolean mayBeThisLaunch(long start) throws IOException {
+    Catalog catalog = new Catalog(store);
+    List<RunId> saves = catalog.series(run).stream().filter(id -> id.start() >= start).toList();
+    return saves.isEmpty()
+        || saves.stream().anyMatch(id -> skipped.stream().anyMatch(id::isOfStep))
+        || !catalog.manifest(Collections.max(saves).id()).metadata().createdAt().isBefore(opened);
+  }
+
   private IOException noChief() {
-    skipped = false;
+    skipped.clear();
     return new IOException(
         ("Nothing that %s saved to run %s in %s is stored, because no chief has opened that run."
                 + " If this process is a job of its own, say so: Ranks.single() in Java, or rank=0, world_size=1 in Python."

@@ -104,7 +104,7 @@ public final class RunSaves {
       throws IOException {
     SeriesWriter chief = run.series;
     if (chief == null) {
-      bystander.skipsSave();
+      bystander.skipsSave(step);
     }
     return chief == null
         ? () -> Saved.SKIPPED

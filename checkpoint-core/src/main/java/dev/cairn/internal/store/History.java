@@ -32,7 +32,7 @@ import org.slf4j.LoggerFactory;
 public record History(OpenStore store) {
   private static final Logger log = LoggerFactory.getLogger(History.class);
 
-  /** Follows the id of each start's first commit. */
+  /** Follows the id of the first commit of a start, and of the first after a {@link #LAST}. */
   private static final String FIRST = ".first";
 
   /** Follows the id of a checkpoint that was deleted while its run had no newer one. */
@@ -107,7 +107,7 @@ public record History(OpenStore store) {
         .map(
             newest ->
                 new CorruptCheckpointException(
-                    ("Run %s in %s has had checkpoints, such as %s, and something other than Cairn has removed them."
+                    ("Run %s in %s has had checkpoints, such as %s, and something other than Cairn 0.3 or later has removed them."
                             + " It will not start again from nothing. Put them back, or choose another run name."
                             + " To start over under this name, remove %s")
                         .formatted(
