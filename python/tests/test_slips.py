@@ -45,6 +45,7 @@ def test_a_slip_is_refused_by_name_and_the_run_lives(tmp_path, tolerance):
         ({"labels": {"x" * 50_001: 1}}, "label name 'xxx"),
         ({"labels": {"cairn.partial": "true"}}, "cairn.partial"),
         ({"metrics": {os.fsdecode(b"caf\xe9"): 1}}, "metric name 'caf"),
+        ({"labels": {"file": os.fsdecode(b"caf\xe9")}}, "label.*file"),
         ({"metrics": {"loss": None}}, "'loss'"),
         ({"step": 2**63}, f"step .* {2**63}"),
     ]
@@ -144,6 +145,23 @@ def test_a_restored_directory_is_the_readers_own(tmp_path):
         with cairn.restore(tmp_path) as found:
             save(run, 3, wait=True)
             assert (found.path / "state").read_text() == "step 2"
+
+
+def test_the_latest_can_be_read_beside_a_job_that_saves_often(tmp_path, script):
+    code = """
+        with cairn.Run(store, "job", keep_last=1) as run:
+            for step in range(100_000):
+                with run.save(step, wait=True) as path:
+                    (path / "state").write_text(str(step))
+                print(step)
+                time.sleep(0.15)
+    """
+    with pytest.raises(cairn.CheckpointNotFoundError), cairn.restore(tmp_path, run="job"):
+        pass
+    script(tmp_path, code).stdout.readline()
+    for _ in range(3):
+        with cairn.restore(tmp_path, run="job") as found:
+            assert (found.path / "state").read_text() == str(found.step)
 
 
 def test_a_killed_reader_holds_no_room_in_the_store(tmp_path, script, monkeypatch):

@@ -28,6 +28,14 @@ def seconds(**arguments: timedelta | None) -> dict[str, float]:
     return {name: value.total_seconds() for name, value in arguments.items() if value is not None}
 
 
+def text(what: str, name: str) -> str:
+    try:
+        str(name).encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"The {what} name {name!a:.300} is not Unicode text") from error
+    return str(name)
+
+
 def number(name: str, value: SupportsFloat) -> float:
     try:
         # float() warns of a tensor that has a gradient.

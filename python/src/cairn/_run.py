@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
-from cairn._arguments import Store, check_mode, number, seconds, together, whole
+from cairn._arguments import Store, check_mode, number, seconds, text, together, whole
 from cairn._checkpoint import Checkpoint, Restored, listing, restored
 from cairn._child import Child
 from cairn._errors import JavaProcessError
@@ -142,8 +142,8 @@ class Run:
         """
         request = {
             "step": operator.index(step),
-            "metrics": {name: number(name, value) for name, value in (metrics or {}).items()},
-            "labels": {name: str(value) for name, value in (labels or {}).items()},
+            "metrics": {text("metric", name): number(name, value) for name, value in (metrics or {}).items()},
+            "labels": {text("label", name): str(value) for name, value in (labels or {}).items()},
             "all_ranks": bool(all_ranks),
             "diverged": bool(diverged),
             "wait": bool(wait),

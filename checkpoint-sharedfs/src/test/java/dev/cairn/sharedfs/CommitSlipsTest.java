@@ -187,6 +187,24 @@ class CommitSlipsTest {
   }
 
   @Test
+  void aChiefThatSavesOnlyItsShareIsRefused() throws Exception {
+    byte[] piece = new byte[1];
+    together(
+        draft -> draft.write("rank0.pt", piece).write("notes", piece),
+        draft -> draft.write("rank1.pt", piece));
+    try (Run chief = rank("both", 0)) {
+      chief.resume(found -> true);
+      for (String share : List.of("rank0.pt", "shard-00001-model-00001-of-00001.safetensors")) {
+        assertThatThrownBy(() -> chief.save(2, draft -> draft.write(share, piece)))
+            .hasMessageContainingAll(share, "saveOnAllRanks");
+      }
+      chief.save(2, draft -> draft.write("whole.pt", piece).write("notes", piece));
+      chief.save(3, draft -> draft.write("whole.pt", piece));
+    }
+    assertThat(Run.reader(storage, "both").list()).hasSize(3);
+  }
+
+  @Test
   void aHardLinkIsStoredAsACopy() throws IOException {
     Path last = Files.writeString(directory.resolve("last.ckpt"), "step 2");
     saved(draft -> Files.createLink(draft.path().resolve("state"), last));

@@ -1,5 +1,6 @@
 package dev.cairn.cli.internal;
 
+import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.RetentionPolicy;
@@ -34,6 +35,7 @@ final class Choice {
   private static final Pattern STEP = Pattern.compile("(step)?[0-9]{1,18}");
 
   private static final int LEAST_DIGITS_OF_A_PREFIX = 8;
+  private static final int MOST_TRIES = 20;
 
   @Option(names = "--run", paramLabel = "NAME", description = "The run in which to look.")
   @Nullable String run;
@@ -89,6 +91,29 @@ final class Choice {
     return run == null || StorageMetadata.builder(id).build().run().equals(Optional.of(run));
   }
 
+  /**
+   * Reads a checkpoint. If a live run deletes its latest or best meanwhile, this takes the one that
+   * has replaced it.
+   */
+  <T> T read(StorageManager storage, String id, Run.Loader<T> reader) throws IOException {
+    for (int tries = 1; ; tries++) {
+      String found = resolve(storage, id);
+      try {
+        Checkpoint checkpoint = storage.checkpoint(found);
+        if (checkpoint.metadata().diverged()) {
+          log.warn("The weights of {} are not finite", found);
+        }
+        return reader.load(checkpoint);
+      } catch (CheckpointNotFoundException e) {
+        if (tries == MOST_TRIES
+            || !(id.equals(Subcommand.LATEST) || id.equals(BEST))
+            || found.equals(id)) {
+          throw e;
+        }
+      }
+    }
+  }
+
   String resolve(StorageManager storage, String id) throws IOException {
     if (!id.equals(Subcommand.LATEST)) {
       String found = resolveOther(storage, id);
@@ -123,7 +148,7 @@ final class Choice {
     List<StorageMetadata> all =
         listed.stream().filter(each -> !(anyWhole && each.partial())).toList();
     if (all.isEmpty()) {
-      throw new IOException(noneIn(storage));
+      throw new CheckpointNotFoundException(noneIn(storage));
     }
     checkOneRun(storage, Subcommand.LATEST, all);
     checkNoneIsRefused(storage, listed);
@@ -262,7 +287,7 @@ final class Choice {
     Set<String> recorded = new TreeSet<>();
     all.forEach(checkpoint -> recorded.addAll(checkpoint.metrics().keySet()));
     if (all.isEmpty()) {
-      throw new IOException(noneIn(storage));
+      throw new CheckpointNotFoundException(noneIn(storage));
     } else if (metric == null || mode == null) {
       throw new IOException(
           "There is no checkpoint best in %s. For the best by a metric, give --mode and --metric with one of %s"

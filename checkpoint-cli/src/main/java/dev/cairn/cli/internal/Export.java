@@ -114,24 +114,27 @@ final class Export extends Subcommand {
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
-      TensorExport export =
-          TensorExport.of(checkpoint)
-              .family(family)
-              .withOptimizer(optimizer)
-              .maxShardBytes(maxShardBytes)
-              .progress(terminal());
-      if (dtype != null) {
-        export.dtype(
-            TYPES.getOrDefault(dtype.toLowerCase(Locale.ROOT), dtype.toUpperCase(Locale.ROOT)));
-      }
-      if (!globs.isEmpty()) {
-        List<String> names =
-            Tensors.of(checkpoint, family).list().stream().map(TensorInfo::name).toList();
-        export.only(Globs.anyOf(globs, Globs::ofNames, names, checkpoint));
-      }
-      export.writeTo(directory);
+      return choice.read(storage, id, this::export);
     }
+  }
+
+  private int export(Checkpoint checkpoint) throws IOException {
+    TensorExport export =
+        TensorExport.of(checkpoint)
+            .family(family)
+            .withOptimizer(optimizer)
+            .maxShardBytes(maxShardBytes)
+            .progress(terminal());
+    if (dtype != null) {
+      export.dtype(
+          TYPES.getOrDefault(dtype.toLowerCase(Locale.ROOT), dtype.toUpperCase(Locale.ROOT)));
+    }
+    if (!globs.isEmpty()) {
+      List<String> names =
+          Tensors.of(checkpoint, family).list().stream().map(TensorInfo::name).toList();
+      export.only(Globs.anyOf(globs, Globs::ofNames, names, checkpoint));
+    }
+    export.writeTo(directory);
     return 0;
   }
 }

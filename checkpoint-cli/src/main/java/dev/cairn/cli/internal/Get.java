@@ -43,15 +43,17 @@ final class Get extends Subcommand {
   public Integer call() throws IOException {
     globs.forEach(Globs::ofFiles); // A malformed one is wrong usage, whatever the store holds.
     try (StorageManager storage = open(store)) {
-      Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
-      Predicate<String> include =
-          Globs.anyOf(
-              globs, Globs::ofFiles, checkpoint.metadata().resources().keySet(), checkpoint);
-      recordingDamage(
-          storage,
-          checkpoint.metadata().storageId(),
-          () -> checkpoint.restoreMissingTo(directory, include));
+      return choice.read(storage, id, checkpoint -> restore(storage, checkpoint));
     }
+  }
+
+  private int restore(StorageManager storage, Checkpoint checkpoint) throws IOException {
+    Predicate<String> include =
+        Globs.anyOf(globs, Globs::ofFiles, checkpoint.metadata().resources().keySet(), checkpoint);
+    recordingDamage(
+        storage,
+        checkpoint.metadata().storageId(),
+        () -> checkpoint.restoreMissingTo(directory, include));
     return 0;
   }
 }

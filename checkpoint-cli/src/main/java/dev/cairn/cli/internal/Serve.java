@@ -3,6 +3,7 @@ package dev.cairn.cli.internal;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.core.io.JsonEOFException;
 import dev.cairn.Preemption;
 import dev.cairn.spi.LocalFiles;
 import java.io.BufferedReader;
@@ -57,7 +58,9 @@ final class Serve extends Subcommand {
     try (ServedRun run = new ServedRun(this, script)) {
       for (String line = next(run, lines); !line.equals(END); line = next(run, lines)) {
         busy = true;
-        serve(run, line, preemption);
+        if (!line.isEmpty()) {
+          serve(run, line, preemption);
+        }
         busy = false;
       }
     } catch (InterruptedException e) {
@@ -67,13 +70,17 @@ final class Serve extends Subcommand {
   }
 
   private void serve(ServedRun run, String line, Preemption preemption) throws IOException {
+    Request request;
     try {
-      if (!line.isEmpty()) {
-        print("\n" + answer(run, Request.parse(line), preemption));
-      }
+      request = Request.parse(line);
     } catch (JsonProcessingException e) {
-      // Ctrl-C broke the request off, so nobody waits for its answer.
+      if (e instanceof JsonEOFException || !line.endsWith("}")) {
+        // Ctrl-C broke the request off, so nobody waits for its answer.
+        return;
+      }
+      throw e;
     }
+    print("\n" + answer(run, request, preemption));
   }
 
   private synchronized void print(String line) {
@@ -148,7 +155,9 @@ final class Serve extends Subcommand {
       outcome =
           out -> {
             out.writeStringField("error", e.getClass().getSimpleName());
-            out.writeStringField("message", LocalFiles.reason(e));
+            // A name that was refused may hold half a character, which JSON cannot.
+            out.writeStringField(
+                "message", new String(LocalFiles.reason(e).getBytes(UTF_8), UTF_8));
           };
     }
     JsonText.Content fields = outcome;

@@ -1,6 +1,7 @@
 package dev.cairn.cli.internal;
 
 import com.fasterxml.jackson.core.JsonGenerator;
+import dev.cairn.Checkpoint;
 import dev.cairn.Preemption;
 import dev.cairn.Ranks;
 import dev.cairn.RestoreScope;
@@ -209,8 +210,7 @@ final class ServedRun implements Closeable {
     choice.run = request.optional("name").orElse(null);
     choice.metric = request.optional("metric").orElse(null);
     choice.mode = choice.metric == null ? null : mode(request);
-    return describe(
-        own(storage.checkpoint(choice.resolve(storage, request.text("checkpoint"))).restorePath()));
+    return describe(own(choice.read(storage, request.text("checkpoint"), Checkpoint::restorePath)));
   }
 
   private static RetentionPolicy.Mode mode(Request request) {

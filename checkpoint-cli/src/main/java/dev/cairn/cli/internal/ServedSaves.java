@@ -7,6 +7,7 @@ import dev.cairn.Run;
 import dev.cairn.RunListener;
 import dev.cairn.SaveResult;
 import dev.cairn.Staging;
+import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.WrittenFiles;
@@ -60,7 +61,7 @@ final class ServedSaves implements Closeable {
       path.complete(describe(draft).path());
       Optional<RuntimeException> failure = fault.join();
       if (failure.isPresent()) {
-        throw failure.get();
+        throw new IOException(failure.get().getMessage(), failure.get());
       }
     }
 
@@ -149,6 +150,12 @@ final class ServedSaves implements Closeable {
       accept(ended, WrittenFiles.settle(ended.path().join(), script));
     } catch (IOException | IllegalArgumentException e) {
       fail(new IllegalArgumentException(LocalFiles.reason(e), e));
+      if (untold != null) {
+        if (ended.request().flag("wait")) {
+          throwUntold();
+        }
+        return;
+      }
       throw new IllegalArgumentException(
           "Step %s was not saved. %s"
               .formatted(ended.request().number("step"), LocalFiles.reason(e)),
@@ -273,6 +280,9 @@ final class ServedSaves implements Closeable {
       ended.fault().complete(Optional.of(why));
       try {
         run.awaitSave();
+      } catch (StaleWriterException e) {
+        // The newer start has swept the directory, which is why the files were wrong.
+        untold = e;
       } catch (IOException | RuntimeException e) {
         log.debug("The save was given up", e);
       }

@@ -83,6 +83,7 @@ class ShellSlipsTest {
           .isEqualTo(Float.NEGATIVE_INFINITY);
     }
 
+    assertThat(cairn(2, "rollback", store, diverged).err()).contains("not finite");
     cairn(0, "rm", store, finite);
     assertThat(cairn(1, "resume", store, directory.resolve("d"), "--run", "job").err())
         .contains("finite");

@@ -9,6 +9,7 @@ import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;
+import java.util.Map;
 import java.util.Optional;
 import java.util.Scanner;
 import java.util.Set;
@@ -26,6 +27,8 @@ public final class Completeness {
   private static final Pattern DCP_METADATA = Pattern.compile("(.*/)?(__[0-9]+)?\\.metadata");
   private static final Pattern HF_SHARD =
       Pattern.compile("((?:.*/)?)sharded/shard-(?!00001)[0-9]{5}-([^/]+\\.safetensors)");
+  private static final Pattern FIRST_RANKS_SLICES =
+      Pattern.compile("(.*/)?shard-00001-[^/]+-[0-9]{5}-of-[0-9]{5}\\.safetensors");
   private static final String ASYNC =
       "If the files are written in the background, as by async_save, wait for that first. In Python, hand its future to run.wait_for";
 
@@ -94,6 +97,40 @@ public final class Completeness {
                 .formatted(directory, missing.get(), ASYNC));
       }
     }
+  }
+
+  /**
+   * Checks what the chief of several ranks saves by itself, for signs that it is one rank's share.
+   *
+   * @param before the files of the checkpoint that the job goes on from
+   */
+  public static void checkNotOneShare(Set<String> files, Set<String> before, int ranks) {
+    Map<String, Long> earlier = countAlike(before);
+    Map<String, Long> now = countAlike(files);
+    boolean fewer = before.containsAll(files);
+    for (String name : files) {
+      boolean sliced =
+          FIRST_RANKS_SLICES.matcher(name).matches()
+              && files.stream().noneMatch(other -> other.contains("shard-00002-"));
+      if (sliced
+          || (fewer
+              && earlier.getOrDefault(shapeOf(name), 0L)
+                  == ranks * now.getOrDefault(shapeOf(name), 0L))) {
+        throw new IllegalArgumentException(
+            ("%s is one share of %s, and only the chief's files are stored. Save on all ranks:"
+                    + " saveOnAllRanks in Java, or all_ranks=True in Python")
+                .formatted(name, ranks));
+      }
+    }
+  }
+
+  private static Map<String, Long> countAlike(Set<String> files) {
+    return files.stream()
+        .collect(Collectors.groupingBy(Completeness::shapeOf, Collectors.counting()));
+  }
+
+  private static String shapeOf(String name) {
+    return name.replaceAll("[0-9]+", "0");
   }
 
   /** Each rank has a directory of its own, so the chief can have consolidated only its slices. */

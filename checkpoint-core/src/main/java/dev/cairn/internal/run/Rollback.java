@@ -10,6 +10,7 @@ import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.Optional;
 
@@ -49,6 +50,13 @@ public final class Rollback {
                   .formatted(run, store.location()));
         }
       }
+    }
+    if (source.metadata().diverged()
+        && !Survey.ofRun(store, run).metadata().stream().allMatch(StorageMetadata::diverged)) {
+      throw new IllegalArgumentException(
+          "The weights of "
+              + source
+              + " are not finite, so a resume would pass over its copy. Roll back further");
     }
     // First, because the claim stops the writer, and cannot be taken back.
     KmsKeys.refuseToLose(store, source.id(), store);

@@ -121,7 +121,7 @@ public final class RunResumes {
   private void continueFrom(OpenCheckpoint checkpoint) {
     run.saves.forgetPromises();
     if (run.series != null) {
-      run.series.resumed(checkpoint.id());
+      run.series.resumed(checkpoint.metadata());
       log.info(
           "Run {} goes on from {} in {}",
           run.stores.run(),

@@ -115,6 +115,7 @@ public final class RunSaves {
               run.checkMirror();
               return chief.save(
                   step,
+                  run.membership.ranks().worldSize(),
                   files -> {
                     files.reuse().keepApartFrom(() -> chief.fallbackOf(files.description()), twins);
                     writer.run(files);

@@ -24,6 +24,7 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.Objects;
+import java.util.Set;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -36,6 +37,7 @@ final class SeriesWriter {
   private final Consumer<StorageMetadata> onCommit;
   private long sequence;
   private @Nullable String continues;
+  private volatile Set<String> filesBefore = Set.of();
   private @Nullable String justResumed;
   private boolean hasCommitted;
 
@@ -64,13 +66,14 @@ final class SeriesWriter {
     return retention;
   }
 
-  synchronized void resumed(String id) {
-    continueFrom(id);
-    justResumed = hasCommitted ? null : id;
+  synchronized void resumed(StorageMetadata checkpoint) {
+    continueFrom(checkpoint);
+    justResumed = hasCommitted ? null : checkpoint.storageId();
   }
 
-  private synchronized void continueFrom(String id) {
-    continues = id;
+  private synchronized void continueFrom(StorageMetadata checkpoint) {
+    continues = checkpoint.storageId();
+    filesBefore = checkpoint.resources().keySet();
   }
 
   private void catchUp() {
@@ -90,9 +93,19 @@ final class SeriesWriter {
     return first;
   }
 
-  StorageMetadata save(long step, Io.Task<DraftFiles> writer) throws IOException {
-    PendingCommit pending = reserve(step);
-    return finish(pending, step, false, writer, manifest -> manifest);
+  /** Saves the chief's files alone, in a job of this many ranks. */
+  StorageMetadata save(long step, int ranks, Io.Task<DraftFiles> writer) throws IOException {
+    return finish(
+        reserve(step),
+        step,
+        false,
+        writer,
+        manifest -> {
+          if (ranks > 1) {
+            Completeness.checkNotOneShare(manifest.files().keySet(), filesBefore, ranks);
+          }
+          return manifest;
+        });
   }
 
   /** Commits a copy of a checkpoint as the newest of the series, and deletes nothing. */
@@ -100,7 +113,7 @@ final class SeriesWriter {
     StorageMetadata original = source.metadata();
     long step = original.step().orElse(0);
     String newest = newestFinite();
-    continueFrom(source.id());
+    continueFrom(original);
     Io.Task<DraftFiles> copy =
         files -> {
           files.describe(
@@ -223,7 +236,7 @@ final class SeriesWriter {
     } catch (IOException e) {
       throw explain(e);
     }
-    continueFrom(saved.storageId());
+    continueFrom(saved);
     onCommit.accept(saved);
     if (isFirstCommit()) {
       new History(store).recordFirst(saved.storageId());
