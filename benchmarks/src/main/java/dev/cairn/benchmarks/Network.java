@@ -60,11 +60,15 @@ final class Network implements AutoCloseable {
     this.model = model;
     optimizer =
         Optimizer.sgd().setLearningRateTracker(Tracker.fixed(1e-6f)).optMomentum(momentum).build();
+    // DJL's default magnitude doubles the variance in each layer, and so many would diverge.
+    XavierInitializer steady =
+        new XavierInitializer(
+            XavierInitializer.RandomType.UNIFORM, XavierInitializer.FactorType.AVG, 3);
     trainer =
         model.newTrainer(
             new DefaultTrainingConfig(Loss.l2Loss())
                 .optOptimizer(optimizer)
-                .optInitializer(new XavierInitializer(), Parameter.Type.WEIGHT));
+                .optInitializer(steady, Parameter.Type.WEIGHT));
     trainer.initialize(new Shape(1, WIDTH));
   }
 
