@@ -38,6 +38,8 @@ class Child:
     def __init__(self, grace: timedelta | None = None) -> None:
         self._grace = 90 if grace is None else grace.total_seconds()
         self._has_notice = False
+        # In a checkout, the command may first build itself, for minutes.
+        self._has_started = False
         self._owner = os.getpid()
         self._process = subprocess.Popen(
             [*_SHIELD, *command(), "serve", "--parent", str(self._owner)],
@@ -108,6 +110,7 @@ class Child:
             more = self._output.read(1 << 16)
             if not more:
                 raise self._death()
+            self._has_started = True
             self._unread += more
         line = self._unread[:end]
         del self._unread[: end + 1]
@@ -122,10 +125,11 @@ class Child:
             silence += 1
             since_notice += self._has_notice
             if silence == _WORRYING_SILENCE:
-                _log.warning("Waiting for Cairn's Java process %d, which may have been stopped", self._process.pid)
+                state = "may have been stopped" if self._has_started else "is still starting"
+                _log.warning("Waiting for Cairn's Java process %d, which %s", self._process.pid, state)
             if silence > 1:
                 self._process.send_signal(signal.SIGCONT)
-            if silence >= _FATAL_SILENCE or since_notice > max(self._grace, 3):
+            if (self._has_started and silence >= _FATAL_SILENCE) or since_notice > max(self._grace, 3):
                 self._process.kill()
                 raise JavaProcessError(
                     f"Cairn's Java process gave no sign of life for {silence} s, and was killed."
