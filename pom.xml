@@ -14,12 +14,13 @@
     <module>checkpoint-bom</module>
     <module>checkpoint-core</module>
     <module>checkpoint-testkit</module>
-    <module>test-support</module>
+    <module>tests/protocol</module>
+    <module>tests/support</module>
     <module>checkpoint-sharedfs</module>
     <module>checkpoint-s3</module>
     <module>checkpoint-gcs</module>
     <module>checkpoint-azure</module>
-    <module>test-support-hdfs</module>
+    <module>tests/support-hdfs</module>
     <module>checkpoint-hadoop</module>
     <module>checkpoint-spark</module>
     <module>checkpoint-tensors</module>
@@ -29,7 +30,7 @@
     <module>samples-spark</module>
     <module>checkpoint-cli</module>
     <module>benchmarks</module>
-    <module>release-tests</module>
+    <module>tests/release</module>
   </modules>
 
   <properties>

@@ -1,9 +1,9 @@
 package dev.cairn;
 
+import dev.cairn.internal.io.Interrupts;
 import dev.cairn.internal.read.DirectoryRestore;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.read.ReadersDirectory;
-import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -85,7 +85,7 @@ public final class Checkpoint {
    * @throws IndexOutOfBoundsException if the buffers have room for more than the rest of the file
    */
   public void read(String name, long offset, List<ByteBuffer> buffers) throws IOException {
-    open.read(open.file(name), offset, buffers);
+    Interrupts.run(() -> open.read(open.file(name), offset, buffers));
   }
 
   /** Reads everything. The exception's message has a line for each damaged file. */
@@ -95,7 +95,7 @@ public final class Checkpoint {
 
   /** Reads the files whose names match, as {@link #verify()} does. */
   public void verify(Predicate<String> include) throws IOException {
-    open.verify(include);
+    Interrupts.run(() -> open.verify(include));
   }
 
   /**
@@ -109,7 +109,8 @@ public final class Checkpoint {
 
   /** Verifies the files whose names match, and presents them as a directory. */
   public RestoreScope restorePath(Predicate<String> include) throws IOException {
-    return new RestoreScope(metadata(), ReadersDirectory.of(open, include));
+    return Interrupts.during(
+        () -> new RestoreScope(metadata(), ReadersDirectory.of(open, include)));
   }
 
   /**
@@ -124,7 +125,8 @@ public final class Checkpoint {
 
   /** Copies the files whose names match, as {@link #restoreTo(Path)} does. */
   public void restoreTo(Path directory, Predicate<String> include) throws IOException {
-    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), false);
+    Interrupts.run(
+        () -> new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), false));
   }
 
   /**
@@ -134,19 +136,12 @@ public final class Checkpoint {
    * @throws FileAlreadyExistsException if a file is there with other content
    */
   public void restoreMissingTo(Path directory, Predicate<String> include) throws IOException {
-    new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), true);
+    Interrupts.run(
+        () -> new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), true));
   }
 
   static <T> Io.Mapping<OpenCheckpoint, T> loading(Run.Loader<T> loader) {
     return open -> loader.load(new Checkpoint(open));
-  }
-
-  /**
-   * Throws if this checkpoint was stored with a KMS key, and the store has none. Every copy checks
-   * that. Call it before you store something that is made from this checkpoint's files.
-   */
-  public void checkEncryptionOf(StorageManager target) throws IOException {
-    KmsKeys.refuseToLose(open.store(), open.id(), target.openStore());
   }
 
   OpenCheckpoint open() {

@@ -1,6 +1,5 @@
 package dev.cairn;
 
-import dev.cairn.internal.format.Names;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;
 import java.nio.file.NoSuchFileException;
@@ -22,7 +21,7 @@ import java.nio.file.Path;
  * run.save(step, draft -> draft.write("state.bin", bytes).metric("loss", 0.25));
  * }</pre>
  */
-public sealed interface Draft permits StoreScope, OpenDraft {
+public sealed interface Draft permits StoreScope, OpenDraft, Rehearsal {
   /** Returns the id that the checkpoint will have. */
   String storageId();
 
@@ -85,19 +84,6 @@ public sealed interface Draft permits StoreScope, OpenDraft {
 
   /** Sets a label. Keys that start with {@code cairn.} are reserved. */
   Draft label(String key, String value);
-
-  /**
-   * Returns a label's key, for a caller that wants to refuse it before a save begins.
-   *
-   * @throws IllegalArgumentException if it is reserved
-   */
-  static String checkLabel(String key) {
-    if (key.startsWith("cairn.")) {
-      throw new IllegalArgumentException(
-          "The label " + Names.quote(key) + " is reserved, as are all that start with 'cairn.'");
-    }
-    return key;
-  }
 
   /** Sets a metric, which may be NaN or infinite. */
   Draft metric(String name, double value);

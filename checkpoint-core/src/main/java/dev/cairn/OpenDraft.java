@@ -3,6 +3,7 @@ package dev.cairn;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.StoredFile;
+import dev.cairn.internal.io.Interrupts;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
@@ -47,27 +48,30 @@ final class OpenDraft implements Draft {
 
   @Override
   public Draft write(String name, byte[] content) throws IOException {
-    try (WritableByteChannel channel = newChannel(name, content.length)) {
-      channel.write(ByteBuffer.wrap(content));
-    }
+    Interrupts.run(
+        () -> {
+          try (WritableByteChannel channel = newChannel(name, content.length)) {
+            channel.write(ByteBuffer.wrap(content));
+          }
+        });
     return this;
   }
 
   @Override
   public Draft addAll(Path directory) throws IOException {
-    files.addAll(directory);
+    Interrupts.run(() -> files.addAll(directory));
     return this;
   }
 
   @Override
   public Draft reuse(String storageId, String name) throws IOException {
-    files.reuse(storageId, name);
+    Interrupts.run(() -> files.reuse(storageId, name));
     return this;
   }
 
   @Override
   public Draft label(String key, String value) {
-    return describe(builder -> builder.label(Draft.checkLabel(key), value));
+    return describe(builder -> builder.label(Labels.checkKey(key), value));
   }
 
   @Override

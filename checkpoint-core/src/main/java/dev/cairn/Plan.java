@@ -1,5 +1,6 @@
 package dev.cairn;
 
+import dev.cairn.internal.io.Interrupts;
 import dev.cairn.internal.retention.Verdict;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
@@ -77,6 +78,7 @@ public final class Plan {
    * @throws IOException the first failure, with the later ones suppressed
    */
   public List<String> apply() throws IOException {
-    return Verdict.carryOut(workers, items.stream().map(item -> item.verdict).toList());
+    return Interrupts.during(
+        () -> Verdict.carryOut(workers, items.stream().map(item -> item.verdict).toList()));
   }
 }

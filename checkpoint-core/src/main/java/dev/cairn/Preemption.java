@@ -2,7 +2,7 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.internal.outage.Deadlines;
+import dev.cairn.internal.request.Deadlines;
 import dev.cairn.internal.task.Signals;
 import java.time.Duration;
 import java.time.Instant;

@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.retention.Policy;
 import dev.cairn.internal.retention.Ranking;
-import dev.cairn.spi.Durations;
+import dev.cairn.internal.shared.Durations;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.Comparator;
@@ -75,7 +75,7 @@ public final class RetentionPolicy {
    */
   public static RetentionPolicy best(int count, String metric, Mode mode) {
     checkCount(count);
-    Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode) == Mode.MIN);
+    Ranking ranking = new Ranking(requireNonNull(metric), requireNonNull(mode) == Mode.MIN, count);
     String reason = "among the best " + count + " by " + ranking.direction() + " " + metric;
     Policy best =
         Policy.selecting(

@@ -4,10 +4,14 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.io.Interrupts;
 import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.ranks.DecisionPacer;
 import dev.cairn.internal.run.OpenRun;
 import dev.cairn.internal.run.RunSettings;
+import dev.cairn.internal.save.RunSaves;
+import dev.cairn.internal.save.SaveSource;
+import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
@@ -35,6 +39,24 @@ import java.util.concurrent.CompletionStage;
  * StaleWriterException} at its next save, and removes nothing of this one's. Runs with different
  * names share a root and ignore each other.
  *
+ * <p>*
+ *
+ * <p>Choose a save by what you can spare:
+ *
+ * <ul>
+ *   <li>{@link #save} returns after the commit. Its writer may read live state. Use it for the last
+ *       save.
+ *   <li>{@link #saveInBackground} returns at once, so its writer needs a copy of the state. Use it
+ *       for periodic saves.
+ *   <li>{@link #trySave} is a periodic save for state that cannot be copied. It does not wait for
+ *       an outage to end.
+ * </ul>
+ *
+ * <pre>{@code
+ * byte[] copy = weights.clone();  // training changes the weights while the writer runs
+ * run.saveInBackground(step, draft -> draft.write("weights", copy));
+ * }</pre>
+ *
  * <p>In a job with several {@link Ranks}, only the chief commits and deletes. A method with {@code
  * OnAllRanks} in its name must be called by every rank, in the same order. No other method waits
  * for another rank. Use a run from one thread at a time.
@@ -46,6 +68,14 @@ public final class Run implements Closeable {
   public interface Writer {
     /** Writes the files. The draft is not valid after this returns. */
     void write(Draft draft) throws IOException;
+
+    /**
+     * Returns a writer that also sets these metrics. When saves pile up, the run then knows the
+     * best of them without calling the writer an extra time.
+     */
+    default Writer withMetrics(Map<String, Double> metrics) {
+      return new MeasuredWriter(this, Map.copyOf(metrics));
+    }
   }
 
   /**
@@ -70,21 +100,27 @@ public final class Run implements Closeable {
 
   private final String name;
   private final Optional<Duration> outageTolerance;
+  private final OpenStore store;
   private final boolean skipDiverged;
   private final OpenRun run;
   private final DecisionPacer pacer;
 
   private Run(RunSettings settings) throws IOException {
     name = settings.name;
+    store = settings.store;
     skipDiverged = settings.skipDiverged;
     outageTolerance = Optional.ofNullable(settings.outageTolerance);
     run =
         SlowWait.of(
             "run " + name + " to open in " + settings.store.location(),
             () -> new OpenRun(settings));
+    RunSaves saves = run.saves();
     pacer =
         new DecisionPacer(
-            run.membership.group().in("decideOnAllRanks"), settings.collective == null);
+            run.membership.group().in("decideOnAllRanks"),
+            settings.collective == null,
+            saves::needsMeeting,
+            saves::meet);
   }
 
   /**
@@ -154,7 +190,7 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if the loader fails on one or a rank does not answer
    */
   public <T> Optional<T> resumeOnAllRanks(Loader<T> loader) throws IOException {
-    return run.resumes.latest(Checkpoint.loading(loader), true);
+    return Interrupts.during(() -> run.resumes.latest(Checkpoint.loading(loader), true));
   }
 
   /**
@@ -169,7 +205,7 @@ public final class Run implements Closeable {
    * @throws IllegalArgumentException if it is {@linkplain StorageMetadata#partial partial}
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
-    return run.resumes.from(storageId, Checkpoint.loading(loader), false);
+    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.loading(loader), false));
   }
 
   /**
@@ -178,7 +214,7 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if they name different checkpoints or one fails to load
    */
   public <T> T resumeFromOnAllRanks(String storageId, Loader<T> loader) throws IOException {
-    return run.resumes.from(storageId, Checkpoint.loading(loader), true);
+    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.loading(loader), true));
   }
 
   /**
@@ -196,7 +232,7 @@ public final class Run implements Closeable {
    * @throws IllegalStateException if the run is closed
    */
   public SaveResult save(long step, Writer writer) throws IOException {
-    return new SaveResult(run.saves.save(step, writing(writer), false));
+    return new SaveResult(run.saves().save(step, writing(writer), false));
   }
 
   /**
@@ -207,7 +243,7 @@ public final class Run implements Closeable {
    * @throws IOException as {@link #save} does, if the failure is not tolerated
    */
   public SaveResult trySave(long step, Writer writer) throws IOException {
-    return new SaveResult(run.saves.trySave(step, writing(writer)));
+    return new SaveResult(run.saves().trySave(step, writing(writer)));
   }
 
   private Io.Task<DraftFiles> writing(Writer writer) {
@@ -219,14 +255,30 @@ public final class Run implements Closeable {
     };
   }
 
+  private SaveSource source(Writer writer) {
+    if (!(writer instanceof LiveState live)) {
+      return new SaveSource.Copy(
+          writing(writer),
+          writer instanceof MeasuredWriter measured ? measured.metrics() : null,
+          () -> Rehearsal.metricsOf(writer, store));
+    }
+    Map<String, Double> metrics = Map.copyOf(live.metrics());
+    return new SaveSource.Live(
+        writing(live.withMetrics(metrics)),
+        metrics,
+        live::reserve,
+        slot -> writing(live.snapshot(slot).withMetrics(metrics)));
+  }
+
   /**
-   * Saves as {@link #save} does, on another thread. It first waits for any earlier save, unless the
-   * run {@linkplain Builder#tolerateOutages tolerates outages}. The writer runs on that thread, so
-   * it must work from a snapshot. A failure is thrown by the next save, by {@link #awaitSave} or by
-   * {@link #close}, whether or not anybody looks at the future.
+   * Saves as {@link #save} does, on another thread. The writer runs there, so it must work from a
+   * copy of the state, or be a {@link LiveState}. This first waits for any earlier save, unless the
+   * run {@linkplain Builder#tolerateOutages tolerates outages}. A failure is thrown by the next
+   * save, by {@link #awaitSave} or by {@link #close}, whether or not anybody looks at the future.
    */
   public CompletionStage<SaveResult> saveInBackground(long step, Writer writer) throws IOException {
-    return run.saves.saveInBackground(step, writing(writer), false).thenApply(SaveResult::new);
+    return Interrupts.during(
+        () -> run.saves().saveInBackground(step, source(writer), false).thenApply(SaveResult::new));
   }
 
   /**
@@ -242,26 +294,24 @@ public final class Run implements Closeable {
    *     Nothing was committed.
    */
   public SaveResult saveOnAllRanks(long step, Writer writer) throws IOException {
-    return new SaveResult(run.saves.save(step, writing(writer), true));
+    return new SaveResult(run.saves().save(step, writing(writer), true));
   }
 
   /**
    * Saves as {@link #saveOnAllRanks} does, in the way of {@link #saveInBackground}. The ranks agree
-   * on the id before this returns; the background thread never uses the {@link Collective}.
+   * on the id before this returns; the background thread never uses the {@link Collective}. So one
+   * that fails in a tolerated outage is tried again only from the ranks' next save, resume or
+   * {@link #decideOnAllRanks}. {@link #awaitSave} and {@link #close} give it up.
    */
   public CompletionStage<SaveResult> saveInBackgroundOnAllRanks(long step, Writer writer)
       throws IOException {
-    return run.saves.saveInBackground(step, writing(writer), true).thenApply(SaveResult::new);
+    return Interrupts.during(
+        () -> run.saves().saveInBackground(step, source(writer), true).thenApply(SaveResult::new));
   }
 
-  /** Returns whether a background save is still under way. */
-  public boolean isSaving() {
-    return run.saves.isSaving();
-  }
-
-  /** Waits for the background save, if there is one, and throws its failure, once. */
+  /** Waits for the background saves, and throws a failure of theirs, once. */
   public void awaitSave() throws IOException {
-    run.saves.await();
+    run.saves().await();
   }
 
   /**
@@ -277,12 +327,12 @@ public final class Run implements Closeable {
 
   /**
    * Returns whether a checkpoint with these metrics would beat all committed ones, by a metric that
-   * the retention policy keeps the best of. In a run that tolerates outages, they must also beat
-   * those for which this has returned true since the last resume. It is false on ranks other than
-   * the chief. A metric that was added to a checkpoint counts from the next commit on.
+   * the retention policy keeps the best of. They must also beat the background saves whose metrics
+   * are known. It is false on ranks other than the chief. A metric that was added to a checkpoint
+   * counts from the next commit on.
    */
   public boolean isNewBest(Map<String, Double> metrics) throws IOException {
-    return run.saves.isNewBest(metrics);
+    return Interrupts.during(() -> run.saves().isNewBest(metrics));
   }
 
   /**
@@ -292,7 +342,7 @@ public final class Run implements Closeable {
    * @throws StaleWriterException if the run, or a rank that is waited for, was started again
    */
   public List<byte[]> gatherOnAllRanks(byte[] value) throws IOException {
-    return run.membership.group().allGather(value);
+    return Interrupts.during(() -> run.membership.group().allGather(value));
   }
 
   /**
@@ -306,7 +356,7 @@ public final class Run implements Closeable {
    * @throws IOException as {@link #gatherOnAllRanks} does
    */
   public Decision decideOnAllRanks(Decision wanted) throws IOException {
-    return pacer.decide(wanted, Decision.CONTINUE);
+    return Interrupts.during(() -> pacer.decide(wanted, Decision.CONTINUE));
   }
 
   /**
@@ -340,6 +390,22 @@ public final class Run implements Closeable {
       return this;
     }
 
+    /**
+     * Makes this start one of a launcher's tries at a job. {@link #build} then throws {@link
+     * StaleWriterException}, and takes nothing over, if a later try or another job has opened the
+     * run since this job did.
+     *
+     * @param job a name that no other launch has, such as a UUID
+     * @param number counts the tries from 1
+     */
+    public Builder attempt(String job, int number) {
+      if (number < 1) {
+        throw new IllegalArgumentException("Attempts count from 1, but this is " + number);
+      }
+      settings.attempt = new Attempt(requireNonNull(job), number);
+      return this;
+    }
+
     /** Sets how ranks agree. The default needs nothing but the store, and is slower. */
     public Builder collective(Collective collective) {
       settings.collective = requireNonNull(collective);
@@ -356,11 +422,12 @@ public final class Run implements Closeable {
      * Lets training go on while the store fails or hangs, until the last commit is this old.
      * Without it, the next call throws a save's failure.
      *
-     * <p>A background save then never waits for an earlier one. It is tried again until it succeeds
-     * or a newer one takes its place, so its writer may be called several times or never. {@link
-     * #save}, {@link #saveOnAllRanks} and {@link #close} keep trying for this long. A stale writer
-     * is never tolerated. Nor is a failure while the run opens or resumes, so that a wrong endpoint
-     * fails fast. Give all ranks the same setting.
+     * <p>A background save is then tried again until it succeeds or a newer one takes its place, so
+     * its writer may be called several times or never. One that retention would keep as the best
+     * gives way only to a better one, and the next save waits for it as long as the store is well.
+     * {@link #save}, {@link #saveOnAllRanks} and {@link #close} keep trying for this long. A stale
+     * writer is never tolerated. Nor is a failure while the run opens or resumes, so that a wrong
+     * endpoint fails fast. Give all ranks the same setting.
      *
      * @throws IllegalArgumentException unless the age is positive
      */

@@ -29,6 +29,12 @@ public interface RunListener {
    */
   default void saveFailed(Exception failure, Duration sinceLastCommit) {}
 
+  /**
+   * A background save will never be committed, because the store did not keep up and a newer one
+   * has come.
+   */
+  default void dropped(long step) {}
+
   /** A resume has loaded this checkpoint. */
   default void resumed(StorageMetadata checkpoint) {}
 

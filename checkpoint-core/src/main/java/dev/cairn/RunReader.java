@@ -1,7 +1,8 @@
 package dev.cairn;
 
+import dev.cairn.internal.io.Interrupts;
+import dev.cairn.internal.resume.ResumeCandidates;
 import dev.cairn.internal.retention.Ranking;
-import dev.cairn.internal.run.ResumeCandidates;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
@@ -28,7 +29,7 @@ public final class RunReader {
 
   /** Returns the run's committed checkpoints, in commit order. */
   public List<StorageMetadata> list() throws IOException {
-    return Survey.ofRun(store, name).listing();
+    return Interrupts.during(() -> Survey.ofRun(store, name).listing());
   }
 
   /**
@@ -36,12 +37,12 @@ public final class RunReader {
    * no {@linkplain StorageMetadata#resources resources}. What another tool has deleted is missing.
    */
   public List<StorageMetadata> history() throws IOException {
-    return new History(store).of(name);
+    return Interrupts.during(() -> new History(store).of(name));
   }
 
   /** Returns how often the run has been opened for writing, rollbacks included. */
   public int starts() throws IOException {
-    return new History(store).starts(name);
+    return Interrupts.during(() -> new History(store).starts(name));
   }
 
   /**
@@ -54,7 +55,8 @@ public final class RunReader {
    * @throws UnsupportedFormatException if a later version of Cairn wrote the newest
    */
   public <T> Optional<T> latest(Run.Loader<T> loader) throws IOException {
-    return ResumeCandidates.latest(store, name, Checkpoint.loading(loader));
+    return Interrupts.during(
+        () -> ResumeCandidates.latest(store, name, Checkpoint.loading(loader)));
   }
 
   /**

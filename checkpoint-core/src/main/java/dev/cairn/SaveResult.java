@@ -1,6 +1,6 @@
 package dev.cairn;
 
-import dev.cairn.internal.outage.Saved;
+import dev.cairn.internal.save.Saved;
 import java.time.Duration;
 import java.util.Optional;
 

@@ -8,17 +8,18 @@ import dev.cairn.internal.admin.Verification;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.io.Interrupts;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.CleanUp;
 import dev.cairn.internal.retention.StorePlan;
 import dev.cairn.internal.run.Rollback;
+import dev.cairn.internal.shared.Backends;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
 import java.io.Closeable;
 import java.io.IOException;
@@ -92,7 +93,8 @@ public class StorageManager implements Closeable {
 
   /** Starts a checkpoint under a new random id. */
   public final StoreScope storePath() throws IOException {
-    return new StoreScope(store, PendingCommit.ofFresh(store, UUID.randomUUID().toString()));
+    return Interrupts.during(
+        () -> new StoreScope(store, PendingCommit.ofFresh(store, UUID.randomUUID().toString())));
   }
 
   /**
@@ -102,7 +104,8 @@ public class StorageManager implements Closeable {
    * @throws CheckpointExistsException if anything has that name, or someone else is writing it
    */
   public final StoreScope storePath(String storageId) throws IOException {
-    return new StoreScope(store, PendingCommit.ofChosen(store, Names.checkId(storageId)));
+    return Interrupts.during(
+        () -> new StoreScope(store, PendingCommit.ofChosen(store, Names.checkId(storageId))));
   }
 
   /**
@@ -124,7 +127,8 @@ public class StorageManager implements Closeable {
    * @throws UnsupportedFormatException if it is in a later format
    */
   public final Checkpoint checkpoint(String storageId) throws IOException {
-    return new Checkpoint(new OpenCheckpoint(store, Names.checkId(storageId)));
+    return Interrupts.during(
+        () -> new Checkpoint(new OpenCheckpoint(store, Names.checkId(storageId))));
   }
 
   /** Verifies a checkpoint and presents it as a directory. See {@link Checkpoint#restorePath()}. */
@@ -143,12 +147,12 @@ public class StorageManager implements Closeable {
    * store lets none at all be read.
    */
   public final List<StorageMetadata> list() throws IOException {
-    return Survey.of(store, id -> true).listing();
+    return Interrupts.during(() -> Survey.of(store, id -> true).listing());
   }
 
   /** Returns the names of the runs that have been started in this store or copied to it, sorted. */
   public final List<String> runs() throws IOException {
-    return new History(store).runs();
+    return Interrupts.during(() -> new History(store).runs());
   }
 
   /**
@@ -166,14 +170,6 @@ public class StorageManager implements Closeable {
   }
 
   /**
-   * Lends an empty directory under the {@linkplain StorageOptions#withStagingDirectory staging
-   * directory}, for files that must be written before the store is asked.
-   */
-  public final Staging stage() throws IOException {
-    return new Staging(store.openStaging());
-  }
-
-  /**
    * Reads every byte of every checkpoint, and returns a finding for each, sorted by its subject,
    * which is the id. A failed one has a line for each damaged file.
    */
@@ -183,7 +179,8 @@ public class StorageManager implements Closeable {
 
   /** Reads the checkpoints whose ids match, as {@link #verifyAll()} does. */
   public final List<Finding> verifyAll(Predicate<String> include) throws IOException {
-    return Verification.of(store, include).stream().map(Finding::new).toList();
+    return Interrupts.during(
+        () -> Verification.of(store, include).stream().map(Finding::new).toList());
   }
 
   /**
@@ -194,7 +191,7 @@ public class StorageManager implements Closeable {
    * @throws CheckpointPinnedException if it is pinned
    */
   public final boolean delete(String storageId) throws IOException {
-    return new Deleter(store).delete(Names.checkId(storageId));
+    return Interrupts.during(() -> new Deleter(store).delete(Names.checkId(storageId)));
   }
 
   /** Deletes a checkpoint, as {@link #delete(String)} does. */
@@ -210,12 +207,12 @@ public class StorageManager implements Closeable {
    *     The pin may then remain on what is left.
    */
   public final void pin(String storageId) throws IOException {
-    new Annotator(store).pin(Names.checkId(storageId));
+    Interrupts.run(() -> new Annotator(store).pin(Names.checkId(storageId)));
   }
 
   /** Removes a checkpoint's pin, if it has one. */
   public final void unpin(String storageId) throws IOException {
-    new Annotator(store).unpin(Names.checkId(storageId));
+    Interrupts.run(() -> new Annotator(store).unpin(Names.checkId(storageId)));
   }
 
   /**
@@ -224,7 +221,7 @@ public class StorageManager implements Closeable {
    * @throws IOException if the checkpoint has another value for it: metrics never change
    */
   public final void addMetric(String storageId, String name, double value) throws IOException {
-    new Annotator(store).addMetric(Names.checkId(storageId), name, value);
+    Interrupts.run(() -> new Annotator(store).addMetric(Names.checkId(storageId), name, value));
   }
 
   /**
@@ -237,7 +234,8 @@ public class StorageManager implements Closeable {
    * that is damaged, it stays and does not count.
    */
   public final Plan plan(RetentionPolicy policy) throws IOException {
-    return new Plan(store.workers(), new StorePlan(store, policy.policy).make());
+    return Interrupts.during(
+        () -> new Plan(store.workers(), new StorePlan(store, policy.policy).make()));
   }
 
   /**
@@ -249,7 +247,7 @@ public class StorageManager implements Closeable {
    * @throws IllegalArgumentException if that is negative
    */
   public final Plan planCleanUp(Duration grace) throws IOException {
-    return new Plan(store.workers(), new CleanUp(store, grace).plan());
+    return Interrupts.during(() -> new Plan(store.workers(), new CleanUp(store, grace).plan()));
   }
 
   /**
@@ -265,18 +263,18 @@ public class StorageManager implements Closeable {
    * @throws CommitUnknownException if the store's answer to the commit was lost
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return new Copier(source.open(), store, source.open().id()).copy();
+    return Interrupts.during(() -> new Copier(source.open(), store, source.open().id()).copy());
   }
 
   /**
    * Copies a checkpoint as {@link #copy(Checkpoint)} does, under another id. The copy belongs to no
-   * run. Within one store its files are {@linkplain Draft#reuse taken over}, so on a filesystem it
-   * outlives its source, but shares any damage with it.
+   * run. It shares no file, and so no damage, with its source.
    *
    * @throws IllegalArgumentException if the id is not valid, or has the form of a run's
    */
   public final StorageMetadata copy(Checkpoint source, String newId) throws IOException {
-    return new Copier(source.open(), store, RunId.refuse(Names.checkId(newId))).copy();
+    return Interrupts.during(
+        () -> new Copier(source.open(), store, RunId.refuse(Names.checkId(newId))).copy());
   }
 
   /**
@@ -289,7 +287,8 @@ public class StorageManager implements Closeable {
    * @throws IllegalArgumentException if the checkpoint belongs to no run, or is partial
    */
   public final StorageMetadata rollback(String storageId) throws IOException {
-    return Rollback.to(new OpenCheckpoint(store, Names.checkId(storageId)));
+    return Interrupts.during(
+        () -> Rollback.to(new OpenCheckpoint(store, Names.checkId(storageId))));
   }
 
   /**
@@ -301,7 +300,10 @@ public class StorageManager implements Closeable {
    * @throws CorruptCheckpointException if the checkpoint is damaged
    */
   public final StorageMetadata fork(String storageId, String run) throws IOException {
-    return Rollback.into(Names.checkRun(run), new OpenCheckpoint(store, Names.checkId(storageId)));
+    return Interrupts.during(
+        () ->
+            Rollback.into(
+                Names.checkRun(run), new OpenCheckpoint(store, Names.checkId(storageId))));
   }
 
   /**
@@ -319,8 +321,10 @@ public class StorageManager implements Closeable {
    */
   public final StorageMetadata slim(String storageId, String newId, Predicate<String> drop)
       throws IOException {
-    return new Slimming(new OpenCheckpoint(store, Names.checkId(storageId)), Names.checkId(newId))
-        .without(drop);
+    return Interrupts.during(
+        () ->
+            new Slimming(new OpenCheckpoint(store, Names.checkId(storageId)), Names.checkId(newId))
+                .without(drop));
   }
 
   /**
@@ -333,7 +337,7 @@ public class StorageManager implements Closeable {
    * @throws IllegalArgumentException if the source is this store
    */
   public final List<StorageMetadata> importDetermined(StorageManager source) throws IOException {
-    return new DeterminedImport(source.store, store).run();
+    return Interrupts.during(() -> new DeterminedImport(source.store, store).run());
   }
 
   /**

@@ -2,6 +2,7 @@ package dev.cairn;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.io.StagingDirectory;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.spi.Backend;
 import java.nio.file.Path;
@@ -55,14 +56,6 @@ public final class StorageOptions {
   }
 
   private Path stagingDirectory() {
-    if (stagingDirectory != null) {
-      return stagingDirectory;
-    }
-    String configured = System.getenv().getOrDefault("CAIRN_STAGING_DIR", "");
-    if (!configured.isBlank()) {
-      return Path.of(configured);
-    }
-    String user = System.getProperty("user.name", "").replaceAll("[^A-Za-z0-9_-]", "_");
-    return Path.of(System.getProperty("java.io.tmpdir"), "cairn-staging-" + user);
+    return stagingDirectory != null ? stagingDirectory : StagingDirectory.usualParent();
   }
 }

@@ -4,6 +4,8 @@ import dev.cairn.internal.commit.CheckpointWriter;
 import dev.cairn.internal.commit.Completeness;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.io.Interrupts;
+import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
@@ -110,8 +112,14 @@ public final class StoreScope implements Draft, Closeable {
   /**
    * Marks the checkpoint as an average of others, and so as {@linkplain StorageMetadata#partial
    * partial}.
+   *
+   * @throws IOException if one of them was stored with a KMS key, and this store has none
    */
-  public StoreScope markAverageOf(List<String> storageIds) {
+  public StoreScope markAverageOf(List<Checkpoint> sources) throws IOException {
+    for (Checkpoint source : sources) {
+      KmsKeys.refuseToLose(source.open().store(), source.open().id(), store);
+    }
+    List<String> storageIds = sources.stream().map(source -> source.open().id()).toList();
     files.describe(
         builder ->
             builder
@@ -137,11 +145,13 @@ public final class StoreScope implements Draft, Closeable {
    * @throws IllegalStateException if the scope is committed or closed already
    */
   public StorageMetadata commit() throws IOException {
-    return writer.commit(
-        manifest -> {
-          Completeness.check(store, manifest);
-          return manifest.committedAt(store.now());
-        });
+    return Interrupts.during(
+        () ->
+            writer.commit(
+                manifest -> {
+                  Completeness.check(store, manifest);
+                  return manifest.committedAt(store.now());
+                }));
   }
 
   /**

@@ -10,10 +10,11 @@ import com.google.cloud.storage.Storage;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.benchmarks.Bench.Contender;
+import dev.cairn.internal.shared.Backends;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
-import dev.cairn.spi.Transfers;
 import dev.cairn.support.Child;
 import dev.cairn.support.GcsServer;
 import dev.cairn.support.S3Server;
@@ -291,9 +292,8 @@ final class CloudCases {
                         BlobId.of(Server.BUCKET, prefix + "/" + name), directory.resolve(name))));
   }
 
-  private static void onThreads(List<String> names, Transfers.Task<String> task)
-      throws IOException {
-    try (Transfers threads = new Transfers(1 << 20, 16, 1)) {
+  private static void onThreads(List<String> names, Io.Task<String> task) throws IOException {
+    try (Workers threads = new Workers(16)) {
       threads.forEach(names, task);
     }
   }

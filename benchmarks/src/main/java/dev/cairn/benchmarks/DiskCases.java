@@ -6,7 +6,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.benchmarks.Bench.Contender;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;

@@ -6,10 +6,10 @@ import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.benchmarks.Bench.Contender;
+import dev.cairn.internal.shared.Backends;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
-import dev.cairn.spi.Transfers;
 import dev.cairn.support.Child;
 import dev.cairn.support.S3Server;
 import dev.cairn.testkit.Blobs;
@@ -50,7 +50,7 @@ final class SeriesCases {
     Backend backend = Backends.open(StoreUri.parse(uri));
     try (StorageManager storage = StorageManager.of(backend);
         Run run = Run.builder(storage, "job").build();
-        Transfers threads = new Transfers(1 << 20, 16, 1)) {
+        Workers threads = new Workers(16)) {
       String first = run.save(0, SeriesCases::save).metadata().orElseThrow().storageId();
       byte[] manifest = Blobs.read(backend, first + "/manifest.json");
       threads.forEach(

@@ -2,7 +2,7 @@ package dev.cairn.benchmarks;
 
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
-import dev.cairn.spi.Transfers;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.support.Child;
 import dev.cairn.support.S3Server;
 import java.nio.ByteBuffer;
@@ -34,7 +34,7 @@ public final class StreamsCase {
   public static void main(String[] args) throws Exception {
     int failed = 0;
     try (StorageManager storage = StorageManager.open(args[0]);
-        Transfers threads = new Transfers(1 << 20, THREADS, 1)) {
+        Workers threads = new Workers(THREADS)) {
       for (int round = Integer.parseInt(args[1]); round > 0; round--) {
         try (StoreScope scope = storage.storePath()) {
           threads.forEach(

@@ -1,7 +1,7 @@
 package dev.cairn.azure;
 
+import dev.cairn.internal.shared.Backends;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.support.Azurite;
 import dev.cairn.testkit.StorageContract;

@@ -10,7 +10,7 @@ import dev.cairn.config.internal.ConfigText;
 import dev.cairn.config.internal.Searcher;
 import dev.cairn.config.internal.Section;
 import dev.cairn.config.internal.StorageBlock;
-import dev.cairn.spi.Backends;
+import dev.cairn.internal.shared.Backends;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.nio.file.Path;

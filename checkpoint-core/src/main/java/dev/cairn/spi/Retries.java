@@ -3,20 +3,17 @@ package dev.cairn.spi;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
-import dev.cairn.internal.task.Workers;
-import java.io.Closeable;
+import dev.cairn.internal.request.Backoff;
+import dev.cairn.internal.request.BoundedRequest;
+import dev.cairn.internal.request.NoAnswerException;
+import dev.cairn.internal.shared.Durations;
+import dev.cairn.internal.shared.Settings;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Executor;
-import java.util.concurrent.Executors;
-import java.util.concurrent.ThreadLocalRandom;
-import java.util.concurrent.TimeoutException;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -37,13 +34,6 @@ public final class Retries {
   private static final long FIRST_ANSWER = SECONDS.toNanos(10);
 
   private static final long NEVER = Long.MAX_VALUE;
-  private static final Executor SENDERS =
-      Executors.newCachedThreadPool(
-          task -> {
-            Thread thread = new Thread(task, "cairn-request");
-            thread.setDaemon(true);
-            return thread;
-          });
 
   /** What a failed try says about the store. */
   public enum Failure {
@@ -146,13 +136,6 @@ public final class Retries {
     this.watched = watched;
   }
 
-  /** Returns retries that only count, with no bounds on the count. */
-  static Retries counting(int attempts) {
-    Limits limits = new Limits();
-    limits.attempts = attempts;
-    return new Retries(limits, false);
-  }
-
   /**
    * Makes a request, as often as is allowed, and throws its last failure.
    *
@@ -161,18 +144,7 @@ public final class Retries {
    */
   public <T extends @Nullable Object> T call(
       String what, Function<IOException, Failure> judge, Request<T> request) throws IOException {
-    Series series = new Series();
-    while (true) {
-      Try<T> current = new Try<>(judge, request);
-      try {
-        return watched ? current.watch(what) : current.send();
-      } catch (IOException e) {
-        boolean isFinal = !current.givenUp && judge.apply(e) == Failure.FINAL;
-        if (isFinal || !series.again(current.lastSign, current.cutShort)) {
-          throw e;
-        }
-      }
-    }
+    return new Tries<>(what, judge, request).call();
   }
 
   /** Ends the retries of requests that outlive their backend. */
@@ -221,27 +193,30 @@ public final class Retries {
       if (closed || failures >= attempts || (isOverdue(since) && !secondChance)) {
         return false;
       }
-      long most = Math.min(2_000, 100L << Math.min(failures - 1, 5));
-      Workers.pause(ThreadLocalRandom.current().nextLong(most / 2, most));
+      Backoff.pauseForServer(failures);
       return true;
     }
   }
 
-  private final class Try<T extends @Nullable Object> {
+  private final class Tries<T extends @Nullable Object> extends BoundedRequest<T> {
+    private final String what;
     private final Function<IOException, Failure> judge;
     private final Request<T> request;
+    private final Series series = new Series();
     private volatile boolean uploading;
-    volatile long lastSign = now();
-    boolean givenUp;
-    boolean cutShort;
+    private volatile long lastSign = now();
+    private boolean cutShort;
 
-    Try(Function<IOException, Failure> judge, Request<T> request) {
+    Tries(String what, Function<IOException, Failure> judge, Request<T> request) {
+      super(what, watched);
+      this.what = what;
       this.judge = judge;
       this.request = request;
     }
 
     /** An answer counts even after the try was given up, or a slow store would stay overdue. */
-    T send() throws IOException {
+    @Override
+    protected T send() throws IOException {
       try {
         T result =
             request.send(
@@ -260,60 +235,26 @@ public final class Retries {
       }
     }
 
-    /** Sends from another thread, because nothing wakes one that is blocked on a socket. */
-    T watch(String what) throws IOException {
-      CompletableFuture<T> outcome = new CompletableFuture<>();
-      SENDERS.execute(() -> sendInto(outcome));
-      boolean interrupted = false;
-      try {
-        while (true) {
-          try {
-            return outcome.get(100, MILLISECONDS);
-          } catch (ExecutionException e) {
-            if (e.getCause() instanceof IOException failure) {
-              throw failure;
-            } else if (e.getCause() instanceof Error error) {
-              throw error;
-            }
-            throw (RuntimeException) Objects.requireNonNull(e.getCause());
-          } catch (InterruptedException e) {
-            // A write that is under way must not land after its caller has cleaned up.
-            interrupted = true;
-          } catch (TimeoutException e) {
-            giveUpIfSilent(what, outcome, interrupted);
-          }
-        }
-      } finally {
-        if (interrupted) {
-          Thread.currentThread().interrupt();
-        }
-      }
-    }
-
-    private void sendInto(CompletableFuture<T> outcome) {
-      try {
-        T result = send();
-        if (!outcome.complete(result) && result instanceof Closeable unwanted) {
-          unwanted.close();
-        }
-      } catch (IOException | RuntimeException | Error e) {
-        outcome.completeExceptionally(e);
-      }
-    }
-
-    private void giveUpIfSilent(String what, CompletableFuture<T> outcome, boolean interrupted)
-        throws IOException {
+    @Override
+    protected void checkSilence(Duration waited) throws NoAnswerException {
       long silence = now() - lastSign;
-      boolean impatient = silence >= (interrupted ? BRIEF : patience());
-      if ((impatient || (uploading && silence >= timeout)) && outcome.cancel(false)) {
-        givenUp = true;
-        cutShort = impatient;
-        throw interrupted
-            ? new InterruptedIOException("Interrupted, and so could not " + what)
-            : new IOException(
-                "Cannot %s: timed out, with no answer for %s. Check the endpoint and the network"
-                    .formatted(what, Durations.format(Duration.ofMillis(silence / 1_000_000))));
+      cutShort = silence >= patience();
+      if (cutShort || (uploading && silence >= timeout)) {
+        throw new NoAnswerException(
+            "Cannot %s: timed out, with no answer for %s. Check the endpoint and the network"
+                .formatted(what, Durations.format(Duration.ofMillis(silence / 1_000_000))));
       }
+    }
+
+    @Override
+    protected boolean repeats(IOException failure, int failures) throws InterruptedIOException {
+      boolean again =
+          (failure instanceof NoAnswerException || judge.apply(failure) != Failure.FINAL)
+              && series.again(lastSign, cutShort);
+      lastSign = now();
+      uploading = false;
+      cutShort = false;
+      return again;
     }
   }
 }

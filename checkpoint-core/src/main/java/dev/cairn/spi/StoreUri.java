@@ -2,6 +2,8 @@ package dev.cairn.spi;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Secrets;
 import java.io.File;
 import java.net.URLDecoder;
 import java.util.Arrays;

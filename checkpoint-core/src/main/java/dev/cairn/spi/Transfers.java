@@ -1,5 +1,6 @@
 package dev.cairn.spi;
 
+import dev.cairn.internal.request.Backoff;
 import dev.cairn.internal.task.Workers;
 import java.io.Closeable;
 import java.io.IOException;
@@ -9,10 +10,8 @@ import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
 import java.util.Base64;
 import java.util.Collection;
-import java.util.List;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
-import java.util.concurrent.ThreadLocalRandom;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
@@ -83,21 +82,13 @@ public final class Transfers implements Closeable {
    *
    * @param partSize the usual size of a part, up to 1 GiB
    * @param concurrency how many parts may be in flight
-   * @param attempts how often a download may fail without progress
-   */
-  public Transfers(int partSize, int concurrency, int attempts) {
-    this(partSize, concurrency, Retries.counting(attempts));
-  }
-
-  /**
-   * Starts transfers whose broken downloads go on for as long as a backend's retries allow. Closing
-   * them ends those retries.
+   * @param retries says for how long a broken download goes on. Closing this ends them
    */
   public Transfers(int partSize, int concurrency, Retries retries) {
     this.partSize = partSize;
     this.retries = retries;
     inFlight = new Semaphore(concurrency, true);
-    workers = new Workers(concurrency, concurrency);
+    workers = new Workers(concurrency);
   }
 
   /**
@@ -144,15 +135,15 @@ public final class Transfers implements Closeable {
    * Runs a task for every item, several at once. After a failure it starts no more, and throws it.
    */
   public <T> void forEach(Collection<T> items, Task<T> task) throws IOException {
-    workers.forEach(List.copyOf(items), task::run);
+    workers.forEach(items, task::run);
   }
 
   /**
-   * Waits before another attempt: about 0.1 s after the first failure, and twice that each time.
+   * Waits before another attempt: about 0.1 s after the first failure, and twice that each time, up
+   * to 2 s.
    */
   public static void backOff(int failures) throws InterruptedIOException {
-    long most = 100L << Math.min(failures - 1, 7);
-    Workers.pause(ThreadLocalRandom.current().nextLong(most / 2, most));
+    Backoff.pauseForServer(failures);
   }
 
   /** Returns a checksum as both S3 and GCS want it: its four bytes, big-endian, in Base64. */

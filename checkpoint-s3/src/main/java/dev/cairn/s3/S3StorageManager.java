@@ -4,9 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
+import dev.cairn.internal.shared.Settings;
 import dev.cairn.s3.internal.S3Settings;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;

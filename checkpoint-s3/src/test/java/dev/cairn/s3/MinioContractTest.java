@@ -3,8 +3,8 @@ package dev.cairn.s3;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import dev.cairn.internal.shared.Backends;
 import dev.cairn.spi.Backend;
-import dev.cairn.spi.Backends;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.support.S3Server;
 import dev.cairn.testkit.StorageContract;

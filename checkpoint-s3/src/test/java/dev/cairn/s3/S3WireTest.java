@@ -7,6 +7,7 @@ import dev.cairn.Finding;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
+import dev.cairn.spi.Retries;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import dev.cairn.support.S3Server;
@@ -235,7 +236,7 @@ class S3WireTest extends WireCases {
   @ParameterizedTest
   @ValueSource(longs = {6L << 30, 200L << 30, 3L << 40})
   void hugeFilesFitTenThousandPartsWhetherOrNotTheirSizeIsKnown(long size) {
-    try (Transfers transfers = new Transfers(5 << 20, 1, 1)) {
+    try (Transfers transfers = new Transfers(5 << 20, 1, new Retries.Limits().start(false))) {
       for (long announced : List.of(size, -1L)) {
         LongSummaryStatistics parts =
             IntStream.rangeClosed(1, 10_000)

@@ -9,11 +9,11 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import dev.cairn.Checkpoint;
 import dev.cairn.Ranks;
 import dev.cairn.Run;
-import dev.cairn.Staging;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
-import dev.cairn.spi.SafetensorsHeader;
-import dev.cairn.spi.SafetensorsHeader.Tensor;
+import dev.cairn.internal.handover.Staging;
+import dev.cairn.internal.shared.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader.Tensor;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.BufferedOutputStream;
 import java.io.Closeable;
@@ -114,7 +114,7 @@ class CommitSlipsTest {
   @EnabledOnOs(OS.LINUX)
   void aFileThatIsStillOpenForWritingIsRefused() throws IOException {
     List<Closeable> open = new ArrayList<>();
-    try (Staging staging = storage.stage();
+    try (Staging staging = Staging.open();
         OutputStream staged =
             new BufferedOutputStream(Files.newOutputStream(staging.path().resolve("a")))) {
       staged.write(new byte[5_000]);

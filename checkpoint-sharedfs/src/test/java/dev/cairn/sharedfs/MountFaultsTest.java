@@ -5,10 +5,10 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.sharedfs.TestMount.Operation;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
 import java.nio.file.Files;

@@ -4,11 +4,12 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Run;
 import dev.cairn.StaleWriterException;
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.Collections;
 import java.util.List;
+import java.util.UUID;
 import org.apache.spark.SparkException;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
@@ -101,17 +102,19 @@ public final class BarrierJob {
             name,
             new SerializableConfiguration(spark.hadoopConfiguration()),
             setup,
-            rank);
+            rank,
+            UUID.randomUUID().toString(),
+            1);
     task.check();
     String earlier = spark.getLocalProperty(INTERRUPT);
     // A rank that waits for a dead one would hold the slot that the next attempt needs.
     spark.setLocalProperty(INTERRUPT, "true");
     try {
-      for (int attempt = 1; ; attempt++) {
+      for (; ; task = task.again()) {
         try {
           return launch(task);
         } catch (SparkException e) {
-          judge(e, attempt);
+          judge(e, task.attempt());
         }
       }
     } finally {

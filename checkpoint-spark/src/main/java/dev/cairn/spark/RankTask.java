@@ -24,12 +24,18 @@ record RankTask<T>(
     String name,
     SerializableConfiguration hadoop,
     BarrierJob.Setup setup,
-    BarrierJob.Rank<T> rank)
+    BarrierJob.Rank<T> rank,
+    String job,
+    int attempt)
     implements Function1<Iterator<Integer>, Iterator<T>>, Serializable {
   /** Each executor has a working directory of its own. */
   static String absolute(String store) {
     StoreUri uri = StoreUri.parse(store);
     return uri.scheme().equals("file") ? new File(uri.path()).getAbsolutePath() : store;
+  }
+
+  RankTask<T> again() {
+    return new RankTask<>(store, name, hadoop, setup, rank, job, attempt + 1);
   }
 
   /** Finds on the driver what no further attempt would cure. */
@@ -69,8 +75,11 @@ record RankTask<T>(
       // A late task of an earlier attempt cannot pass a barrier, so it does not claim the run.
       context.barrier();
       try (Run run =
-          builder.ranks(Ranks.of(context.partitionId(), context.numPartitions())).build()) {
-        // Nor does it get to save, if it was held up just after the first.
+          builder
+              .attempt(job, attempt)
+              .ranks(Ranks.of(context.partitionId(), context.numPartitions()))
+              .build()) {
+        // If it was held up just after the first, it does not get to save either.
         context.barrier();
         return rank.call(run);
       }

@@ -84,9 +84,7 @@ public final class CheckpointAverage {
       throw new IllegalArgumentException(
           storageId + " is the id of a run's checkpoint, which a resume could pick");
     }
-    for (Checkpoint source : sources) {
-      source.checkEncryptionOf(storage);
-    }
+
     return new CheckpointAverage(sources).commit(storage, storageId, listener);
   }
 
@@ -99,9 +97,7 @@ public final class CheckpointAverage {
             id,
             layout.ownShards().stream().mapToLong(ShardLayout.Shard::dataBytes).sum());
     try (StoreScope scope = storage.storePath(id)) {
-      scope
-          .markAverageOf(sources.stream().map(source -> source.metadata().storageId()).toList())
-          .format("safetensors");
+      scope.markAverageOf(sources).format("safetensors");
       last.metadata().framework().ifPresent(scope::framework);
       layout.writeTo(
           scope,

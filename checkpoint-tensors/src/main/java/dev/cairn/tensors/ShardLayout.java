@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Draft;
 import dev.cairn.Ranks;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import dev.cairn.tensors.internal.FileNames;
 import dev.cairn.tensors.internal.NewFiles;
 import dev.cairn.tensors.internal.ShardIndex;

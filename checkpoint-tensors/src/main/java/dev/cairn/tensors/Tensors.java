@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.tensors.internal.BatchRead;
 import dev.cairn.tensors.internal.Family;
 import dev.cairn.tensors.internal.FileNames;

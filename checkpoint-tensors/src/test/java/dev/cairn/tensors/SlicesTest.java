@@ -7,7 +7,7 @@ import static org.assertj.core.api.Assertions.within;
 import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.InMemoryBackend;

@@ -9,7 +9,7 @@ import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.StorageExtension;

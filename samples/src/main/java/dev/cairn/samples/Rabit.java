@@ -2,7 +2,7 @@ package dev.cairn.samples;
 
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;

@@ -6,7 +6,7 @@ import dev.cairn.Preemption;
 import dev.cairn.Ranks;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Optional;

@@ -7,7 +7,7 @@ import com.google.gson.JsonParser;
 import dev.cairn.Checkpoint;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.nio.ByteBuffer;

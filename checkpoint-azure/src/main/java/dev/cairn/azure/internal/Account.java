@@ -7,7 +7,7 @@ import com.azure.storage.blob.BlobServiceClient;
 import com.azure.storage.blob.BlobServiceClientBuilder;
 import com.azure.storage.blob.BlobUrlParts;
 import com.azure.storage.common.StorageSharedKeyCredential;
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import dev.cairn.spi.StoreUri;
 import java.util.HashMap;
 import java.util.Map;

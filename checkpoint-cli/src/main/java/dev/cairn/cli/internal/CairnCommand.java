@@ -1,8 +1,8 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.spi.Durations;
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.spi.Secrets;
+import dev.cairn.internal.shared.Durations;
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Secrets;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Path;

@@ -4,7 +4,7 @@ import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.StorageManager;
-import dev.cairn.spi.Transfers;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashSet;
@@ -65,7 +65,7 @@ final class Cp extends Subcommand {
     AtomicInteger status = new AtomicInteger();
     try (StorageManager source = open(store);
         StorageManager target = openSecond(rest.get(rest.size() - 1));
-        Transfers threads = new Transfers(1, AT_ONCE, 1)) {
+        Workers threads = new Workers(AT_ONCE)) {
       Set<String> tried = new HashSet<>();
       for (int round = 1; ; round++) {
         Set<String> ids = resolve(source, typed);

@@ -7,6 +7,7 @@ import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
+import dev.cairn.internal.handover.WrittenFiles;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -89,7 +90,7 @@ final class Put extends Subcommand {
     if (id != null) {
       checkNewId(id);
     }
-    labels.keySet().forEach(Draft::checkLabel);
+    labels.keySet().forEach(WrittenFiles::checkLabel);
     if (!Files.isDirectory(directory)) {
       throw new IOException(
           directory + (Files.exists(directory) ? " is not a directory" : " does not exist"));

@@ -5,7 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.io.JsonEOFException;
 import dev.cairn.Preemption;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.task.Workers;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -52,11 +53,11 @@ final class Serve extends Subcommand {
             : EnumSet.of(Preemption.Signal.TERM, Preemption.Signal.USR1);
     Preemption preemption = Preemption.on(signals);
     BlockingQueue<String> lines = new LinkedBlockingQueue<>();
-    daemon(() -> read(lines));
-    daemon(() -> watchTheScript(lines));
-    daemon(this::showLife);
+    Workers.inBackground(() -> read(lines));
+    Workers.inBackground(() -> watchTheScript(lines));
+    Workers.inBackground(this::showLife);
     try (ServedRun run = new ServedRun(this, script)) {
-      for (String line = next(run, lines); !line.equals(END); line = next(run, lines)) {
+      for (String line = lines.take(); !line.equals(END); line = lines.take()) {
         busy = true;
         if (!line.isEmpty()) {
           serve(run, line, preemption);
@@ -94,23 +95,6 @@ final class Serve extends Subcommand {
         print("");
       }
     }
-  }
-
-  private static String next(ServedRun run, BlockingQueue<String> lines)
-      throws InterruptedException {
-    while (true) {
-      run.idle();
-      String line = lines.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
-      if (line != null) {
-        return line;
-      }
-    }
-  }
-
-  private static void daemon(Runnable work) {
-    Thread thread = new Thread(work, "cairn-serve");
-    thread.setDaemon(true);
-    thread.start();
   }
 
   private void read(BlockingQueue<String> lines) {

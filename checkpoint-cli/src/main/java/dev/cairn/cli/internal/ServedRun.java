@@ -107,13 +107,6 @@ final class ServedRun implements Closeable {
     return NOTHING;
   }
 
-  /** Does what has become possible since the last request. */
-  void idle() {
-    if (open != null) {
-      open.saves().advance();
-    }
-  }
-
   private static JsonText.Content array(List<StorageMetadata> checkpoints) {
     return out -> {
       out.writeStartArray();
@@ -154,7 +147,7 @@ final class ServedRun implements Closeable {
     DroppedFiles dropped =
         new DroppedFiles(
             Run.reader(storage, run.name()), run.ranks().rank(), request.seconds("rank_timeout"));
-    open = new Open(storage, run, own(new ServedSaves(storage, run, commits, dropped)));
+    open = new Open(storage, run, own(new ServedSaves(run, commits, dropped)));
     resources.push(this::release);
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }

@@ -6,16 +6,16 @@ import dev.cairn.Draft;
 import dev.cairn.Run;
 import dev.cairn.RunListener;
 import dev.cairn.SaveResult;
-import dev.cairn.Staging;
 import dev.cairn.StaleWriterException;
-import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
-import dev.cairn.WrittenFiles;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.handover.Staging;
+import dev.cairn.internal.handover.WrittenFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
@@ -76,24 +76,16 @@ final class ServedSaves implements Closeable {
     }
   }
 
-  private final StorageManager storage;
   private final Run run;
   private final Commits commits;
   private final DroppedFiles dropped;
   private @Nullable Block block;
 
-  /**
-   * The newest save that came while a better one was not committed yet, which it could have
-   * displaced.
-   */
-  private @Nullable Block deferred;
-
   private @Nullable IOException untold;
-  private CompletableFuture<?> best = CompletableFuture.completedFuture(null);
 
-  ServedSaves(StorageManager storage, Run run, Commits commits, DroppedFiles dropped) {
+  ServedSaves(Run run, Commits commits, DroppedFiles dropped) {
     this.dropped = dropped;
-    this.storage = storage;
+
     this.run = run;
     this.commits = commits;
   }
@@ -104,11 +96,11 @@ final class ServedSaves implements Closeable {
     dropped.check();
     // Refuses a bad step, label or metric before the script has written anything.
     StorageMetadata.Builder check = StorageMetadata.builder("check").step(request.number("step"));
-    request.labels().forEach((key, value) -> check.label(Draft.checkLabel(key), value));
+    request.labels().forEach((key, value) -> check.label(WrittenFiles.checkLabel(key), value));
     request.metrics().forEach(check::metric);
     if (run.outageTolerance().isPresent()
         || !(request.flag("all_ranks") || run.ranks().isChief())) {
-      Staging staging = storage.stage();
+      Staging staging = Staging.open();
       block = new Block(request, staging);
       block.path().complete(staging.path());
       return staging.path();
@@ -164,9 +156,7 @@ final class ServedSaves implements Closeable {
     block = null;
     ended.fault().complete(Optional.empty());
     if (ended.staging() != null) {
-      discard(deferred);
-      deferred = null;
-      send(ended, ended.request().flag("wait"));
+      send(ended);
     } else if (ended.request().flag("wait")) {
       run.awaitSave();
     }
@@ -183,47 +173,24 @@ final class ServedSaves implements Closeable {
     }
   }
 
-  private void send(Block save, boolean wait) throws IOException {
+  private void send(Block save) throws IOException {
     Path files = requireNonNull(save.staging()).path();
     Run.Writer writer = draft -> save.describe(draft).addAll(files);
     long step = save.request().number("step");
-    boolean stillNeeded = false;
+    CompletableFuture<?> done = CompletableFuture.completedFuture(true);
     try {
-      if (wait) {
+      if (save.request().flag("wait")) {
         SaveResult unused =
             save.sharded() ? run.saveOnAllRanks(step, writer) : run.save(step, writer);
-        return;
+      } else {
+        done =
+            start(
+                save,
+                writer.withMetrics(
+                    save.request().flag("diverged") ? Map.of() : save.request().metrics()));
       }
-      boolean together = save.sharded() && run.ranks().worldSize() > 1;
-      boolean isBest = !together && run.isNewBest(save.request().metrics());
-      if (together) {
-        // Ranks skip a save while one of them is busy.
-        run.awaitSave();
-      } else if (!isBest && !best.isDone()) {
-        deferred = save;
-        stillNeeded = true;
-        return;
-      }
-      CompletableFuture<?> done = start(save, writer).handle((saved, failure) -> discard(save));
-      stillNeeded = true;
-      best = isBest ? done : best;
     } finally {
-      if (!stillNeeded) {
-        discard(save);
-      }
-    }
-  }
-
-  /** Starts the deferred save if its turn has come. It is called between requests. */
-  void advance() {
-    Block next = deferred;
-    if (next != null && best.isDone()) {
-      deferred = null;
-      try {
-        send(next, false);
-      } catch (IOException e) {
-        untold = e;
-      }
+      CompletableFuture<?> unused = done.handle((saved, failure) -> discard(save));
     }
   }
 
@@ -303,11 +270,7 @@ final class ServedSaves implements Closeable {
       throw new IllegalStateException("Inside a save's block, the run would wait for itself");
     }
     throwUntold();
-    Block last = deferred;
-    deferred = null;
-    if (last != null) {
-      send(last, true);
-    }
+
     run.awaitSave();
     dropped.check();
     return Optional.ofNullable(commits.last);

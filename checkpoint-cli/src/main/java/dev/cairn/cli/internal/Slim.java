@@ -6,7 +6,7 @@ import dev.cairn.CheckpointPinnedException;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
-import dev.cairn.spi.TensorFamilies;
+import dev.cairn.internal.shared.TensorFamilies;
 import java.io.IOException;
 import java.nio.channels.Channels;
 import java.util.ArrayList;

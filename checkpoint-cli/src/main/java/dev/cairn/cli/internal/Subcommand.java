@@ -7,7 +7,7 @@ import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
 import dev.cairn.config.StoreConfig;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.nio.file.Files;

@@ -3,7 +3,7 @@ package dev.cairn.cli.internal;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import dev.cairn.ProgressListener;
-import dev.cairn.spi.Secrets;
+import dev.cairn.internal.shared.Secrets;
 import java.io.FileDescriptor;
 import java.io.FileOutputStream;
 import java.io.IOException;

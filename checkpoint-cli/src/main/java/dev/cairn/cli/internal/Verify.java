@@ -2,7 +2,7 @@ package dev.cairn.cli.internal;
 
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.util.Map;
 import java.util.TreeMap;

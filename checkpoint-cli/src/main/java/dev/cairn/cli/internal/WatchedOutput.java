@@ -1,6 +1,6 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.io.Writer;
 import java.util.Optional;

@@ -9,7 +9,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.Arrays;

@@ -3,7 +3,7 @@ package dev.cairn.cli.internal;
 import static dev.cairn.cli.internal.Commands.cairn;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;

@@ -1,7 +1,7 @@
 package dev.cairn.config.internal;
 
 import com.fasterxml.jackson.core.JsonParser;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.Reader;

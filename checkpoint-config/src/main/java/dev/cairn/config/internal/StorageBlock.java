@@ -1,6 +1,6 @@
 package dev.cairn.config.internal;
 
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;

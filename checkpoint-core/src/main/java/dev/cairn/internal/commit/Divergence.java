@@ -1,7 +1,7 @@
 package dev.cairn.internal.commit;
 
 import dev.cairn.internal.format.Names;
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;

@@ -5,10 +5,11 @@ import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.request.NoAnswerException;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.BlobWriter;
-import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.io.InterruptedIOException;
@@ -211,6 +212,7 @@ public final class FileUpload implements WritableByteChannel {
   synchronized boolean mayStillLand() throws IOException {
     return failure != null
         && (failure.getCause() instanceof InterruptedIOException
+            || failure.getCause() instanceof NoAnswerException
             || store.backend().localPath(Layout.directory(id)).isEmpty());
   }
 }

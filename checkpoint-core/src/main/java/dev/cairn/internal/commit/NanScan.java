@@ -1,6 +1,6 @@
 package dev.cairn.internal.commit;
 
-import dev.cairn.spi.SafetensorsHeader;
+import dev.cairn.internal.shared.SafetensorsHeader;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;

@@ -5,14 +5,13 @@ import dev.cairn.CommitUnknownException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.List;
@@ -124,7 +123,7 @@ public final class PendingCommit {
   /** Publishes files that are all durable by now. */
   void commit(byte[] manifest) throws IOException {
     // After this, a sweep can only have begun once all files were there, and so takes all of them.
-    if (notes().touched() || !mark.isInPlace(store, id)) {
+    if (Notes.read(store, id).touched() || !mark.isInPlace(store, id)) {
       throw sweptAway();
     }
     boolean won;
@@ -164,13 +163,8 @@ public final class PendingCommit {
     }
   }
 
-  /** Every remover also takes {@code notes/pin}, so one read nearly always settles this. */
-  private Notes notes() throws IOException {
-    return PinState.read(store, id) == PinState.OPEN ? Notes.NONE : Notes.read(store, id);
-  }
-
   private boolean survivedAnySweep(byte[] manifest) throws IOException {
-    if (notes().deleting()) {
+    if (Notes.read(store, id).deleting()) {
       throw new IOException("another process began to delete it during the commit");
     } else if (mark.isInPlace(store, id)) {
       removeMark();

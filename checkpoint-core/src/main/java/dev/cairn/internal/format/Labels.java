@@ -25,4 +25,13 @@ public final class Labels {
   public static final String IMPORTED_FROM = "imported_from";
 
   private Labels() {}
+
+  /** Returns a user's key, and refuses one of Cairn's own. */
+  public static String checkKey(String key) {
+    if (key.startsWith("cairn.")) {
+      throw new IllegalArgumentException(
+          "The label " + Names.quote(key) + " is reserved, as are all that start with 'cairn.'");
+    }
+    return key;
+  }
 }

@@ -2,8 +2,8 @@ package dev.cairn.internal.format;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import dev.cairn.spi.LocalFiles;
-import dev.cairn.spi.Secrets;
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Secrets;
 import java.text.Normalizer;
 import java.util.Collection;
 import java.util.HashMap;

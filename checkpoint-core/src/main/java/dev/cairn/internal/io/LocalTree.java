@@ -3,7 +3,7 @@ package dev.cairn.internal.io;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 
 import dev.cairn.internal.format.Names;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.FileVisitResult;

@@ -1,8 +1,8 @@
 package dev.cairn.internal.io;
 
+import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.concurrent.Future;
@@ -38,7 +38,7 @@ public final class SlowWait {
     Future<?> reminder =
         TIMER.scheduleWithFixedDelay(say, FIRST_SECONDS, REPEAT_SECONDS, TimeUnit.SECONDS);
     try {
-      return wait.call();
+      return Interrupts.during(wait);
     } finally {
       reminder.cancel(false);
     }

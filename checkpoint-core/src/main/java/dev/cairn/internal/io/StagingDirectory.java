@@ -4,8 +4,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
@@ -57,6 +57,15 @@ public final class StagingDirectory implements Closeable {
     this.directory = parent.resolve(name);
     this.name = name;
     this.lock = lock;
+  }
+
+  public static Path usualParent() {
+    String configured = System.getenv().getOrDefault("CAIRN_STAGING_DIR", "");
+    if (!configured.isBlank()) {
+      return Path.of(configured);
+    }
+    String user = System.getProperty("user.name", "").replaceAll("[^A-Za-z0-9_-]", "_");
+    return Path.of(System.getProperty("java.io.tmpdir"), "cairn-staging-" + user);
   }
 
   public static StagingDirectory open(Path parent) throws IOException {

@@ -7,7 +7,7 @@ import static java.nio.file.attribute.PosixFilePermission.OWNER_EXECUTE;
 import static java.nio.file.attribute.PosixFilePermission.OWNER_WRITE;
 
 import dev.cairn.internal.format.Names;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.channels.Channels;

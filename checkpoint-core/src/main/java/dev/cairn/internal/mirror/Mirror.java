@@ -6,14 +6,16 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.io.SlowWait;
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.internal.outage.Watchdog;
+import dev.cairn.internal.request.Backoff;
+import dev.cairn.internal.request.Deadlines;
+import dev.cairn.internal.request.Throttle;
 import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.shared.Durations;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.CatalogEntry;
+import dev.cairn.internal.store.Guard;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.Durations;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.Instant;
@@ -32,15 +34,15 @@ import org.slf4j.LoggerFactory;
 /** Keeps a second store up to date from a thread of its own, and knows how far behind that is. */
 public final class Mirror {
   private static final Logger log = LoggerFactory.getLogger(Mirror.class);
-  private static final long MOST_PAUSE_MILLIS = 2_000;
+
   private static final long POLL_MILLIS = 50;
-  private static final long NANOS_BETWEEN_WARNINGS = TimeUnit.SECONDS.toNanos(30);
 
   private final OpenStore store;
   private final Deadlines deadlines;
   private final Events events;
-  private final List<Watchdog> watchdogs;
+  private final List<Guard> guards;
   private final MirrorPass pass;
+  private final Throttle warnings = new Throttle();
 
   /** The times of the commits that are newer than all in the mirror. */
   private final NavigableMap<RunId, Instant> behind = new ConcurrentSkipListMap<>();
@@ -51,7 +53,6 @@ public final class Mirror {
   private volatile boolean closed;
   private boolean running;
   private boolean changed;
-  private long lastWarning;
 
   /**
    * Starts no thread yet.
@@ -69,18 +70,17 @@ public final class Mirror {
     this.deadlines = deadlines;
     this.events = events;
     OpenStore first = claims.first().store();
-    this.watchdogs =
+    this.guards =
         Stream.of(first, store)
             .map(
                 each ->
-                    new Watchdog(
-                        each.location(), deadlines.patience(), (silence, waited) -> closed))
+                    new Guard(each.location(), deadlines.patience(), (silence, waited) -> closed))
             .toList();
     this.pass =
         new MirrorPass(
             claims,
-            first.through(watchdogs.get(0)),
-            store.through(watchdogs.get(1)),
+            first.through(guards.get(0)),
+            store.through(guards.get(1)),
             policy,
             events,
             hold);
@@ -121,7 +121,7 @@ public final class Mirror {
     changed = true;
     if (!running && !closed && stale == null) {
       running = true;
-      Workers.daemons("cairn-mirror").newThread(this::work).start();
+      Workers.inBackground(this::work);
     }
   }
 
@@ -138,10 +138,10 @@ public final class Mirror {
         copySome();
         failure = null;
         failures = 0;
+        guards.forEach(Guard::recovered);
       } catch (Throwable e) {
         failed(e instanceof Exception known ? known : new IOException(e));
-        LockSupport.parkNanos(
-            1_000_000 * Math.min(MOST_PAUSE_MILLIS, 10L << Math.min(failures++, 10)));
+        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(Backoff.millis(++failures)));
         wake();
       }
       reportLag();
@@ -187,8 +187,7 @@ public final class Mirror {
     events.tell(listener -> listener.mirrorFailed(e));
     // This can end a wait, so it comes after all that the waiter may look at next.
     failure = e;
-    if (lastWarning == 0 || System.nanoTime() - lastWarning >= NANOS_BETWEEN_WARNINGS) {
-      lastWarning = System.nanoTime();
+    if (warnings.admits()) {
       log.warn(
           "The mirror {} is {} behind: {}",
           store.location(),
@@ -231,9 +230,7 @@ public final class Mirror {
               && !(failure instanceof StaleWriterException)
               && !(deadlines.isOver()
                   && (failure != null
-                      || watchdogs.stream()
-                          .map(Watchdog::silence)
-                          .anyMatch(deadlines::isSilent)))) {
+                      || guards.stream().map(Guard::silence).anyMatch(deadlines::isSilent)))) {
             try {
               wait(POLL_MILLIS);
             } catch (InterruptedException e) {

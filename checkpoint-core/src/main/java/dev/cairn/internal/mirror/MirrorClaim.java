@@ -3,12 +3,13 @@ package dev.cairn.internal.mirror;
 import dev.cairn.StaleWriterException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.RunId;
-import dev.cairn.internal.outage.Watchdog;
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.Guard;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Tickets;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -31,38 +32,47 @@ public final class MirrorClaim {
     this.placed = placed;
   }
 
-  /** Returns a view for the small requests that a start has to wait for. */
+  /**
+   * Returns a view for the small requests that a start has to wait for. One failure says little, so
+   * each gets a few tries.
+   */
   public static OpenStore impatient(OpenStore mirror) {
-    return mirror.through(
-        new Watchdog(
+    Guard guard =
+        new Guard(
             mirror.location(),
             SILENT_AT_OPEN,
-            (silence, waited) -> silence.compareTo(SILENT_AT_OPEN) >= 0));
+            (silence, waited) -> silence.compareTo(SILENT_AT_OPEN) >= 0);
+    return mirror.through(guard.repeating(waited -> false));
   }
 
   /** Claims both stores, or only the first if the mirror is away and the first has a checkpoint. */
-  public static MirrorClaim take(OpenStore store, OpenStore mirror, String run) throws IOException {
+  public static MirrorClaim take(OpenStore store, OpenStore mirror, String run, Attempt attempt)
+      throws IOException {
     try {
-      return take(Claim.tickets(store, run), Claim.tickets(impatient(mirror), run), run);
+      return take(Claim.tickets(store, run), Claim.tickets(impatient(mirror), run), run, attempt);
     } catch (IOException e) {
       throw Claim.cannotOpen(store, run, e);
     }
   }
 
-  private static MirrorClaim take(Tickets own, Tickets other, String run) throws IOException {
+  private static MirrorClaim take(Tickets own, Tickets other, String run, Attempt attempt)
+      throws IOException {
     List<RunId> series = new ArrayList<>(new Catalog(own.store()).series(run));
     List<RunId> local = List.copyOf(series);
-    byte[] ticket = own.newTicket();
+    byte[] ticket = own.newTicket(attempt);
     long start = Math.max(own.highest(), Claim.lastStart(series));
+    boolean read = false;
     boolean reached = true;
     while (true) {
       start = own.after(start, true);
+      attempt.checkMayFollow(own);
       try {
         if (reached) {
           series.addAll(new Catalog(other.store()).series(run));
           long highest =
               Math.max(
                   other.highest(), Claim.lastStart(series.subList(local.size(), series.size())));
+          read = true;
           if (highest == 0 && !local.isEmpty()) {
             log.warn(
                 "The mirror {} has no trace of run {}. If it is not new, see that it is mounted",
@@ -76,7 +86,14 @@ public final class MirrorClaim {
         }
       } catch (IOException e) {
         reached = false;
-        goOnWithout(other.store(), own.store(), local, e);
+        if (read && !series.isEmpty()) {
+          log.warn(
+              "The mirror {} can be read, but not written yet: {}",
+              other.store().location(),
+              LocalFiles.reason(e));
+        } else {
+          goOnWithout(other.store(), own.store(), local, e);
+        }
       }
       if (own.store().blobs().create(own.prefix() + start, ticket)) {
         long lastSequence = series.stream().mapToLong(RunId::sequence).max().orElse(0);
@@ -110,7 +127,7 @@ public final class MirrorClaim {
     return first;
   }
 
-  public boolean isPlaced() {
+  boolean isPlaced() {
     return placed;
   }
 

@@ -98,6 +98,12 @@ final class MirrorPass {
     // A first store that is unmounted, or that a newer writer trims, may seem to have nothing to
     // copy.
     claims.first().in(store).check(listed);
+    for (Map.Entry<String, IOException> unknown : sources.refused().entrySet()) {
+      if (untried.contains(unknown.getKey())) {
+        // Otherwise a commit that cannot be read would pass for one that needs no copy.
+        throw unknown.getValue();
+      }
+    }
     Map<String, CatalogEntry> own = sound(sources.oldestFirst());
     own.keySet()
         .removeIf(identity -> settled.contains(identity) && !mirrored.containsKey(identity));
@@ -136,7 +142,10 @@ final class MirrorPass {
   private void keepWhatWasMissed(Map<String, CatalogEntry> mirrored, Map<String, CatalogEntry> own)
       throws IOException {
     StorageMetadata resumed = base;
-    List<CatalogEntry> all = CatalogEntry.oldestFirst(mirrored.values());
+    List<CatalogEntry> all =
+        CatalogEntry.oldestFirst(mirrored.values()).stream()
+            .filter(entry -> !entry.metadata().diverged())
+            .toList();
     if (resumed != null && !all.isEmpty()) {
       CatalogEntry newest = all.get(all.size() - 1);
       boolean rolledBack =
@@ -144,7 +153,6 @@ final class MirrorPass {
               && placeOf(resumed).compareTo(placeOf(newest.metadata())) > 0;
       if (!rolledBack
           && !own.containsKey(identity(newest))
-          && !newest.metadata().diverged()
           && newest.metadata().step().orElse(0) > resumed.step().orElse(0)) {
         new Annotator(claim.store()).pin(newest.id());
         log.warn(
@@ -154,7 +162,7 @@ final class MirrorPass {
             claim.store().location());
       }
     }
-    base = null;
+    base = retention.hasSeenAll() ? null : resumed;
   }
 
   /**

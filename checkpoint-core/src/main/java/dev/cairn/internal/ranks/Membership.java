@@ -2,7 +2,6 @@ package dev.cairn.internal.ranks;
 
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
-import dev.cairn.internal.outage.SaveTries;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
@@ -24,28 +23,31 @@ public record Membership(
     Duration timeout,
     BooleanSupplier dropped,
     Io.Task<List<Integer>> checkAlive) {
-  /** Joins through the caller's own collective if there is one, and otherwise through the store. */
+  /**
+   * Joins through the caller's own collective if there is one, and otherwise through the store.
+   *
+   * @param meeting the view of the store in which the ranks then meet
+   */
   public static Membership of(
-      OpenStore store,
-      SaveTries tries,
+      OpenStore patient,
+      OpenStore meeting,
+      BooleanSupplier dropped,
       String run,
       Ranks ranks,
       @Nullable Claim claim,
       @Nullable Collective own,
       Duration timeout) {
-    OpenStore patient = tries.forMessages(store);
     if (own != null) {
       // The caller's own collective may rely on the bytes that it is given, so they carry no tag.
       return new Membership(
-          new RankGroup(ranks, own, ""), patient, timeout, tries::isDropped, missing -> {});
+          new RankGroup(ranks, own, ""), patient, timeout, dropped, missing -> {});
     }
-    StorageCollective collective =
-        new StorageCollective(tries.forCollective(store), run, ranks, claim, timeout);
+    StorageCollective collective = new StorageCollective(meeting, run, ranks, claim, timeout);
     return new Membership(
         new RankGroup(ranks, collective, "gatherOnAllRanks"),
         patient,
         timeout,
-        tries::isDropped,
+        dropped,
         collective::checkAlive);
   }
 

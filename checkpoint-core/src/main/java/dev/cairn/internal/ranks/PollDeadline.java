@@ -1,8 +1,8 @@
 package dev.cairn.internal.ranks;
 
 import dev.cairn.Ranks;
+import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.Durations;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
 import dev.cairn.StaleWriterException;
+import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.Tickets;
@@ -58,7 +59,7 @@ public final class StorageCollective implements Collective {
   private long takeTicket() throws IOException {
     if (ticket == 0) {
       Tickets own = Roster.ticketsOf(store, run, ranks.rank());
-      ticket = own.take(0);
+      ticket = own.take(0, Attempt.NONE);
       store.tidy(own.prefix(), () -> store.blobs().delete(own.prefix() + (ticket - 1)));
     }
     return ticket;

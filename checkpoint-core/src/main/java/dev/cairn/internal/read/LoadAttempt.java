@@ -4,8 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.task.Io;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import org.jspecify.annotations.Nullable;
 

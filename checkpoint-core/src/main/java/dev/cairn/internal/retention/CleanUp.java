@@ -5,16 +5,15 @@ import dev.cairn.CorruptCheckpointException;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
-import dev.cairn.internal.store.PinState;
 import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.internal.task.Io;
 import dev.cairn.spi.BlobInfo;
-import dev.cairn.spi.Durations;
 import dev.cairn.spi.PendingUpload;
 import java.io.IOException;
 import java.time.Duration;
@@ -96,7 +95,7 @@ public final class CleanUp {
     boolean committed = catalog.isCommitted(id);
     if (committed && notes.deleting()) {
       String reason =
-          PinState.read(store, id) == PinState.DELETING
+          Notes.hasDeleter(store, id)
               ? "its deletion was begun, but it is still whole. Delete it to finish that"
               : "it is committed, but a removal that raced with that has not ended. A copy can save it";
       return Optional.of(new Verdict(id, reason, null));

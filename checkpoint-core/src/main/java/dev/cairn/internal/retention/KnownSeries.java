@@ -7,6 +7,7 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.PlainIds;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
+import java.nio.file.FileSystemException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
@@ -42,6 +43,7 @@ public final class KnownSeries {
   private final Set<String> passed = new HashSet<>();
 
   private final List<String> uncommitted = new ArrayList<>();
+  private final Map<String, IOException> refused = new ConcurrentHashMap<>();
 
   /**
    * Knows nothing yet. The list of files is nearly all of an entry, so it is kept only on request.
@@ -71,6 +73,7 @@ public final class KnownSeries {
     known.keySet().retainAll(listed);
     fresh.clear();
     uncommitted.clear();
+    refused.clear();
     passed.retainAll(listed);
     Predicate<RunId> unknown = id -> !known.containsKey(id.id()) && !leftAlone.contains(id.id());
     List<String> next =
@@ -105,6 +108,14 @@ public final class KnownSeries {
               plain);
       survey.entries().forEach(this::remember);
       forget(survey.unreadable().keySet());
+      survey
+          .unreadable()
+          .forEach(
+              (id, problem) -> {
+                if (problem instanceof FileSystemException) {
+                  refused.put(id, problem);
+                }
+              });
       forget(survey.others());
       uncommitted.addAll(survey.others());
     }
@@ -123,6 +134,14 @@ public final class KnownSeries {
   public List<CatalogEntry> oldestFirst() {
     return CatalogEntry.oldestFirst(
         known.values().stream().filter(entry -> !leftAlone.contains(entry.id())).toList());
+  }
+
+  /**
+   * Returns the checkpoints that the store would not show since the last {@link #update}. They are
+   * unknown, and not absent.
+   */
+  public Map<String, IOException> refused() {
+    return Map.copyOf(refused);
   }
 
   /** Returns the ids that were found without a manifest since the last {@link #update}. */

@@ -8,8 +8,11 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** An order of checkpoints by one metric. */
-public record Ranking(String metric, boolean lowerIsBetter) {
+/** An order of checkpoints by one metric, of which the first few places are kept. */
+public record Ranking(String metric, boolean lowerIsBetter, int places) {
+  public Ranking(String metric, boolean lowerIsBetter) {
+    this(metric, lowerIsBetter, 1);
+  }
 
   /** Leaves out the diverged and those without a number, and keeps the given order among equals. */
   public List<StorageMetadata> bestFirst(List<StorageMetadata> oldestFirst) {
@@ -27,9 +30,13 @@ public record Ranking(String metric, boolean lowerIsBetter) {
     return lowerIsBetter ? "lowest" : "highest";
   }
 
-  public boolean beatsAll(Map<String, Double> metrics, List<Map<String, Double>> others) {
-    double cost = cost(metrics);
-    return !Double.isNaN(cost) && others.stream().noneMatch(other -> cost(other) <= cost);
+  public boolean isNumber(Map<String, Double> metrics) {
+    return !Double.isNaN(cost(metrics));
+  }
+
+  /** Returns whether both have a number, and the first is better. */
+  public boolean beats(Map<String, Double> metrics, Map<String, Double> other) {
+    return cost(metrics) < cost(other);
   }
 
   private double cost(Map<String, Double> metrics) {

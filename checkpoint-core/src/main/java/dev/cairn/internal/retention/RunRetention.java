@@ -6,6 +6,7 @@ import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.io.StagingDirectory;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
@@ -17,7 +18,6 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -28,6 +28,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -86,7 +87,7 @@ public final class RunRetention {
   /**
    * Makes room, and gets ahead with reading the series, as the run opens.
    *
-   * @param tolerant whether {@link #isNewBest} must never depend on the store
+   * @param tolerant whether {@link #holdsAgainstCommitted} must never depend on the store
    */
   public void prepare(boolean tolerant) throws IOException {
     this.tolerant = tolerant;
@@ -171,6 +172,11 @@ public final class RunRetention {
     series.update(listed);
     surveyed = true;
     return series.oldestFirst();
+  }
+
+  /** Returns whether the last survey could read every checkpoint that is not damaged. */
+  public boolean hasSeenAll() {
+    return series.refused().isEmpty();
   }
 
   /** Keeps the files of a save whose manifest may yet land. If it does, retention takes over. */
@@ -285,30 +291,34 @@ public final class RunRetention {
             .reduce("", (older, newer) -> newer));
   }
 
-  /** Returns whether these metrics would beat every checkpoint, and some that are yet to come. */
-  public boolean isNewBest(Map<String, Double> metrics, List<Map<String, Double>> coming)
+  public List<Ranking> rankings() {
+    return policy.rankings();
+  }
+
+  /**
+   * Tests a claim to be among the best against the metrics of the checkpoints. More of them must
+   * never help it.
+   */
+  public boolean holdsAgainstCommitted(Predicate<List<Map<String, Double>>> claim)
       throws IOException {
-    if (policy.rankings().isEmpty()) {
-      return false;
-    }
     // What has been read so far often settles it.
-    if (earlySurvey != null && !beatsAll(metrics, coming, series.oldestFirst())) {
+    if (earlySurvey != null && !claim.test(rivals(series.oldestFirst()))) {
       return false;
     }
     awaitEarlySurvey();
     // After a failed survey, a tolerant run would rather save once too often than wait.
-    return beatsAll(metrics, coming, surveyed || tolerant ? series.oldestFirst() : inherited());
+    return claim.test(rivals(surveyed || tolerant ? series.oldestFirst() : inherited()));
   }
 
-  private boolean beatsAll(
-      Map<String, Double> metrics, List<Map<String, Double>> coming, List<CatalogEntry> entries) {
-    List<Map<String, Double>> rivals = new ArrayList<>(coming);
-    for (CatalogEntry entry : entries) {
-      if (!entry.notes().damaged() && !entry.notes().deleting() && !entry.metadata().diverged()) {
-        rivals.add(entry.metadata().metrics());
-      }
-    }
-    return policy.rankings().stream().anyMatch(ranking -> ranking.beatsAll(metrics, rivals));
+  private static List<Map<String, Double>> rivals(List<CatalogEntry> entries) {
+    return entries.stream()
+        .filter(
+            entry ->
+                !entry.notes().damaged()
+                    && !entry.notes().deleting()
+                    && !entry.metadata().diverged())
+        .map(entry -> entry.metadata().metrics())
+        .toList();
   }
 
   /** Returns what is in the store, for as long as no commit has been followed by a survey. */

@@ -2,9 +2,9 @@ package dev.cairn.internal.retention;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.util.List;
 import java.util.Queue;

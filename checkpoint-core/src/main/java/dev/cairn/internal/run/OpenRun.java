@@ -6,9 +6,12 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.mirror.Mirror;
 import dev.cairn.internal.mirror.MirrorClaim;
-import dev.cairn.internal.outage.Deadlines;
-import dev.cairn.internal.outage.SaveTries;
 import dev.cairn.internal.ranks.Membership;
+import dev.cairn.internal.request.Deadlines;
+import dev.cairn.internal.resume.RunStores;
+import dev.cairn.internal.save.RunSaves;
+import dev.cairn.internal.save.SaveAttempts;
+import dev.cairn.internal.save.SeriesWriter;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
@@ -27,13 +30,13 @@ public final class OpenRun implements Closeable {
 
   public final Membership membership;
   public final Deadlines deadlines;
-  public final RunSaves saves;
+  private final RunSaves saves;
   public final RunResumes resumes;
   final RunStores stores;
   final Events events;
   final @Nullable SeriesWriter series;
-  private final SaveTries tries;
-  private final @Nullable MirrorClaim claims;
+  private final SaveAttempts attempts;
+
   private @Nullable Mirror mirror;
   private boolean closed;
 
@@ -49,23 +52,28 @@ public final class OpenRun implements Closeable {
     deadlines =
         new Deadlines(
             store::now, Objects.requireNonNullElse(settings.outageTolerance, MIRROR_PATIENCE));
-    tries = new SaveTries(store.location(), deadlines, events, settings.outageTolerance != null);
+    attempts =
+        new SaveAttempts(store.location(), deadlines, events, settings.outageTolerance != null);
 
-    claims =
-        ranks.isChief() && second != null ? MirrorClaim.take(store, second, settings.name) : null;
+    MirrorClaim claims =
+        ranks.isChief() && second != null
+            ? MirrorClaim.take(store, second, settings.name, settings.attempt)
+            : null;
     Claim claim =
-        claims != null ? claims.first() : ranks.isChief() ? Claim.take(store, settings.name) : null;
+        claims != null
+            ? claims.first()
+            : ranks.isChief() ? Claim.take(store, settings.name, settings.attempt) : null;
     series =
         claim == null
             ? null
             : new SeriesWriter(
-                claim.in(tries.forSaves(store)),
+                claim.in(attempts.forSaves(store)),
                 settings.policy,
                 events,
-                tries.tolerant(),
+                attempts.tolerant(),
                 this::committed);
     if (series != null) {
-      series.retention().prepare(tries.tolerant());
+      series.retention().prepare(attempts.tolerant());
     }
     if (series != null && claims != null && second != null) {
       mirror =
@@ -74,13 +82,29 @@ public final class OpenRun implements Closeable {
     }
     membership =
         Membership.of(
-            store, tries, settings.name, ranks, claim, settings.collective, settings.rankTimeout);
-    saves = new RunSaves(this, tries);
+            attempts.forMessages(store),
+            attempts.forCollective(store),
+            attempts::isOvertaken,
+            settings.name,
+            ranks,
+            claim,
+            settings.collective,
+            settings.rankTimeout);
+    saves =
+        new RunSaves(
+            store,
+            settings.name,
+            membership,
+            series,
+            attempts,
+            deadlines,
+            events,
+            this::checkMirror);
     resumes = new RunResumes(this, settings);
   }
 
   private void committed(StorageMetadata checkpoint) {
-    tries.committed();
+    attempts.committed();
     if (mirror != null) {
       mirror.committed(checkpoint);
     }
@@ -92,11 +116,7 @@ public final class OpenRun implements Closeable {
     }
   }
 
-  boolean isMirrorAway() {
-    return claims != null && !claims.isPlaced();
-  }
-
-  void checkMirror() throws StaleWriterException {
+  private void checkMirror() throws StaleWriterException {
     if (mirror != null) {
       mirror.checkCurrent();
     }
@@ -108,10 +128,11 @@ public final class OpenRun implements Closeable {
     }
   }
 
-  void checkOpen() {
+  public RunSaves saves() {
     if (closed) {
       throw new IllegalStateException("Run " + stores.run() + " is closed");
     }
+    return saves;
   }
 
   @Override

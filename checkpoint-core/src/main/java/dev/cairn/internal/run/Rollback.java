@@ -6,6 +6,8 @@ import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.save.SeriesWriter;
+import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.KmsKeys;
@@ -62,7 +64,7 @@ public final class Rollback {
     KmsKeys.refuseToLose(store, source.id(), store);
     source.verify(name -> true);
     return new SeriesWriter(
-            Claim.take(store, run), Policy.KEEP_ALL, Events.NONE, false, saved -> {})
+            Claim.take(store, run, Attempt.NONE), Policy.KEEP_ALL, Events.NONE, false, saved -> {})
         .commitCopyOf(source);
   }
 }

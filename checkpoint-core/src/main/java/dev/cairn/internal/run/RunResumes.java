@@ -9,6 +9,9 @@ import dev.cairn.internal.io.Events;
 import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.resume.ResumeSources;
+import dev.cairn.internal.resume.Resumption;
+import dev.cairn.internal.save.SeriesWriter;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.List;
@@ -37,16 +40,19 @@ public final class RunResumes {
 
   public <T> Optional<T> latest(Io.Mapping<OpenCheckpoint, T> loader, boolean onAllRanks)
       throws IOException {
-    run.saves.await();
+    if (onAllRanks) {
+      run.saves().drainTogether(null);
+    }
+    run.saves().await();
     ResumeSources sources =
-        new ResumeSources(
-            run.stores,
-            run.isMirrorAway(),
-            run.series == null ? Events.NONE : run.events,
-            skipDiverged);
+        new ResumeSources(run.stores, run.series == null ? Events.NONE : run.events, skipDiverged);
     Resumption<T> resumption =
         new Resumption<>(
-            run.stores, among(onAllRanks, "resumeOnAllRanks"), sources, loader, run.series);
+            run.stores,
+            among(onAllRanks, "resumeOnAllRanks"),
+            sources,
+            loader,
+            run.series == null ? null : run.series.retention());
     Optional<Resumption.Loaded<T>> loaded =
         SlowWait.of("the resume from " + run.stores.first().location(), resumption::run);
     if (loaded.isPresent()) {
@@ -87,7 +93,7 @@ public final class RunResumes {
 
   private <T> Resumption.Loaded<T> loadWhole(String id, Io.Mapping<OpenCheckpoint, T> loader)
       throws IOException {
-    run.saves.await();
+    run.saves().await();
     OpenCheckpoint checkpoint = Rollback.refuseIfPartial(run.stores.open(Names.checkId(id)));
     T value = loader.apply(checkpoint);
     checkpoint.verifyUnread(checkpoint.files(file -> true));
@@ -101,7 +107,7 @@ public final class RunResumes {
     boolean other;
     try {
       other =
-          new ResumeSources(run.stores, run.isMirrorAway(), Events.NONE, false)
+          new ResumeSources(run.stores, Events.NONE, false)
               .next()
               .map(ResumeSources.Choice::checkpoint)
               .filter(
@@ -119,7 +125,7 @@ public final class RunResumes {
   }
 
   private void continueFrom(OpenCheckpoint checkpoint) {
-    run.saves.forgetPromises();
+
     if (run.series != null) {
       run.series.resumed(checkpoint.metadata());
       log.info(

@@ -5,6 +5,7 @@ import dev.cairn.Ranks;
 import dev.cairn.RunListener;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.retention.Policy;
+import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.OpenStore;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
@@ -20,6 +21,7 @@ public final class RunSettings {
   public @Nullable Duration outageTolerance;
   public @Nullable OpenStore mirror;
   public Policy mirrorPolicy = Policy.KEEP_ALL;
+  public Attempt attempt = Attempt.NONE;
   public boolean mustResume;
   public boolean skipDiverged = true;
   public RunListener listener = Events.NONE.listener();

@@ -1,4 +1,4 @@
-/** One job's series of checkpoints: saving, resuming and keeping it trim. */
+/** Opens a run, and joins its saves, its resumes and its mirror. */
 @NullMarked
 package dev.cairn.internal.run;
 

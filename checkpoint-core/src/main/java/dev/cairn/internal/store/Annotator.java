@@ -5,12 +5,15 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.request.Backoff;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
 
 /** Adds notes to committed checkpoints, in step with a deletion that may be under way. */
 public final class Annotator {
+  private static final int LOOKS = 6;
+
   private final OpenStore store;
   private final Catalog catalog;
 
@@ -21,14 +24,12 @@ public final class Annotator {
 
   public void pin(String id) throws IOException {
     catalog.manifest(id);
-    PinState state = PinState.PINNED.place(store, id);
-    String key = state == PinState.SWEPT ? secondPin(id) : PinState.key(id);
-    if (state == PinState.SWEPT) {
+    Notes before = Notes.read(store, id);
+    boolean holds = !before.deleting();
+    if (holds) {
+      String key = before.touched() ? secondPin(id) : PinState.key(id);
       store.blobs().create(key, Json.strings(Map.of("kind", Notes.PIN)));
-    }
-    boolean placed = state == PinState.PINNED || state == PinState.SWEPT;
-    boolean holds = placed && !Notes.read(store, id).deleting();
-    if (placed) {
+      holds = seesNoRemover(id);
       requireStillThere(id, key);
     }
     if (!holds) {
@@ -36,6 +37,17 @@ public final class Annotator {
           store.describe(id)
               + " cannot be pinned, because its deletion has begun. If it is still listed, a copy to another store can save it");
     }
+  }
+
+  /** A remover that has seen the pin withdraws, which takes it a moment. */
+  private boolean seesNoRemover(String id) throws IOException {
+    for (int looks = 1; Notes.read(store, id).deleting(); looks++) {
+      if (looks == LOOKS) {
+        return false;
+      }
+      Backoff.pause(looks);
+    }
+    return true;
   }
 
   private static String secondPin(String id) {
@@ -47,7 +59,7 @@ public final class Annotator {
       throw catalog.notFound(id);
     }
     if (Notes.read(store, id).pinned()) {
-      // No store can make this depend on the note's content, so it may erase a deleter's instead.
+
       boolean first = PinState.read(store, id) == PinState.PINNED;
       store
           .backend()

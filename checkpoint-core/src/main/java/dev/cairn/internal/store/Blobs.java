@@ -1,7 +1,7 @@
 package dev.cairn.internal.store;
 
 import dev.cairn.internal.format.Limits;
-import dev.cairn.internal.task.Workers;
+import dev.cairn.internal.request.Backoff;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.WriteRefusedException;
@@ -84,7 +84,7 @@ public record Blobs(Backend backend) {
     IOException ambiguous = null;
     for (int attempt = 0; attempt < SETTLE_ATTEMPTS; attempt++) {
       if (attempt > 1) {
-        Workers.pause(10L << attempt);
+        Backoff.pause(attempt + 1);
       }
       try {
         if (backend.createIfAbsent(key, content)) {

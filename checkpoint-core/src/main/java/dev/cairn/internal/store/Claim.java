@@ -3,7 +3,7 @@ package dev.cairn.internal.store;
 import dev.cairn.StaleWriterException;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.RunId;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.util.List;
 
@@ -12,21 +12,24 @@ public record Claim(OpenStore store, String run, long start, long lastSequence) 
   /**
    * Takes the number after every claim and every checkpoint, which may have come without claims.
    */
-  public static Claim take(OpenStore store, String run) throws IOException {
+  public static Claim take(OpenStore store, String run, Attempt attempt) throws IOException {
     try {
       List<RunId> series = new Catalog(store).series(run);
       long lastSequence = series.stream().mapToLong(RunId::sequence).max().orElse(0);
-      return new Claim(store, run, tickets(store, run).take(lastStart(series)), lastSequence);
+      return new Claim(
+          store, run, tickets(store, run).take(lastStart(series), attempt), lastSequence);
     } catch (IOException e) {
       throw cannotOpen(store, run, e);
     }
   }
 
   public static IOException cannotOpen(OpenStore store, String run, IOException cause) {
-    return new IOException(
-        "Cannot open run %s for writing in %s: %s"
-            .formatted(run, store.location(), LocalFiles.reason(cause)),
-        cause);
+    return cause instanceof StaleWriterException
+        ? cause
+        : new IOException(
+            "Cannot open run %s for writing in %s: %s"
+                .formatted(run, store.location(), LocalFiles.reason(cause)),
+            cause);
   }
 
   public Claim in(OpenStore view) {

@@ -13,7 +13,6 @@ import dev.cairn.internal.task.Io;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -99,26 +98,16 @@ public final class Deleter {
   }
 
   private boolean deleteUnlessPinned(String id) throws IOException {
-    List<String> own = new ArrayList<>();
-    boolean pinned = false;
-    boolean full = false;
-    try {
-
-      pinned = PinState.DELETING.place(store, id) == PinState.PINNED;
-      if (!pinned) {
-        own.add(announce(id, Notes.ANNOUNCEMENT + Names.newNonce()));
-      }
-    } catch (WriteRefusedException e) {
-      full = true;
-    }
-    if ((pinned || Notes.read(store, id).pinned()) && catalog.isCommitted(id)) {
-      store.backend().delete(own);
+    String announcement = newAnnouncement(id);
+    Io.Action warn = () -> announce(announcement, "deletion");
+    boolean announced = isWritten(warn);
+    if (Notes.read(store, id).pinned() && catalog.isCommitted(id)) {
+      store.blobs().delete(announcement);
       return false;
-    } else if (full) {
-      makeRoom(id, Layout.manifest(id), () -> PinState.DELETING.place(store, id));
+    } else if (!announced) {
+      makeRoom(id, Layout.manifest(id), warn);
     }
     removeAll(id);
-
     return true;
   }
 
@@ -133,18 +122,14 @@ public final class Deleter {
     }
     boolean wasSave =
         UnfinishedMarker.read(store, id).filter(UnfinishedMarker::isForNewId).isPresent();
-    String name = Notes.ANNOUNCEMENT + Names.newNonce();
-    Io.Action warn =
-        () -> {
-          announce(id, name);
-          PinState.SWEPT.place(store, id);
-        };
+    String announcement = newAnnouncement(id);
+    Io.Action warn = () -> announce(announcement, "sweep");
     if (!isWritten(warn)) {
       // Losing its mark stops a writer just as well.
       makeRoom(id, Layout.mark(id), warn);
     }
     if (catalog.isCommitted(id)) {
-      store.blobs().delete(Layout.notes(id) + name);
+      store.blobs().delete(announcement);
       return false;
     }
     boolean recorded = !wasSave || Abandonment.record(store, id);
@@ -160,9 +145,12 @@ public final class Deleter {
     return true;
   }
 
-  private String announce(String id, String name) throws IOException {
-    store.blobs().create(Layout.notes(id) + name, Json.strings(Map.of("kind", "announcement")));
-    return Layout.notes(id) + name;
+  private static String newAnnouncement(String id) {
+    return Layout.notes(id) + Notes.ANNOUNCEMENT + Names.newNonce();
+  }
+
+  private void announce(String key, String kind) throws IOException {
+    store.blobs().create(key, Json.strings(Map.of("kind", kind)));
   }
 
   private static boolean isWritten(Io.Action write) throws IOException {
@@ -202,7 +190,7 @@ public final class Deleter {
   /** Removes everything under an id. If something cannot be removed, the traces stay. */
   public void removeAll(String id) throws IOException {
     store.blobs().delete(Layout.manifest(id));
-    Set<String> traces = new TreeSet<>(Set.of(PinState.key(id)));
+    Set<String> traces = new TreeSet<>();
     List<String> left = contents(id, traces);
     // A second round takes what a racing writer or annotator added during the first.
     for (int round = 0; round < 2 && !left.isEmpty(); round++) {

@@ -20,7 +20,8 @@ public final class KmsKeys {
           ("%s is encrypted with a KMS key, and its copy in %s would not be. Copy it to S3 or GCS with"
                   + " kms_key=%s, or another key, in the URI. To store it without a key on purpose,"
                   + " restore it and store the directory")
-              .formatted(source.describe(id), target.location(), key.get()));
+              .formatted(source.describe(id), target.location(), key.get()),
+          new IllegalArgumentException("The target has no kms_key"));
     }
   }
 

@@ -38,7 +38,7 @@ public record Notes(
 
   static final String PIN = "pin";
 
-  /** Stands in for {@link #PIN} where a sweep that lost to the commit has taken that name. */
+  /** Stands in for {@link #PIN} where an earlier release's sweep has taken that name. */
   static final String SECOND_PIN = "pinned";
 
   static final String DAMAGED = "damaged";
@@ -73,6 +73,23 @@ public record Notes(
 
   static boolean isAnnouncement(String name) {
     return ANNOUNCED.matcher(name).matches();
+  }
+
+  /**
+   * Returns whether somebody meant to delete the checkpoint, as opposed to a sweep that took it for
+   * debris.
+   */
+  public static boolean hasDeleter(OpenStore store, String id) throws IOException {
+    for (String name : names(store, id)) {
+      Optional<byte[]> note =
+          isAnnouncement(name)
+              ? store.blobs().readSmall(Layout.notes(id) + name)
+              : Optional.empty();
+      if (note.isPresent() && "deletion".equals(Json.parseStrings(note.get()).get("kind"))) {
+        return true;
+      }
+    }
+    return PinState.read(store, id) == PinState.DELETING;
   }
 
   /** Returns whether a note tells of this one copy's standing in its store. */

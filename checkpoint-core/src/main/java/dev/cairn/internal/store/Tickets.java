@@ -4,6 +4,7 @@ import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Names;
 import java.io.IOException;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.regex.Pattern;
@@ -30,8 +31,10 @@ public record Tickets(OpenStore store, String prefix) {
     return names.stream().filter(NUMBER.asMatchPredicate()).map(Long::valueOf).toList();
   }
 
-  public byte[] newTicket() {
-    return Json.strings(Map.of("nonce", Names.newNonce(), "claimed_at", store.now().toString()));
+  public byte[] newTicket(Attempt attempt) {
+    Map<String, String> fields = new HashMap<>(attempt.fields());
+    fields.putAll(Map.of("nonce", Names.newNonce(), "claimed_at", store.now().toString()));
+    return Json.strings(fields);
   }
 
   /**
@@ -42,12 +45,14 @@ public record Tickets(OpenStore store, String prefix) {
   }
 
   /** Takes the first free number above all tickets and above {@code floor}. */
-  public long take(long floor) throws IOException {
-    byte[] ticket = newTicket();
-    long number = after(Math.max(floor, highest()), false);
-    while (!store.blobs().create(prefix + number, ticket)) {
-      number++;
+  public long take(long floor, Attempt attempt) throws IOException {
+    byte[] ticket = newTicket(attempt);
+    for (long number = after(Math.max(floor, highest()), false); ; number++) {
+      // Whoever comes after this look takes the number, and so brings about another look.
+      attempt.checkMayFollow(this);
+      if (store.blobs().create(prefix + number, ticket)) {
+        return number;
+      }
     }
-    return number;
   }
 }

@@ -26,8 +26,7 @@
  * one of them sees the other. Nobody can tell a dead remover from a paused one. So in the contested
  * state a pin fails and a writer reports an unknown commit, and if the remover has died, only
  * another deletion leads out of it. An announcement is removed by its author, or after all the
- * files, so a slow third process cannot erase it early. Every remover also tries to take {@code
- * notes/pin}, which lets a writer that finds no such note skip the listing.
+ * files, so a slow third process cannot erase it early.
  *
  * <p>A removal goes in a fixed order: the manifest, the files, the mark, and last the notes. So
  * whoever finds no announcement, and after that the writer's mark, knows that no file has been

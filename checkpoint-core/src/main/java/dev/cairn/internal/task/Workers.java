@@ -5,13 +5,16 @@ import static java.util.Objects.requireNonNull;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
@@ -38,10 +41,23 @@ public final class Workers implements AutoCloseable {
   private static final int MOST_SMALL_FILES = 64;
   private static final long SMALL_FILE_BYTES = 256 << 10;
 
+  private static final Executor BACKGROUND =
+      new ThreadPoolExecutor(
+          0,
+          Integer.MAX_VALUE,
+          1,
+          TimeUnit.SECONDS,
+          new SynchronousQueue<>(),
+          daemons("cairn-background"));
+
   private final int width;
   private final ThreadPoolExecutor pool;
 
-  public Workers(int width, int threads) {
+  public Workers(int width) {
+    this(width, width);
+  }
+
+  private Workers(int width, int threads) {
     this.width = width;
     pool =
         new ThreadPoolExecutor(
@@ -60,6 +76,14 @@ public final class Workers implements AutoCloseable {
     return width <= 1 ? new Workers(1, 1) : new Workers(width, threads);
   }
 
+  /**
+   * Runs work that may hang, or that nobody waits for, on a thread of its own. It does not keep the
+   * JVM alive.
+   */
+  public static void inBackground(Runnable work) {
+    BACKGROUND.execute(work);
+  }
+
   public static ThreadFactory daemons(String name) {
     return work -> {
       Thread thread = new Thread(work, name);
@@ -72,8 +96,8 @@ public final class Workers implements AutoCloseable {
     return width;
   }
 
-  public <T> void forEach(List<T> items, Io.Task<T> task) throws IOException {
-    forEach(items, width, task);
+  public <T> void forEach(Collection<T> items, Io.Task<T> task) throws IOException {
+    forEach(List.copyOf(items), width, task);
   }
 
   /** Runs a task on files or parts of files, the small files first. */
@@ -149,7 +173,7 @@ public final class Workers implements AutoCloseable {
         } catch (InterruptedException e) {
           interrupted = true;
         } catch (ExecutionException e) {
-          throw rethrow(requireNonNull(e.getCause()));
+          throw rethrow(e);
         }
       }
     } finally {
@@ -159,8 +183,11 @@ public final class Workers implements AutoCloseable {
     }
   }
 
-  private static IOException rethrow(Throwable failure) {
-    if (failure instanceof Error error) {
+  /** Throws another thread's failure if it is unchecked, and otherwise returns it to be thrown. */
+  public static IOException rethrow(Throwable failure) {
+    if (failure instanceof ExecutionException) {
+      return rethrow(requireNonNull(failure.getCause()));
+    } else if (failure instanceof Error error) {
       throw error;
     } else if (failure instanceof RuntimeException unchecked) {
       throw unchecked;

@@ -12,7 +12,7 @@ import com.google.cloud.http.HttpTransportOptions;
 import com.google.cloud.storage.HttpStorageOptions;
 import com.google.cloud.storage.Storage;
 import com.google.cloud.storage.StorageRetryStrategy;
-import dev.cairn.spi.Settings;
+import dev.cairn.internal.shared.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.FilterOutputStream;
 import java.io.IOException;

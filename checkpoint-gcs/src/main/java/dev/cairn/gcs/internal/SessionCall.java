@@ -1,6 +1,7 @@
 package dev.cairn.gcs.internal;
 
 import com.google.cloud.storage.StorageException;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Retries;
 import java.io.IOException;
 import java.util.concurrent.BlockingQueue;
@@ -70,9 +71,7 @@ final class SessionCall<T> {
     sending = onSending;
     if (!started) {
       started = true;
-      Thread thread = new Thread(this::perform, "cairn-upload");
-      thread.setDaemon(true);
-      thread.start();
+      Workers.inBackground(this::perform);
     } else if (outcome.isDone() && !ended) {
       outcome = new CompletableFuture<>();
       verdicts.add(true);

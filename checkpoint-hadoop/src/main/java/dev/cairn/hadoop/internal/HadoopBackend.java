@@ -1,11 +1,11 @@
 package dev.cairn.hadoop.internal;
 
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.StoreUri;
-import dev.cairn.spi.Transfers;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -63,7 +63,7 @@ public final class HadoopBackend implements Backend {
       Map.of("dfs.client.retry.policy.enabled", "true", "dfs.client.retry.policy.spec", "1000,6");
 
   private final Tree tree;
-  private final Transfers transfers = new Transfers(1, parallelism(), 1);
+  private final Workers workers = new Workers(parallelism());
 
   private HadoopBackend(Tree tree) {
     this.tree = tree;
@@ -199,7 +199,7 @@ public final class HadoopBackend implements Backend {
   @Override
   public void delete(Collection<String> keys) throws IOException {
     Map<Path, String> parents = new ConcurrentHashMap<>();
-    transfers.forEach(
+    workers.forEach(
         keys,
         key -> {
           Path path = tree.resolve(key);
@@ -228,7 +228,7 @@ public final class HadoopBackend implements Backend {
 
   @Override
   public void close() throws IOException {
-    transfers.close();
+    workers.close();
     tree.files().close();
   }
 }

@@ -1,10 +1,10 @@
 package dev.cairn.s3.internal;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.CopySource;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.Retries;
 import dev.cairn.spi.Transfers;

@@ -1,8 +1,8 @@
 package dev.cairn.s3.internal;
 
+import dev.cairn.internal.shared.Settings;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Retries;
-import dev.cairn.spi.Settings;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.net.URI;

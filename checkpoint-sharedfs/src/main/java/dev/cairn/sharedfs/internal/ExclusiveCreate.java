@@ -2,8 +2,8 @@ package dev.cairn.sharedfs.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.BlobWriter;
-import dev.cairn.spi.LocalFiles;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.nio.ByteBuffer;

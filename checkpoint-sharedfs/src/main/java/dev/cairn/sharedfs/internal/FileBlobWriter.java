@@ -2,8 +2,9 @@ package dev.cairn.sharedfs.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.BlobWriter;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.nio.ByteBuffer;
@@ -48,9 +49,7 @@ final class FileBlobWriter implements BlobWriter {
                   channel.force(false);
                   return true;
                 });
-        Thread thread = new Thread(earlySync, "cairn-sync");
-        thread.setDaemon(true);
-        thread.start();
+        Workers.inBackground(earlySync);
       }
     }
   }

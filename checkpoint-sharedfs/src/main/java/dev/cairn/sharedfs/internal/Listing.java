@@ -3,8 +3,8 @@ package dev.cairn.sharedfs.internal;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.BlobInfo;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.AccessDeniedException;

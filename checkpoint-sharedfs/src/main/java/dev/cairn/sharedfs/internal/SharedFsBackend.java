@@ -1,10 +1,10 @@
 package dev.cairn.sharedfs.internal;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.CopySource;
-import dev.cairn.spi.LocalFiles;
 import java.io.IOException;
 import java.nio.channels.FileChannel;
 import java.nio.channels.ReadableByteChannel;

@@ -1,6 +1,6 @@
 package dev.cairn.tensors.internal;
 
-import dev.cairn.spi.TensorFamilies;
+import dev.cairn.internal.shared.TensorFamilies;
 import dev.cairn.tensors.MalformedTensorsException;
 import java.io.IOException;
 import java.util.HashSet;

@@ -2,7 +2,7 @@ package dev.cairn.tensors.internal;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.channels.WritableByteChannel;

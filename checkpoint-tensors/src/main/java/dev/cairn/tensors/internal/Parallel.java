@@ -1,6 +1,7 @@
 package dev.cairn.tensors.internal;
 
-import dev.cairn.spi.Transfers;
+import dev.cairn.internal.task.Io;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.Collection;
 import java.util.List;
@@ -9,7 +10,7 @@ import java.util.List;
 public final class Parallel {
   static final int WIDTH = 8;
 
-  private static final Transfers POOL = new Transfers(1, WIDTH, 1);
+  private static final Workers POOL = new Workers(WIDTH);
 
   /** Work that reads or writes. */
   public interface Task {
@@ -23,7 +24,7 @@ public final class Parallel {
   }
 
   /** Returns only when no task is running, because tasks write into the caller's memory. */
-  public static <T> void forEach(Collection<T> items, Transfers.Task<T> task) throws IOException {
+  public static <T> void forEach(Collection<T> items, Io.Task<T> task) throws IOException {
     POOL.forEach(items, task);
   }
 }

@@ -2,7 +2,7 @@ package dev.cairn.tensors.internal;
 
 import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonGenerator;
-import dev.cairn.spi.TensorFamilies;
+import dev.cairn.internal.shared.TensorFamilies;
 import dev.cairn.tensors.MalformedTensorsException;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;

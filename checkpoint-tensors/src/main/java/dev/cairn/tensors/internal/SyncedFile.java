@@ -1,5 +1,6 @@
 package dev.cairn.tensors.internal;
 
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
@@ -44,9 +45,7 @@ final class SyncedFile implements WritableByteChannel {
       if (size - sizeAtLastSync >= BYTES_BETWEEN_SYNCS && syncing.isDone()) {
         awaitSync();
         sizeAtLastSync = size;
-        syncing =
-            CompletableFuture.runAsync(
-                this::syncData, task -> new Thread(task, "cairn-sync").start());
+        syncing = CompletableFuture.runAsync(this::syncData, Workers::inBackground);
       }
     }
     return count;

@@ -174,7 +174,7 @@ public abstract class RaceCases extends Cases {
         on(Kind.WRITE, STATE),
         () -> {
           storage.planCleanUp(Duration.ZERO).apply();
-          paused.once(on(Kind.READ, "notes/pin"), Fault.CRASH);
+          paused.once(on(Kind.LIST, "notes/"), Fault.CRASH);
         });
     StoreScope scope = process(paused).storePath().write(STATE, utf8("late"));
     assertThrows(IOException.class, scope::commit);
@@ -204,7 +204,7 @@ public abstract class RaceCases extends Cases {
           on(kind, late),
           () -> {
             assertEquals(1, storage.planCleanUp(Duration.ZERO).apply().size());
-            paused.once(on(Kind.READ, "notes/pin"), Fault.CRASH);
+            paused.once(on(Kind.LIST, "notes/"), Fault.CRASH);
           });
       try (Run run = run(process(paused), last(1))) {
         assertThrows(IOException.class, () -> save(run, 1));

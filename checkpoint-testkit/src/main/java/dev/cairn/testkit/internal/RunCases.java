@@ -3,6 +3,7 @@ package dev.cairn.testkit.internal;
 import static dev.cairn.RetentionPolicy.keepAll;
 import static dev.cairn.RetentionPolicy.last;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -10,6 +11,7 @@ import dev.cairn.Ranks;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.RunReader;
+import dev.cairn.SaveResult;
 import dev.cairn.StaleWriterException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
@@ -201,9 +203,11 @@ public abstract class RunCases extends Cases {
   void closeWaitsForABackgroundSave() throws IOException {
     FaultyBackend view = view().once(on(Kind.FINISH, STATE), Fault.STALL);
     try (Run run = run(process(view), keepAll())) {
-      run.saveInBackground(1, draft -> draft.write(STATE, utf8("step 1")));
+      CompletableFuture<SaveResult> result =
+          run.saveInBackground(1, draft -> draft.write(STATE, utf8("step 1")))
+              .toCompletableFuture();
       view.awaitStall();
-      assertTrue(run.isSaving());
+      assertFalse(result.isDone());
       assertEquals(List.of(), listed());
       CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS).execute(view::release);
     }

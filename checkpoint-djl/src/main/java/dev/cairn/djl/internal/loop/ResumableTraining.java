@@ -287,7 +287,7 @@ public final class ResumableTraining implements Closeable {
   public boolean saveAlone() throws IOException {
     checkReady();
     resumedWeights.release();
-    saver.save(/* sharded= */ false, WaitFor.COMMIT, /* best= */ false);
+    saver.save(/* sharded= */ false, WaitFor.COMMIT);
     schedule.restart();
     return run.ranks().isChief();
   }

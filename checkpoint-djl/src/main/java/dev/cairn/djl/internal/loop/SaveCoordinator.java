@@ -98,7 +98,7 @@ final class SaveCoordinator {
             && wanted
             && decision == Run.Decision.CONTINUE
             && (best || !(votesAtSteps() && isStopRequested()));
-    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor, best);
+    return carryOut(alone ? Run.Decision.SAVE : decision, waitFor);
   }
 
   /**
@@ -106,18 +106,18 @@ final class SaveCoordinator {
    * step first, because each has gradients of its own.
    */
   boolean afterPartOfStep() throws IOException {
-    return run.ranks().worldSize() > 1 || carryOut(vote(false), WaitFor.COMMIT, false);
+    return run.ranks().worldSize() > 1 || carryOut(vote(false), WaitFor.COMMIT);
   }
 
   /** Leaves a save that is due to the end of the epoch, which is near, and which has metrics. */
   boolean afterLastStep(long step) throws IOException {
     postponed = schedule.isDueAtStep(step);
-    return !votesAtSteps() || carryOut(run.decideOnAllRanks(vote(false)), WaitFor.COMMIT, false);
+    return !votesAtSteps() || carryOut(run.decideOnAllRanks(vote(false)), WaitFor.COMMIT);
   }
 
   /** Ranks may validate on different data, so each breaks off by itself, and they meet here. */
   boolean afterValidation() throws IOException {
-    return !votesAtSteps() || carryOut(agreeNow(vote(false)), WaitFor.COMMIT, false);
+    return !votesAtSteps() || carryOut(agreeNow(vote(false)), WaitFor.COMMIT);
   }
 
   /** Returns whether a validation should be broken off. */
@@ -141,7 +141,6 @@ final class SaveCoordinator {
     if (!isStopRequested()) {
       saver.poll();
     }
-    saver.advance();
   }
 
   boolean afterEpoch(int epoch, Map<String, Double> metrics, WaitFor waitFor) throws IOException {
@@ -150,7 +149,7 @@ final class SaveCoordinator {
     Run.Decision vote = vote(isWanted(postponed || schedule.isDueAtEpoch(epoch)) || best);
     postponed = false;
     return carryOut(
-        sharded || preemption != null || interruptible ? agreeNow(vote) : vote, waitFor, best);
+        sharded || preemption != null || interruptible ? agreeNow(vote) : vote, waitFor);
   }
 
   private boolean isWanted(boolean dueByCount) {
@@ -180,13 +179,12 @@ final class SaveCoordinator {
     return agreeNow(says ? Run.Decision.STOP : Run.Decision.CONTINUE) == Run.Decision.STOP;
   }
 
-  private boolean carryOut(Run.Decision decision, WaitFor waitFor, boolean best)
-      throws IOException {
+  private boolean carryOut(Run.Decision decision, WaitFor waitFor) throws IOException {
     if (decision == Run.Decision.STOP) {
       stop();
     } else if (decision == Run.Decision.SAVE) {
       try {
-        saver.save(sharded, waitFor, best);
+        saver.save(sharded, waitFor);
       } catch (IOException e) {
         return stopDespite(e);
       }
@@ -208,7 +206,7 @@ final class SaveCoordinator {
         stop();
       } else {
         // The other ranks do not know of the failure, so the chief saves without them.
-        saver.save(/* sharded= */ false, WaitFor.COMMIT, /* best= */ false);
+        saver.save(/* sharded= */ false, WaitFor.COMMIT);
       }
     } catch (IOException | RuntimeException alsoFailed) {
       failure.addSuppressed(alsoFailed);
@@ -238,7 +236,6 @@ final class SaveCoordinator {
     log.info(
         "Saving and stopping, because of {}",
         reason.orElse(interrupted ? "an interrupt" : ANOTHER_RANK));
-    saver.dropWaiting();
     saveAndWait();
   }
 
@@ -248,7 +245,7 @@ final class SaveCoordinator {
    */
   void saveAndWait() throws IOException {
     try {
-      saver.drain();
+      saver.catchUp();
     } catch (IOException | RuntimeException earlier) {
       try {
         commitTogether();
@@ -293,14 +290,14 @@ final class SaveCoordinator {
   private void commit() throws IOException {
     putInterruptAside();
     try {
-      saver.save(sharded, WaitFor.COMMIT, false);
+      saver.save(sharded, WaitFor.COMMIT);
     } catch (IOException e) {
       // An interrupt closes the file that is being written, and is no reason to lose this save.
       if (!interruptible || sharded || !Thread.interrupted()) {
         throw e;
       }
       interrupted = true;
-      saver.save(sharded, WaitFor.COMMIT, false);
+      saver.save(sharded, WaitFor.COMMIT);
     }
   }
 }

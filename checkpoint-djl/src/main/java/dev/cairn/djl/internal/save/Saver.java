@@ -3,8 +3,11 @@ package dev.cairn.djl.internal.save;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.ndarray.NDManager;
+import dev.cairn.Draft;
+import dev.cairn.LiveState;
 import dev.cairn.Run;
 import dev.cairn.SaveResult;
+import dev.cairn.StorageMetadata;
 import dev.cairn.djl.SaveMode;
 import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.state.Capture;
@@ -12,49 +15,27 @@ import dev.cairn.djl.internal.state.TrainingState;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.BitSet;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.locks.LockSupport;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Writes the training state to a run, from a snapshot or straight from the tensors.
- *
- * <p>Where the run tolerates outages, a save that falls due during another does not wait for it. It
- * becomes a second snapshot, which a later one replaces unless it is the best so far. With no room
- * for that, the save is left {@linkplain #isOverdue overdue}. Only a best state cannot be made up
- * for later, so training waits for one that no snapshot can hold.
- *
- * <p>For sharded saves, {@code waiting} and {@code unconfirmed} change at the same call on every
- * rank, because they decide whether the ranks meet.
+ * Offers the training state to a run, and tells the training thread what became of it. The run
+ * decides what waits or is dropped.
  */
 public final class Saver implements Closeable {
-  private static final long NANOS_BETWEEN_TRIES = TimeUnit.SECONDS.toNanos(2);
+  private static final Logger log = LoggerFactory.getLogger(Saver.class);
 
-  /** One save, from its capture to its report. */
-  private final class Save {
-    final long step = state.cursor.step;
-    final TrainingState.Version version = state.version();
-    final boolean sharded;
-    final StateWriter writer;
-    @Nullable SnapshotMemory memory;
-    long blockedNanos;
-    boolean best;
-    boolean committed;
-    boolean abandoned;
-
-    Save(boolean sharded, Capture capture, FrozenFiles.Plan plan, LiveLayout.Content content) {
-      this.sharded = sharded;
-      this.writer = new StateWriter(capture, content, plan, labels, state.cursor.metrics);
-    }
+  /** Hears of each commit, on the training thread. */
+  public interface Listener {
+    void saved(Timing timing) throws IOException;
   }
-
-  private record InFlight(Save save, CompletableFuture<SaveResult> result) {}
 
   private final Run run;
   private final TrainingState state;
@@ -66,20 +47,9 @@ public final class Saver implements Closeable {
   private final SnapshotSlots slots;
   private final boolean reusesFrozen;
   private final FrozenFiles frozen;
-  private @Nullable Runnable release;
-  private @Nullable InFlight inFlight;
-  private @Nullable Save waiting;
-
-  /** A best state that was started, and is started again until it is known to be committed. */
-  private @Nullable Save unconfirmed;
-
+  private final List<Save> unreported = new ArrayList<>();
+  private @Nullable Save newest;
   private boolean overdue;
-  private long nextTry = System.nanoTime();
-
-  /** Hears of each commit, on the training thread. */
-  public interface Listener {
-    void saved(Timing timing) throws IOException;
-  }
 
   public Saver(Run run, TrainingState state, SaveSettings settings, Listener listener) {
     this.run = run;
@@ -94,308 +64,245 @@ public final class Saver implements Closeable {
     this.frozen = new FrozenFiles(state.manager.getEngine(), reusesFrozen);
   }
 
-  /**
-   * Saves. A sharded save needs every rank, and any other is the chief's alone.
-   *
-   * @param best whether the chief has found this state to be the best so far
-   */
-  public void save(boolean sharded, WaitFor waitFor, boolean best) throws IOException {
+  /** Saves. A sharded save needs every rank, and any other is the chief's alone. */
+  public void save(boolean sharded, WaitFor waitFor) throws IOException {
     if (!sharded && !run.ranks().isChief()) {
       return;
     }
-    boolean together = sharded && run.ranks().worldSize() > 1;
-    boolean mustNotWait = tolerant && waitFor != WaitFor.COMMIT;
-    releaseTensors();
-    Save next = next();
-    if (next != null && next.sharded && !together) {
-      // The chief cannot start what needs every rank, and it must not be committed after this.
-      await();
-      abandon();
-    } else if (!mustNotWait) {
-      drain();
-    } else if (!together) {
-      poll();
-      advance();
-    }
-
-    while (!take(together, waitFor, mustNotWait, mustNotWait && best)) {
-      drain();
-    }
-  }
-
-  /** Returns false if the state is the best, and earlier saves hold the memory that it needs. */
-  private boolean take(boolean sharded, WaitFor waitFor, boolean mustNotWait, boolean bestHere)
-      throws IOException {
+    catchUp();
     long start = System.nanoTime();
-    NDManager scope = state.manager.newSubManager();
-    release = scope::close;
-    boolean copying = false;
+    Save save = new Save(sharded);
+    newest = save;
+    overdue = false;
     try {
-      Capture capture =
-          state.capture(sharded ? run.ranks().worldSize() : 1, maxShardBytes, reusesFrozen, scope);
-      frozen.keepOnly(
-          Stream.of(inFlight == null ? null : inFlight.save(), waiting, unconfirmed)
-              .filter(Objects::nonNull)
-              .map(save -> save.writer.frozen())
-              .toList());
-      FrozenFiles.Plan plan = frozen.plan(capture);
-      Save reading = inFlight != null ? inFlight.save() : unconfirmed;
-      SnapshotMemory memory =
-          waitFor == WaitFor.COMMIT || foreground
-              ? null
-              : slots.reserve(plan.changedBytes(), reading == null ? null : reading.memory);
-      BitSet any =
-          onAnyRank(
-              sharded && mustNotWait, reading != null || waiting != null, memory == null, bestHere);
-      boolean busy = mustNotWait && any.get(0);
-      boolean noRoom = any.get(1);
-      boolean best = any.get(2);
-      if (best && busy && noRoom) {
-        return false;
-      }
-      boolean optional = mustNotWait && !best;
-      overdue =
-          optional
-              && (noRoom ? busy || (!sharded && isTooSoon()) : waiting != null && waiting.best);
-      if (overdue) {
-        return true;
-      } else if (noRoom) {
-        saveNow(new Save(sharded, capture, plan, LiveLayout.Content.live(scope)), start, optional);
+      if (waitFor == WaitFor.COMMIT) {
+        commit(save);
       } else {
-        Save save = snapshot(capture, plan, sharded, requireNonNull(memory), scope);
-        save.best = best;
-        if (busy) {
-          waiting = save;
-        } else {
-          start(save);
-        }
-        copying = true;
-        save.blockedNanos += System.nanoTime() - start;
+        save.follow(
+            sharded
+                ? run.saveInBackgroundOnAllRanks(save.step, save)
+                : run.saveInBackground(save.step, save));
       }
-      return true;
     } finally {
-      if (!copying || waitFor != WaitFor.NOTHING) {
+      save.blockedNanos += System.nanoTime() - start;
+      if (save.snapshot == null || waitFor != WaitFor.NOTHING) {
         releaseTensors();
       }
     }
-  }
-
-  /** Returns the facts that hold on some rank, or on this one if the ranks need not agree. */
-  private BitSet onAnyRank(boolean together, boolean... facts) throws IOException {
-    BitSet any = new BitSet();
-    for (int i = 0; i < facts.length; i++) {
-      any.set(i, facts[i]);
+    if (save.snapshot == null) {
+      poll();
     }
-    if (together) {
-      run.gatherOnAllRanks(any.toByteArray()).forEach(theirs -> any.or(BitSet.valueOf(theirs)));
+  }
+
+  /**
+   * The run throws the failure of a save that this one has waited for, and that is no reason to
+   * lose this one.
+   */
+  private void commit(Save save) throws IOException {
+    try {
+      save.commit();
+    } catch (IOException | RuntimeException e) {
+      if (!unreported.removeIf(earlier -> earlier.hasFailedWith(e))) {
+        throw e;
+      }
+      save.commit();
+      log.warn("The last save was committed, although the one before it failed");
+      if (e instanceof RuntimeException bug) {
+        throw bug;
+      }
     }
-    return any;
-  }
-
-  private void saveNow(Save save, long start, boolean optional) throws IOException {
-    SaveResult result;
-    if (save.sharded) {
-      result = run.saveOnAllRanks(save.step, save.writer);
-    } else {
-      result = optional ? run.trySave(save.step, save.writer) : run.save(save.step, save.writer);
-    }
-    save.blockedNanos = System.nanoTime() - start;
-    report(save, result, false);
-  }
-
-  private Save snapshot(
-      Capture capture,
-      FrozenFiles.Plan plan,
-      boolean sharded,
-      SnapshotMemory memory,
-      NDManager scope)
-      throws IOException {
-    // This may overwrite the memory of the one that waits.
-    waiting = null;
-    Snapshot snapshot = new Snapshot(plan.changed, memory, scope);
-    Save save = new Save(sharded, capture, plan, snapshot::copyTo);
-    save.memory = memory;
-    release =
-        () -> {
-          long start = System.nanoTime();
-          snapshot.complete();
-          scope.close();
-          save.blockedNanos += System.nanoTime() - start;
-        };
-    snapshot.startCopying();
-    return save;
-  }
-
-  private void start(Save save) throws IOException {
-    CompletionStage<SaveResult> result =
-        save.sharded
-            ? run.saveInBackgroundOnAllRanks(save.step, save.writer)
-            : run.saveInBackground(save.step, save.writer);
-    inFlight = new InFlight(save, result.toCompletableFuture());
-    unconfirmed = save.best ? save : null;
   }
 
   /** Returns when no save needs the live tensors any more. */
   public void releaseTensors() {
-    if (release != null) {
-      release.run();
-      release = null;
+    if (newest != null) {
+      newest.release();
     }
   }
 
   public boolean isBusy() {
-    return next() != null || (inFlight != null && !inFlight.result().isDone());
-  }
-
-  /** Returns whether a save was left out, or held up by an outage, and can be made up for now. */
-  public boolean isOverdue() {
-    return overdue && !isTooSoon() && !isBusy();
-  }
-
-  private boolean isTooSoon() {
-    return System.nanoTime() - nextTry < 0;
-  }
-
-  /** Returns the snapshot that is to be started next, unless it turns out to be committed. */
-  private @Nullable Save next() {
-    return unconfirmed != null ? unconfirmed : waiting;
-  }
-
-  /** Reports a background save that has ended, or throws its failure. */
-  public void poll() throws IOException {
-    try {
-      if (inFlight == null || inFlight.result().isDone()) {
-        await();
-      }
-    } catch (IOException | RuntimeException e) {
-      // Otherwise close() would start them, and wait for the store all over again.
-      dropSnapshots();
-      throw e;
-    }
-  }
-
-  /** Starts the next snapshot, if its turn has come. If that is sharded, every rank calls this. */
-  public void advance() throws IOException {
-    Save next = next();
-    if (next == null) {
-      return;
-    }
-    // The run itself tries any other save again, with pauses of its own.
-    boolean blocked = inFlight != null || (next.sharded && isTooSoon());
-    BitSet any = onAnyRank(next.sharded, next.abandoned, blocked, next.committed);
-    if (any.get(0)) {
-      dropSnapshots();
-    } else if (any.get(1)) {
-      return;
-    } else if (any.get(2)) {
-      unconfirmed = null;
-      advance();
-    } else {
-      waiting = unconfirmed == null ? null : waiting;
-      start(next);
-    }
+    return unreported.stream().anyMatch(save -> !save.result.isDone());
   }
 
   /**
-   * Gives up the snapshot that waits, unless it is the best. If it is sharded, every rank calls
-   * this.
+   * Returns whether the last save was left out, or held up by an outage, and can be made up for
+   * now.
    */
-  public void dropWaiting() {
-    if (waiting != null && !waiting.best) {
-      waiting = null;
+  public boolean isOverdue() {
+    return overdue && !isBusy();
+  }
+
+  /** Reports the saves that have ended. It waits for the others only if the next save would. */
+  public void catchUp() throws IOException {
+    if (tolerant) {
+      releaseTensors();
+      poll();
+    } else {
+      drain();
     }
   }
 
-  private void dropSnapshots() {
-    unconfirmed = null;
-    waiting = null;
-  }
-
-  /** Has every rank drop the snapshots that are not being written, at its next advance. */
-  private void abandon() {
-    Save next = next();
-    if (next != null) {
-      next.abandoned = true;
+  /** Reports the saves that have ended, or throws a failure. */
+  public void poll() throws IOException {
+    for (Save save : List.copyOf(unreported)) {
+      if (save.result.isDone()) {
+        unreported.remove(save);
+        report(save);
+      }
     }
   }
 
-  /** Waits for the background save, and for the snapshots that come after it. */
+  /** Waits for all saves, and reports them. */
   public void drain() throws IOException {
-    try {
-      for (awaitOrAbandon(); next() != null; awaitOrAbandon()) {
-        advance();
-        if (inFlight == null && next() != null) {
-          LockSupport.parkNanos(NANOS_BETWEEN_TRIES / 4);
-        }
-      }
-    } finally {
-      dropSnapshots();
-    }
-  }
-
-  /** A failure may be this rank's alone, and the others are on their way to an advance. */
-  private void awaitOrAbandon() throws IOException {
-    try {
-      await();
-    } catch (IOException | RuntimeException e) {
-      abandon();
-      try {
-        advance();
-      } catch (IOException | RuntimeException untold) {
-        e.addSuppressed(untold);
-      }
-      throw e;
-    }
-  }
-
-  private void await() throws IOException {
     releaseTensors();
-    InFlight ending = inFlight;
-    if (ending != null) {
-      inFlight = null;
+    if (isBusy()) {
+      Save last = unreported.get(unreported.size() - 1);
       long start = System.nanoTime();
-      if (!ending.result().isDone()) {
+      try {
         run.awaitSave();
-      }
-      // The run throws the failure, unless somebody has asked it first or has closed it.
-      SaveResult result = ending.result().exceptionally(failure -> null).join();
-      ending.save().blockedNanos += System.nanoTime() - start;
-      if (result == null) {
-        run.awaitSave();
-      } else {
-        report(ending.save(), result, true);
+      } finally {
+        last.blockedNanos += System.nanoTime() - start;
       }
     }
+    poll();
   }
 
-  private void report(Save save, SaveResult result, boolean background) throws IOException {
-    if (result.skipped()) {
-      // A try that blocks training for long must leave it at least as much time.
-      overdue = true;
-      nextTry =
-          System.nanoTime() + Math.max(NANOS_BETWEEN_TRIES, background ? 0 : save.blockedNanos);
+  private void report(Save save) throws IOException {
+    save.release();
+    if (save.result.isCompletedExceptionally()) {
+      // The run throws the failure, unless somebody has asked it first.
+      run.awaitSave();
       return;
     }
-    overdue |= background && result.delayed();
-    nextTry = System.nanoTime();
-    save.committed = true;
-    save.writer.frozen().committedAs(result.metadata().orElseThrow().storageId());
-    state.committed = save.version;
-    Duration blocked = Duration.ofNanos(save.blockedNanos);
-    listener.saved(
-        new Timing(result.metadata().orElseThrow(), result.duration(), blocked, background));
+    SaveResult result = save.result.join();
+    boolean background = save.snapshot != null;
+    overdue |= save.equals(newest) && (result.skipped() || (background && result.delayed()));
+    StorageMetadata checkpoint = result.metadata().orElse(null);
+    if (checkpoint != null && !save.disowned) {
+      state.committed = save.version;
+      try {
+        listener.saved(
+            new Timing(
+                checkpoint, result.duration(), Duration.ofNanos(save.blockedNanos), background));
+      } catch (IOException e) {
+        // Training stops here, and must not be stopped again by what is still on its way.
+        unreported.forEach(later -> later.disowned = true);
+        throw e;
+      }
+    }
   }
 
   @Override
   public void close() throws IOException {
-    // One rank may be closing alone, after a failure, so it must not wait for the others.
-    Save next = next();
-    if (next != null && next.sharded) {
-      dropSnapshots();
-    }
     try (slots;
         frozen) {
       drain();
+    }
+  }
+
+  /** The state at one step. It is looked at only when the run asks for it. */
+  private final class Save implements LiveState {
+    final long step = state.cursor.step;
+    final TrainingState.Version version = state.version();
+    final Map<String, Double> metrics = state.cursor.metrics;
+    final NDManager scope = state.manager.newSubManager();
+    final boolean sharded;
+    CompletableFuture<SaveResult> result = new CompletableFuture<>();
+    @Nullable Capture capture;
+    FrozenFiles.@Nullable Plan plan;
+    @Nullable SnapshotMemory memory;
+    @Nullable Snapshot snapshot;
+    long blockedNanos;
+    boolean released;
+    boolean disowned;
+
+    Save(boolean sharded) {
+      this.sharded = sharded && run.ranks().worldSize() > 1;
+    }
+
+    private FrozenFiles.Plan plan() throws IOException {
+      if (plan == null) {
+        capture =
+            state.capture(
+                sharded ? run.ranks().worldSize() : 1, maxShardBytes, reusesFrozen, scope);
+        frozen.keepOnly(
+            unreported.stream()
+                .filter(save -> !save.result.isDone())
+                .map(save -> save.plan)
+                .filter(Objects::nonNull)
+                .toList());
+        plan = frozen.plan(capture);
+      }
+      return plan;
+    }
+
+    private StateWriter writer(LiveLayout.Content content) throws IOException {
+      FrozenFiles.Plan files = plan();
+      return new StateWriter(requireNonNull(capture), content, files, labels, metrics);
+    }
+
+    @Override
+    public Map<String, Double> metrics() {
+      return metrics;
+    }
+
+    @Override
+    public void write(Draft draft) throws IOException {
+      writer(LiveLayout.Content.live(scope)).write(draft);
+    }
+
+    @Override
+    public boolean reserve(int slot) throws IOException {
+      memory = foreground ? null : slots.reserve(slot, plan().changedBytes(), isBusy());
+      return memory != null;
+    }
+
+    @Override
+    public Run.Writer snapshot(int slot) throws IOException {
+      Snapshot copy = new Snapshot(plan().changed, requireNonNull(memory), scope);
+      snapshot = copy;
+      copy.startCopying();
+      return writer(copy::copyTo);
+    }
+
+    void commit() throws IOException {
+      follow(
+          CompletableFuture.completedStage(
+              sharded ? run.saveOnAllRanks(step, this) : run.save(step, this)));
+    }
+
+    /** The save behind this one may begin at once, and takes its frozen files from here. */
+    void follow(CompletionStage<SaveResult> outcome) {
+      result =
+          outcome
+              .toCompletableFuture()
+              .thenApply(
+                  saved -> {
+                    saved
+                        .metadata()
+                        .ifPresent(
+                            checkpoint -> requireNonNull(plan).committedAs(checkpoint.storageId()));
+                    return saved;
+                  });
+      unreported.add(this);
+    }
+
+    boolean hasFailedWith(Exception thrown) {
+      return result
+          .handle((saved, failure) -> failure != null && thrown.equals(failure.getCause()))
+          .getNow(false);
+    }
+
+    void release() {
+      if (!released) {
+        released = true;
+        long start = System.nanoTime();
+        if (snapshot != null) {
+          snapshot.complete();
+        }
+        scope.close();
+        blockedNanos += System.nanoTime() - start;
+      }
     }
   }
 }

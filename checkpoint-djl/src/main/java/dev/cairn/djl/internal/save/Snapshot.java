@@ -7,6 +7,7 @@ import dev.cairn.djl.internal.engine.ByteSink;
 import dev.cairn.djl.internal.engine.LiveShard;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.TensorMemory;
+import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -69,9 +70,7 @@ final class Snapshot {
   }
 
   void startCopying() {
-    Thread thread = new Thread(this::complete, "cairn-snapshot");
-    thread.setDaemon(true);
-    thread.start();
+    Workers.inBackground(this::complete);
   }
 
   /** Helps to copy, and returns when the live tensors are free to change. */

@@ -26,17 +26,16 @@ final class SnapshotSlots implements AutoCloseable {
   }
 
   /**
-   * Returns memory for a snapshot, or null if there is no room. What it holds stays whole until a
-   * snapshot is taken in it.
+   * Returns memory for a snapshot, or null if there is no room. *
    *
-   * @param inUse the memory that a save may still read, if any
+   * @param beside whether the other slot is in use
    */
-  @Nullable SnapshotMemory reserve(long bytes, @Nullable SnapshotMemory inUse) {
-    if (inUse != null) {
-      SnapshotMemory other = inUse.equals(first) ? second : first;
-      return (limit < 0 || bytes <= limit / 2) && other.reset(bytes) ? other : null;
-    } else if (first.reset(bytes)) {
-      return first;
+  @Nullable SnapshotMemory reserve(int slot, long bytes, boolean beside) {
+    SnapshotMemory memory = slot == 0 ? first : second;
+    if (beside) {
+      return (limit < 0 || bytes <= limit / 2) && memory.reset(bytes) ? memory : null;
+    } else if (memory.reset(bytes)) {
+      return memory;
     } else if (!warned) {
       warned = true;
       log.warn(

@@ -1,7 +1,7 @@
 package dev.cairn.djl.internal.save;
 
 import dev.cairn.StorageMetadata;
-import dev.cairn.spi.Durations;
+import dev.cairn.internal.shared.Durations;
 import java.time.Duration;
 import java.util.Locale;
 

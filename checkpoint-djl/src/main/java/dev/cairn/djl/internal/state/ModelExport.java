@@ -11,7 +11,7 @@ import dev.cairn.Ranks;
 import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.TorchScriptModule;
-import dev.cairn.spi.LocalFiles;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.nio.channels.FileChannel;

@@ -1,0 +1,8 @@
+/**
+ * Paths, settings, secrets and safetensors headers, as Cairn's own modules share them. It is no
+ * API.
+ */
+@NullMarked
+package dev.cairn.internal.shared;
+
+import org.jspecify.annotations.NullMarked;
