@@ -136,6 +136,26 @@ class BarrierJobTest {
   }
 
   @Test
+  void aReplacedDriverWhoseTaskFailsFirstDoesNotTakeTheRunBack() {
+    String root = store.toString();
+    assertThatThrownBy(
+            () ->
+                job(1)
+                    .run(
+                        run -> {
+                          if (attempts.incrementAndGet() > 1) {
+                            return "taken back";
+                          }
+                          try (StorageManager storage = StorageManager.open(root)) {
+                            Run.builder(storage, "job").build().close();
+                          }
+                          throw new IOException("an executor is lost");
+                        }))
+        .isInstanceOf(StaleWriterException.class);
+    assertThat(attempts).hasValue(1);
+  }
+
+  @Test
   void aBadNameFailsOnTheDriver() {
     assertThatThrownBy(() -> BarrierJob.of(spark, store.toString(), "a b", 1).run(run -> 0))
         .isInstanceOf(IllegalArgumentException.class);

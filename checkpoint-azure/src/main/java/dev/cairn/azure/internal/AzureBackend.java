@@ -9,6 +9,7 @@ import com.azure.storage.blob.models.BlobListDetails;
 import com.azure.storage.blob.models.BlobRetentionPolicy;
 import com.azure.storage.blob.models.ListBlobsOptions;
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Pages;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
@@ -19,7 +20,6 @@ import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
-import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.NavigableMap;
@@ -132,37 +132,31 @@ final class AzureBackend implements Backend {
     return Directories.isDirectory(item.getMetadata()) && !key.endsWith("/") ? key + "/" : key;
   }
 
-  /**
-   * Lists until the end, or until there are more entries than the limit. Each page is retried by
-   * itself.
-   */
+  /** Lists until the end, or until there are more entries than the limit. */
   private List<BlobItem> list(String prefix, boolean oneLevel, int limit) throws IOException {
     ListBlobsOptions options =
         new ListBlobsOptions()
             .setPrefix(container.blobName(prefix))
             .setDetails(new BlobListDetails().setRetrieveMetadata(true));
     BlobContainerClient client = container.client();
-    List<BlobItem> found = new ArrayList<>();
-    String token = null;
-    do {
-      String from = token;
-      PagedResponse<BlobItem> page =
-          container.call(
-              "list",
-              prefix,
-              context -> {
-                PagedIterable<BlobItem> all =
-                    oneLevel
-                        ? client.listBlobsByHierarchy("/", options, null)
-                        : client.listBlobs(options, null);
-                return (from == null ? all.iterableByPage() : all.iterableByPage(from))
-                    .iterator()
-                    .next();
-              });
-      found.addAll(page.getValue());
-      token = page.getContinuationToken();
-    } while (token != null && !token.isEmpty() && found.size() <= limit);
-    return found;
+    Pages.Request<PagedResponse<BlobItem>> request =
+        previous ->
+            container.call(
+                "list",
+                prefix,
+                context -> {
+                  PagedIterable<BlobItem> all =
+                      oneLevel
+                          ? client.listBlobsByHierarchy("/", options, null)
+                          : client.listBlobs(options, null);
+                  return (previous == null
+                          ? all.iterableByPage()
+                          : all.iterableByPage(previous.getContinuationToken()))
+                      .iterator()
+                      .next();
+                });
+    return new Pages<>(request, page -> Pages.leadsOn(page.getContinuationToken()))
+        .list(limit, page -> page.getValue().stream());
   }
 
   /** One request for each key, because an account with a hierarchical namespace takes no batch. */

@@ -1,6 +1,6 @@
 /**
- * Paths, settings, secrets and safetensors headers, as Cairn's own modules share them. It is no
- * API.
+ * Paths, settings, secrets, listings and safetensors headers, as Cairn's own modules share them. It
+ * is no API.
  */
 @NullMarked
 package dev.cairn.internal.shared;

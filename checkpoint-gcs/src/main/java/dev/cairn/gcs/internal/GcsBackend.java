@@ -11,6 +11,7 @@ import com.google.cloud.storage.Storage.BlobSourceOption;
 import com.google.cloud.storage.StorageException;
 import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Pages;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
@@ -32,6 +33,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
+import java.util.stream.StreamSupport;
 
 /** Blobs as Cloud Storage objects. */
 final class GcsBackend implements Backend {
@@ -236,16 +238,19 @@ final class GcsBackend implements Backend {
     BlobListOption[] options =
         Stream.concat(Stream.of(BlobListOption.prefix(bucket.objectName(prefix))), Stream.of(more))
             .toArray(BlobListOption[]::new);
-    // Each page is a request of its own, so that a failure does not start the listing again.
-    List<Blob> blobs = new ArrayList<>();
-    Page<Blob> page =
-        bucket.call("list", prefix, () -> bucket.client().list(bucket.uri().bucket(), options));
+    Pages.Request<Page<Blob>> request =
+        previous ->
+            bucket.call(
+                "list",
+                prefix,
+                () ->
+                    previous == null
+                        ? bucket.client().list(bucket.uri().bucket(), options)
+                        : previous.getNextPage());
+    List<Blob> blobs =
+        new Pages<>(request, Page::hasNextPage)
+            .list(limit, page -> StreamSupport.stream(page.getValues().spliterator(), false));
     bucketExists = true;
-    page.getValues().forEach(blobs::add);
-    while (page.hasNextPage() && blobs.size() <= limit) {
-      page = bucket.call("list", prefix, page::getNextPage);
-      page.getValues().forEach(blobs::add);
-    }
     return blobs;
   }
 

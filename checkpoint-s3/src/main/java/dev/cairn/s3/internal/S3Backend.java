@@ -1,6 +1,7 @@
 package dev.cairn.s3.internal;
 
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.shared.Pages;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.BlobInfo;
 import dev.cairn.spi.BlobWriter;
@@ -216,16 +217,14 @@ final class S3Backend implements Backend {
             .encodingType(EncodingType.URL)
             .build();
     try {
-      // Each page is a request of its own, so that a failure does not start the listing again.
-      List<T> found = new ArrayList<>();
-      String token = null;
-      do {
-        ListObjectsV2Request next = request.toBuilder().continuationToken(token).build();
-        ListObjectsV2Response page = bucket.call("list", prefix, s3 -> s3.listObjectsV2(next));
-        entries.apply(page).forEach(found::add);
-        token = page.nextContinuationToken();
-      } while (token != null && !token.isEmpty() && found.size() <= limit);
-      return found;
+      return new Pages<ListObjectsV2Response>(
+              previous -> {
+                String token = previous == null ? null : previous.nextContinuationToken();
+                ListObjectsV2Request next = request.toBuilder().continuationToken(token).build();
+                return bucket.call("list", prefix, s3 -> s3.listObjectsV2(next));
+              },
+              page -> Pages.leadsOn(page.nextContinuationToken()))
+          .list(limit, entries);
     } catch (NoSuchFileException e) {
       String reason = "the endpoint took the request for a read. Check the endpoint";
       throw new IOException("Cannot list " + location() + ": " + reason, e);
@@ -292,19 +291,23 @@ final class S3Backend implements Backend {
   public List<PendingUpload> pendingUploads() throws IOException {
     String root = bucket.objectKey("");
     // MinIO takes a prefix here for an exact key, so the whole bucket's uploads are filtered.
+    return new Pages<>(this::uploadsAfter, page -> Boolean.TRUE.equals(page.isTruncated()))
+        .list(
+            Integer.MAX_VALUE,
+            page ->
+                page.uploads().stream()
+                    .filter(upload -> upload.key().startsWith(root))
+                    .map(upload -> new S3Upload.Pending(bucket, upload)));
+  }
+
+  private ListMultipartUploadsResponse uploadsAfter(@Nullable ListMultipartUploadsResponse previous)
+      throws IOException {
     ListMultipartUploadsRequest.Builder request =
         ListMultipartUploadsRequest.builder().bucket(bucket.name());
-    List<PendingUpload> found = new ArrayList<>();
-    ListMultipartUploadsResponse page;
-    do {
-      ListMultipartUploadsRequest next = request.build();
-      page = bucket.call("list the uploads in", "", s3 -> s3.listMultipartUploads(next));
-      page.uploads().stream()
-          .filter(upload -> upload.key().startsWith(root))
-          .forEach(upload -> found.add(new S3Upload.Pending(bucket, upload)));
-      request.keyMarker(page.nextKeyMarker()).uploadIdMarker(page.nextUploadIdMarker());
-    } while (Boolean.TRUE.equals(page.isTruncated()));
-    return found;
+    if (previous != null) {
+      request.keyMarker(previous.nextKeyMarker()).uploadIdMarker(previous.nextUploadIdMarker());
+    }
+    return bucket.call("list the uploads in", "", s3 -> s3.listMultipartUploads(request.build()));
   }
 
   @Override

@@ -80,8 +80,8 @@ final class Interleaving {
     /** Hears that the process is dead. */
     Runnable onKill = () -> {};
 
-    /** Whether one of its requests has been failed at random. */
-    boolean harmed;
+    /** How many of its requests have been failed at random. */
+    int failures;
 
     /** Whether it may wait for other processes, by listing again and again. */
     boolean polls;
@@ -119,7 +119,7 @@ final class Interleaving {
       watcher.accept(operation);
       changes += reads ? 0 : 1;
       boolean fails = !undisturbed && random.nextDouble() < faultRate;
-      harmed |= fails;
+      failures += fails ? 1 : 0;
       return fails;
     }
 

@@ -111,7 +111,7 @@ final class OutagesWorld extends World {
         client.view.always(
             operation -> {
               boolean away = operation.number() > begins && operation.number() <= ends;
-              client.harmed |= away;
+              client.failures += away ? 1 : 0;
               return away;
             },
             FaultyBackend.Fault.FAIL);
@@ -175,7 +175,8 @@ final class OutagesWorld extends World {
     private boolean checkResumed(String found) {
       assertThat(found).as("what the first store had").isGreaterThanOrEqualTo(ownBefore);
       assertThat(found.isEmpty() && !mirroredBefore.isEmpty()).as("a start from nothing").isFalse();
-      if (!second.harmed && !first.isDead()) {
+      // A start gives each request to the mirror four tries.
+      if (second.failures < 4 && !first.isDead()) {
         assertThat(found).as("what the mirror had").isGreaterThanOrEqualTo(mirroredBefore);
       }
       resumed = true;

@@ -177,7 +177,7 @@ final class RanksWorld extends World {
     process.onTimeOut = () -> {};
     if (!id.get().isEmpty()) {
       verdicts.get(id.get()).add(verdict);
-      if (rank == 0 && !process.harmed) {
+      if (rank == 0 && process.failures == 0) {
         announced.add(id.get());
       }
     }
