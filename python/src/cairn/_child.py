@@ -1,4 +1,4 @@
-"""The Java process behind a run. `Serve.java` has the other end, and describes the protocol."""
+"""The Java process behind a run. `Server.java` has the other end, and describes the protocol."""
 
 import io
 import json

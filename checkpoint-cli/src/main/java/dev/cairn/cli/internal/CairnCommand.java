@@ -1,5 +1,6 @@
 package dev.cairn.cli.internal;
 
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.Secrets;

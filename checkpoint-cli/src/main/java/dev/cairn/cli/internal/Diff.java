@@ -1,6 +1,7 @@
 package dev.cairn.cli.internal;
 
 import dev.cairn.StorageManager;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.tensors.CheckpointDiff;
 import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.internal.shared.Durations;
 import java.io.IOException;
 import java.math.BigDecimal;

@@ -1,5 +1,6 @@
 package dev.cairn.cli.internal;
 
+import dev.cairn.cli.internal.output.Terminal;
 import java.math.BigDecimal;
 import java.math.MathContext;
 import java.math.RoundingMode;

@@ -5,6 +5,8 @@ import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.cli.internal.output.JsonText;
+import dev.cairn.cli.internal.output.Terminal;
 import java.io.IOException;
 import java.time.Duration;
 import java.time.Instant;

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal;
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.SafetensorsHeader;
 import dev.cairn.tensors.MalformedTensorsException;

@@ -6,6 +6,7 @@ import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageOptions;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.config.StoreConfig;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.StoreUri;

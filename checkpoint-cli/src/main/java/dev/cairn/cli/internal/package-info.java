@@ -1,4 +1,4 @@
-/** The inside of {@code checkpoint-cli}. It is no API, and may change in any release. */
+/** The commands of {@code checkpoint-cli}. They are no API, and may change in any release. */
 @NullMarked
 package dev.cairn.cli.internal;
 

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.support.S3Server;
 import java.io.StringWriter;
 import java.util.List;

@@ -10,6 +10,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
+import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.tensors.Region;
 import dev.cairn.tensors.Slices;
 import dev.cairn.tensors.TensorInfo;

@@ -120,7 +120,11 @@ class ArchitectureTest {
               "org.junit.jupiter.api.."),
           module(
               "checkpoint-cli",
-              apiOverInternals("dev.cairn.cli"),
+              List.of(
+                  layer("dev.cairn.cli.internal.output"),
+                  layer("dev.cairn.cli.internal.serve"),
+                  layer("dev.cairn.cli.internal"),
+                  layer("dev.cairn.cli")),
               "dev.cairn.config",
               "dev.cairn.tensors",
               "com.fasterxml.jackson.core..",

@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.output;
 
 import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;

@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.serve;
 
 import static java.util.Objects.requireNonNull;
 

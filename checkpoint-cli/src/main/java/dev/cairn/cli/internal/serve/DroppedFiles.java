@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.serve;
 
 import dev.cairn.Checkpoint;
 import dev.cairn.RunReader;

@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.output;
 
 import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonGenerator;
@@ -12,20 +12,20 @@ import java.util.Map;
 import java.util.OptionalLong;
 
 /** Writes the JSON of the commands. NaN and the infinities become strings. */
-final class JsonText {
+public final class JsonText {
   static final JsonFactory FACTORY =
       JsonFactory.builder()
           .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
           .enable(JsonWriteFeature.ESCAPE_NON_ASCII)
           .build();
 
-  interface Content {
+  public interface Content {
     void write(JsonGenerator out) throws IOException;
   }
 
   private JsonText() {}
 
-  static String of(boolean pretty, Content content) throws IOException {
+  public static String of(boolean pretty, Content content) throws IOException {
     StringWriter text = new StringWriter();
     try (JsonGenerator out = FACTORY.createGenerator(text)) {
       content.write(pretty ? out.useDefaultPrettyPrinter() : out);
@@ -33,7 +33,7 @@ final class JsonText {
     return text.toString();
   }
 
-  static void step(JsonGenerator out, String field, OptionalLong step) throws IOException {
+  public static void step(JsonGenerator out, String field, OptionalLong step) throws IOException {
     out.writeFieldName(field);
     if (step.isPresent()) {
       out.writeNumber(step.getAsLong());
@@ -42,7 +42,7 @@ final class JsonText {
     }
   }
 
-  static void metrics(JsonGenerator out, String field, Map<String, Double> metrics)
+  public static void metrics(JsonGenerator out, String field, Map<String, Double> metrics)
       throws IOException {
     out.writeObjectFieldStart(field);
     for (Map.Entry<String, Double> metric : metrics.entrySet()) {
@@ -51,7 +51,7 @@ final class JsonText {
     out.writeEndObject();
   }
 
-  static void metadata(JsonGenerator out, StorageMetadata metadata) throws IOException {
+  public static void metadata(JsonGenerator out, StorageMetadata metadata) throws IOException {
     try (JsonParser in = FACTORY.createParser(metadata.toJson())) {
       in.nextToken();
       out.copyCurrentStructure(in);

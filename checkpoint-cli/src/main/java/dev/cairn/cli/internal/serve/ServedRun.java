@@ -1,7 +1,6 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.serve;
 
 import com.fasterxml.jackson.core.JsonGenerator;
-import dev.cairn.Checkpoint;
 import dev.cairn.Preemption;
 import dev.cairn.Ranks;
 import dev.cairn.RestoreScope;
@@ -10,6 +9,7 @@ import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.cli.internal.output.JsonText;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -22,13 +22,13 @@ import java.util.Optional;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** The run that {@link Serve} holds open, and what each request does to it. */
+/** The run that {@link Server} holds open, and what each request does to it. */
 final class ServedRun implements Closeable {
   private static final JsonText.Content NOTHING = JsonGenerator::writeNull;
 
   private record Open(StorageManager storage, Run run, ServedSaves saves) {}
 
-  private final Subcommand command;
+  private final Stores stores;
   private final long script;
 
   /** What must be closed, the last first. */
@@ -37,9 +37,9 @@ final class ServedRun implements Closeable {
   private final List<RestoreScope> restored = new ArrayList<>();
   private @Nullable Open open;
 
-  ServedRun(Subcommand command, long script) {
+  ServedRun(Stores stores, long script) {
+    this.stores = stores;
     this.script = script;
-    this.command = command;
   }
 
   JsonText.Content serve(Request request, Preemption preemption) throws IOException {
@@ -55,7 +55,7 @@ final class ServedRun implements Closeable {
       close();
       return NOTHING;
     } else if (call.equals("ls")) {
-      try (StorageManager storage = command.open(request.text("store"))) {
+      try (StorageManager storage = stores.toRead(request.text("store"))) {
         Optional<String> name = request.optional("name");
         return array(name.isPresent() ? Run.reader(storage, name.get()).list() : storage.list());
       }
@@ -123,9 +123,9 @@ final class ServedRun implements Closeable {
   }
 
   private JsonText.Content open(Request request, Preemption preemption) throws IOException {
-    command.policyFile.file = request.optional("policy").map(Path::of).orElse(null);
-    RetentionPolicy policy = policy(request);
-    StorageManager storage = own(command.openOrCreate(request.text("store")));
+    Path file = request.optional("policy").map(Path::of).orElse(null);
+    RetentionPolicy policy = policy(request, file);
+    StorageManager storage = own(stores.toWrite(request.text("store"), file));
     ServedSaves.Commits commits = new ServedSaves.Commits();
     Run.Builder builder =
         Run.builder(storage, request.text("name"))
@@ -140,7 +140,7 @@ final class ServedRun implements Closeable {
       builder.ranks(Ranks.of(request.count("rank"), request.count("world_size")));
     }
     if (request.optional("mirror").isPresent()) {
-      builder.mirror(own(command.openSecond(request.text("mirror"))), policy);
+      builder.mirror(own(stores.toWrite(request.text("mirror"), null)), policy);
     }
     Run run = own(builder.build());
     run.heed(preemption);
@@ -152,7 +152,7 @@ final class ServedRun implements Closeable {
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }
 
-  private RetentionPolicy policy(Request request) throws IOException {
+  private RetentionPolicy policy(Request request, @Nullable Path file) throws IOException {
     Stream<RetentionPolicy> last =
         request
             .optional("keep_last")
@@ -172,8 +172,7 @@ final class ServedRun implements Closeable {
         Stream.of(last, every, best).flatMap(rules -> rules).reduce(RetentionPolicy::plus);
     return given.isPresent()
         ? given.get()
-        : PolicyFile.retention(command.policyFile.ofPolicy(request.text("store")))
-            .orElse(RetentionPolicy.keepAll());
+        : stores.retention(request.text("store"), file).orElse(RetentionPolicy.keepAll());
   }
 
   private JsonText.Content resume(Open now, Request request) throws IOException {
@@ -198,12 +197,16 @@ final class ServedRun implements Closeable {
 
   /** Lends a checkpoint until this is closed, and opens no run. */
   private JsonText.Content restore(Request request) throws IOException {
-    StorageManager storage = own(command.open(request.text("store")));
-    Choice choice = new Choice();
-    choice.run = request.optional("name").orElse(null);
-    choice.metric = request.optional("metric").orElse(null);
-    choice.mode = choice.metric == null ? null : mode(request);
-    return describe(own(choice.read(storage, request.text("checkpoint"), Checkpoint::restorePath)));
+    StorageManager storage = own(stores.toRead(request.text("store")));
+    String metric = request.optional("metric").orElse(null);
+    return describe(
+        own(
+            stores.restore(
+                storage,
+                request.text("checkpoint"),
+                request.optional("name").orElse(null),
+                metric,
+                metric == null ? null : mode(request))));
   }
 
   private static RetentionPolicy.Mode mode(Request request) {

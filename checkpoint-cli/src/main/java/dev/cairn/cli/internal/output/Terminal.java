@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.output;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
@@ -20,7 +20,7 @@ import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
 
 /** The two outputs. All text is escaped on its way out, because stored text can be anybody's. */
-final class Terminal implements ProgressListener {
+public final class Terminal implements ProgressListener {
   private static final int BAR_WIDTH = 30;
   private static final long REDRAW_NANOS = 100_000_000;
 
@@ -33,14 +33,14 @@ final class Terminal implements ProgressListener {
   private volatile boolean transferred;
   private volatile boolean cancelled;
 
-  Terminal(Writer out, Writer err, boolean interactive) {
+  public Terminal(Writer out, Writer err, boolean interactive) {
     this.watched = new WatchedOutput(out);
     this.out = new PrintWriter(watched, true);
     this.err = new PrintWriter(err, true);
     this.interactive = interactive;
   }
 
-  static Terminal ofProcess() {
+  public static Terminal ofProcess() {
     Terminal terminal =
         new Terminal(
             new OutputStreamWriter(new FileOutputStream(FileDescriptor.out), UTF_8),
@@ -73,33 +73,33 @@ final class Terminal implements ProgressListener {
     return System.console() != null;
   }
 
-  PrintWriter out() {
+  public PrintWriter out() {
     return out;
   }
 
-  PrintWriter err() {
+  public PrintWriter err() {
     return err;
   }
 
   /** Says why the result did not reach its reader, if it did not. */
-  Optional<String> lostOutput() {
+  public Optional<String> lostOutput() {
     return watched.loss();
   }
 
   /** Prints one line of the result. */
-  synchronized void print(String line) {
+  public synchronized void print(String line) {
     clearBar();
     out.println(escape(line));
   }
 
   /** Prints one line for a person. */
-  synchronized void note(String line) {
+  public synchronized void note(String line) {
     clearBar();
     err.println(escape(Secrets.hide(line)));
   }
 
   /** Prints rows in columns. */
-  void table(List<List<String>> rows) {
+  public void table(List<List<String>> rows) {
     int[] widths = new int[rows.stream().mapToInt(List::size).max().orElse(0)];
     for (List<String> row : rows) {
       for (int i = 0; i < row.size(); i++) {
@@ -119,7 +119,7 @@ final class Terminal implements ProgressListener {
    * Escapes as JSON does, so that JSON stays valid: control characters, and those that reorder
    * text.
    */
-  static String escape(String text) {
+  public static String escape(String text) {
     StringBuilder escaped = new StringBuilder();
     for (int i = 0; i < text.length(); i++) {
       char c = text.charAt(i);
@@ -130,7 +130,7 @@ final class Terminal implements ProgressListener {
     return escaped.toString();
   }
 
-  static String size(long bytes) {
+  public static String size(long bytes) {
     int unit = Math.min(4, (63 - Long.numberOfLeadingZeros(bytes | 1)) / 10);
     double scaled = bytes / (double) (1L << (10 * unit));
     return unit == 0
@@ -139,16 +139,16 @@ final class Terminal implements ProgressListener {
   }
 
   /** Has every transfer fail at its next block, on whichever thread it runs. */
-  void cancel() {
+  public void cancel() {
     cancelled = true;
   }
 
-  boolean hasTransferred() {
+  public boolean hasTransferred() {
     return transferred;
   }
 
   /** Prints JSON, with a line for each field. */
-  void json(JsonText.Content content) throws IOException {
+  public void json(JsonText.Content content) throws IOException {
     JsonText.of(true, content).lines().forEach(this::print);
   }
 

@@ -1,4 +1,4 @@
-package dev.cairn.cli.internal;
+package dev.cairn.cli.internal.serve;
 
 import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonParser;
