@@ -39,8 +39,6 @@ import java.util.concurrent.CompletionStage;
  * StaleWriterException} at its next save, and removes nothing of this one's. Runs with different
  * names share a root and ignore each other.
  *
- * <p>*
- *
  * <p>Choose a save by what you can spare:
  *
  * <ul>
@@ -219,8 +217,8 @@ public final class Run implements Closeable {
 
   /**
    * Writes and commits a checkpoint, and then applies the retention policy. A failure of retention
-   * is logged, and never fails the save. On a rank other than the chief, this returns at once
-   * without calling the writer.
+   * is logged, and never fails the save. On a rank other than the chief, this only waits for that
+   * rank's background saves, and does not call the writer.
    *
    * @return the committed checkpoint, or a skipped result on a rank other than the chief
    * @throws StaleWriterException if the run has been started again elsewhere. If that came to light
@@ -256,13 +254,17 @@ public final class Run implements Closeable {
   }
 
   private SaveSource source(Writer writer) {
-    if (!(writer instanceof LiveState live)) {
+    MeasuredWriter measured = writer instanceof MeasuredWriter given ? given : null;
+    if (!((measured == null ? writer : measured.writer()) instanceof LiveState live)) {
       return new SaveSource.Copy(
           writing(writer),
-          writer instanceof MeasuredWriter measured ? measured.metrics() : null,
+          measured == null ? null : measured.metrics(),
           () -> Rehearsal.metricsOf(writer, store));
     }
-    Map<String, Double> metrics = Map.copyOf(live.metrics());
+    Map<String, Double> metrics =
+        (measured == null ? new MeasuredWriter(live, Map.of()) : measured)
+            .withMetrics(live.metrics())
+            .metrics();
     return new SaveSource.Live(
         writing(live.withMetrics(metrics)),
         metrics,

@@ -29,6 +29,7 @@ public final class ResumeSources {
 
   private final RunStores stores;
   private final List<ResumeCandidates> candidates = new ArrayList<>();
+  private boolean mirrorUnknown;
 
   public ResumeSources(RunStores stores, Events events, boolean skipDiverged) {
     this.stores = stores;
@@ -36,6 +37,11 @@ public final class ResumeSources {
       candidates.add(
           ResumeCandidates.newestFirst(view, stores.run()).forWriter(events, skipDiverged));
     }
+  }
+
+  /** Returns whether a choice was made without the mirror, which could not be read. */
+  public boolean isMirrorUnknown() {
+    return mirrorUnknown;
   }
 
   public ResumeCandidates of(int store) {
@@ -55,6 +61,7 @@ public final class ResumeSources {
       if (!hasOwn || Thread.currentThread().isInterrupted()) {
         throw e;
       }
+      mirrorUnknown = true;
       log.warn(
           "The mirror {} cannot be read, and may have a newer checkpoint than {}: {}",
           stores.stores().get(1).location(),

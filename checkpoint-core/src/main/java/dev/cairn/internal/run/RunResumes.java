@@ -71,6 +71,9 @@ public final class RunResumes {
 
   public <T> T from(String id, Io.Mapping<OpenCheckpoint, T> loader, boolean onAllRanks)
       throws IOException {
+    if (onAllRanks) {
+      run.saves().drainTogether(null);
+    }
     RankGroup group = among(onAllRanks, "resumeFromOnAllRanks");
     List<String> ids = group.gather(id);
     if (Set.copyOf(ids).size() > 1) {
@@ -106,15 +109,19 @@ public final class RunResumes {
   private boolean makeLatest(SeriesWriter series, OpenCheckpoint chosen) throws IOException {
     boolean other;
     try {
+      ResumeSources sources = new ResumeSources(run.stores, Events.NONE, false);
       other =
-          new ResumeSources(run.stores, Events.NONE, false)
-              .next()
-              .map(ResumeSources.Choice::checkpoint)
-              .filter(
-                  newest ->
-                      !newest.id().equals(chosen.id())
-                          && !chosen.id().equals(newest.metadata().labels().get(Labels.COPY_OF)))
-              .isPresent();
+          sources
+                  .next()
+                  .map(ResumeSources.Choice::checkpoint)
+                  .filter(
+                      newest ->
+                          !newest.id().equals(chosen.id())
+                              && !chosen
+                                  .id()
+                                  .equals(newest.metadata().labels().get(Labels.COPY_OF)))
+                  .isPresent()
+              || sources.isMirrorUnknown();
     } catch (CorruptCheckpointException | UnsupportedFormatException e) {
       other = true;
     }
@@ -125,7 +132,6 @@ public final class RunResumes {
   }
 
   private void continueFrom(OpenCheckpoint checkpoint) {
-
     if (run.series != null) {
       run.series.resumed(checkpoint.metadata());
       log.info(

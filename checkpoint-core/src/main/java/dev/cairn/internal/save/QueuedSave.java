@@ -28,8 +28,12 @@ final class QueuedSave {
   final boolean beforeNotice;
   final CompletableFuture<Saved> result = new CompletableFuture<>();
   volatile @Nullable Map<String, Double> metrics;
+
+  /** Its place in the series, if the chief saves alone. Each try has a suffix of its own. */
+  String id = "";
+
   Phase phase = Phase.WAITING;
-  boolean givenUp;
+  volatile boolean givenUp;
 
   QueuedSave(
       long step,

@@ -6,6 +6,7 @@ import dev.cairn.StaleWriterException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.commit.DraftFiles;
 import dev.cairn.internal.commit.Twins;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.io.SlowWait;
 import dev.cairn.internal.ranks.Membership;
@@ -85,7 +86,6 @@ public final class RunSaves {
     }
     queue.checkOtherThread();
     if (chief == null && !sharded) {
-      queue.throwFailure();
       bystander.skipsSave(step);
     }
     return chief != null || sharded;
@@ -93,16 +93,18 @@ public final class RunSaves {
 
   public Saved save(long step, Io.Task<DraftFiles> writer, boolean onAllRanks) throws IOException {
     boolean sharded = isSharded(onAllRanks);
-    if (!takesPart(step, sharded)) {
-      return Saved.SKIPPED;
-    } else if (deadlines.hasNotice() && queue.saves().size() > 1) {
+    boolean takesPart = takesPart(step, sharded);
+    if (deadlines.hasNotice() && queue.saves().size() > 1) {
       queue.learnMetrics(queue.saves());
       queue.makeWayFor(Map.of());
     }
     if (sharded) {
       drainTogether(Map.of());
     }
-    await();
+    await(!sharded);
+    if (!takesPart) {
+      return Saved.SKIPPED;
+    }
     return SlowWait.of(
         describe(step),
         () ->
@@ -124,7 +126,8 @@ public final class RunSaves {
   }
 
   public Saved trySave(long step, Io.Task<DraftFiles> writer) throws IOException {
-    if (!takesPart(step, false) || isBusyAndTolerant()) {
+    boolean takesPart = takesPart(step, false);
+    if (isBusyAndTolerant() || !takesPart) {
       return Saved.SKIPPED;
     }
     return SlowWait.of(
@@ -139,6 +142,7 @@ public final class RunSaves {
    */
   private boolean isBusyAndTolerant() throws IOException {
     if (attempts.tolerant() && !queue.saves().isEmpty()) {
+      queue.throwFailure();
       return true;
     }
     await();
@@ -148,10 +152,11 @@ public final class RunSaves {
   public CompletionStage<Saved> saveInBackground(long step, SaveSource source, boolean onAllRanks)
       throws IOException {
     boolean sharded = isSharded(onAllRanks);
-    if (!takesPart(step, sharded)) {
+    boolean takesPart = takesPart(step, sharded);
+    isBusyAndTolerant();
+    if (!takesPart) {
       return CompletableFuture.completedStage(Saved.SKIPPED);
     }
-    isBusyAndTolerant();
     ShardedSave shards = sharded ? newShardedSave(step) : null;
     return source instanceof SaveSource.Live live
         ? admit(step, live, shards)
@@ -231,7 +236,10 @@ public final class RunSaves {
   }
 
   private CompletionStage<Saved> enqueue(QueuedSave save) {
-    if (save.shards != null && attempts.tolerant()) {
+    if (save.shards == null) {
+      // A sharded save behind this one takes its place in the series at once.
+      save.id = requireNonNull(chief).nextId(save.step);
+    } else if (attempts.tolerant()) {
       backlog.admitted();
     }
     queue.add(save);
@@ -252,7 +260,7 @@ public final class RunSaves {
             Kind.BACKGROUND,
             save.step,
             save.beforeNotice,
-            () -> alone(save.step, writer),
+            () -> alone(RunId.withNewSuffix(save.id), save.step, writer),
             failures -> queue.awaitNextTry(save, failures))
         : attempts.run(
             Kind.BACKGROUND,
@@ -267,9 +275,15 @@ public final class RunSaves {
   }
 
   private StorageMetadata alone(long step, Io.Task<DraftFiles> writer) throws IOException {
+    return alone(requireNonNull(chief).nextId(step), step, writer);
+  }
+
+  private StorageMetadata alone(String id, long step, Io.Task<DraftFiles> writer)
+      throws IOException {
     checkMirror.run();
     SeriesWriter series = requireNonNull(chief);
     return series.save(
+        id,
         step,
         membership.ranks().worldSize(),
         files -> {
@@ -349,11 +363,15 @@ public final class RunSaves {
   }
 
   public void await() throws IOException {
+    await(false);
+  }
+
+  private void await(boolean forChiefsSave) throws IOException {
     if (queue.saves().isEmpty()) {
-      queue.await();
+      queue.await(forChiefsSave);
     } else {
       queue.checkOtherThread();
-      waitFor(queue::await);
+      waitFor(() -> queue.await(forChiefsSave));
     }
   }
 

@@ -15,7 +15,6 @@ import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Guard;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
-import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.NoSuchFileException;
@@ -63,6 +62,7 @@ public final class SaveAttempts {
   private volatile Kind kind = Kind.OPTIONAL;
   private volatile boolean beforeNotice;
   private volatile boolean failing;
+  private volatile boolean storeIsWell;
   private int missingFiles;
   private volatile @Nullable IOException unsaved;
 
@@ -105,9 +105,32 @@ public final class SaveAttempts {
     return tolerant && kind == Kind.BACKGROUND && beforeNotice && deadlines.hasNotice();
   }
 
-  /** Returns whether the store seems well, so that waiting for it costs no more than a save. */
-  boolean isAnswering() {
-    return !failing && guard.silence().compareTo(Guard.NOTABLE) < 0;
+  /**
+   * Returns whether a newer save must go first, however good the failing one is. That is so after
+   * notice, and when half the time has gone on a save that fails although its store answers.
+   */
+  boolean isInTheWay() {
+    return isOvertaken()
+        || (storeIsWell
+            && deadlines.sinceLastCommit().multipliedBy(2).compareTo(deadlines.limit()) >= 0);
+  }
+
+  void aboutToBegin() {
+    guard.endIdleness();
+  }
+
+  boolean isFailing() {
+    return failing;
+  }
+
+  /**
+   * Returns whether the running try gets on, so that waiting for it costs no more than a save. A
+   * writer can also hang in its draft's directory, with no request open.
+   */
+  boolean isAtWork() {
+    return !deadlines.hasNotice()
+        && guard.silence().compareTo(Guard.NOTABLE) < 0
+        && guard.sinceLastSign().compareTo(deadlines.patience()) < 0;
   }
 
   private boolean givesUp(Duration silence, Duration waited) {
@@ -154,10 +177,7 @@ public final class SaveAttempts {
   }
 
   private static boolean lacksFile(Exception failure) {
-    return causes(failure)
-        .anyMatch(
-            cause ->
-                cause instanceof NoSuchFileException || cause instanceof FileNotFoundException);
+    return causes(failure).anyMatch(NoSuchFileException.class::isInstance);
   }
 
   private static Stream<Throwable> causes(Throwable failure) {
@@ -177,6 +197,7 @@ public final class SaveAttempts {
     beforeNotice = askedBeforeNotice;
     for (int failures = 0; ; ) {
       kind = how;
+      long failedRequests = guard.failures();
       try {
         StorageMetadata saved = save.call();
         if (failures > 0) {
@@ -187,6 +208,7 @@ public final class SaveAttempts {
         return new Saved(saved, took, failures > 0 || guard.silences() > silences);
       } catch (IOException | RuntimeException e) {
         failing = true;
+        storeIsWell = guard.failures() == failedRequests;
         missingFiles += lacksFile(e) ? 1 : 0;
         events.tell(listener -> listener.saveFailed(e, deadlines.sinceLastCommit()));
         IOException failure = tolerate(e, step);

@@ -46,6 +46,7 @@ final class SaveQueue {
   private boolean working;
   private boolean held;
   private boolean awaitedAlone;
+  private boolean chiefSavesNext;
   private boolean writerInUse;
   private long dropped;
   private @Nullable Throwable failure;
@@ -69,6 +70,7 @@ final class SaveQueue {
     saves.add(save);
     if (!working) {
       working = true;
+      attempts.aboutToBegin();
       Thread thread = new Thread(this::work, "cairn-save");
       // A program that returns from main without closing its run still finishes the save.
       thread.setDaemon(false);
@@ -106,7 +108,10 @@ final class SaveQueue {
   private boolean carryOut(QueuedSave save) {
     Saved saved;
     try {
-      saved = worker.apply(save);
+      saved = save.givenUp ? Saved.SKIPPED : worker.apply(save);
+      if (saved.metadata() == null) {
+        report(save.step);
+      }
     } catch (Throwable e) {
       List<QueuedSave> doomed;
       synchronized (this) {
@@ -121,9 +126,6 @@ final class SaveQueue {
     synchronized (this) {
       saves.remove(save);
       notifyAll();
-    }
-    if (saved.metadata() == null) {
-      report(save.step);
     }
     save.result.complete(saved);
     return true;
@@ -156,7 +158,7 @@ final class SaveQueue {
       return;
     }
     synchronized (this) {
-      waitWhileAnswering(() -> !writerInUse);
+      waitWhileAtWork(() -> !writerInUse);
       if (writerInUse) {
         return;
       }
@@ -224,16 +226,16 @@ final class SaveQueue {
    * keep among its best, this waits for a store that is well.
    */
   void makeWayFor(QueuedSave copy) throws IOException {
-    if (saves().size() < SNAPSHOTS) {
+    List<QueuedSave> all = new ArrayList<>(saves());
+    if (all.size() < SNAPSHOTS) {
       return;
     }
-    List<QueuedSave> all = new ArrayList<>(saves());
     all.add(copy);
     learnMetrics(all);
     Map<String, Double> coming = metricsOf(List.of(copy)).get(0);
     for (QueuedSave save : all.subList(1, all.size() - 1)) {
       if (isAmongBest(save, coming, Integer.MAX_VALUE)) {
-        waitWhileAnswering(() -> saves.size() < SNAPSHOTS);
+        waitWhileAtWork(() -> saves.size() < SNAPSHOTS || attempts.isFailing());
       }
     }
     makeWayFor(coming);
@@ -249,8 +251,8 @@ final class SaveQueue {
         return;
       }
     }
-    report(save.step);
     save.result.complete(Saved.SKIPPED);
+    report(save.step);
   }
 
   void report(long step) {
@@ -284,7 +286,12 @@ final class SaveQueue {
       return true;
     }
     learnMetrics(saves());
-    return isBest(save, Map.of());
+    return holdsItsPlace(save, Map.of());
+  }
+
+  /** Returns whether a save that has failed may keep a newer one waiting. */
+  boolean holdsItsPlace(QueuedSave failed, Map<String, Double> coming) throws IOException {
+    return !attempts.isInTheWay() && isBest(failed, coming);
   }
 
   /**
@@ -297,6 +304,10 @@ final class SaveQueue {
     waitUntil(() -> save.phase != Phase.STALLED || save.givenUp || awaitedAlone, Long.MAX_VALUE);
     boolean resumed = save.phase == Phase.RUNNING;
     save.phase = Phase.RUNNING;
+    if (!resumed && chiefSavesNext) {
+      // The other ranks may still be stalled, and would never come to these.
+      saves.stream().filter(later -> later.shards != null).forEach(later -> later.givenUp = true);
+    }
     return resumed;
   }
 
@@ -331,16 +342,20 @@ final class SaveQueue {
   }
 
   /**
-   * Waits for all saves and their callbacks. A stalled one is given up, since no other rank need
+   * Waits for all saves and their callbacks. A stalled one is given up, since no other rank need *
    * come.
+   *
+   * @param forChiefsSave whether the chief then saves alone, which replaces what waits behind it
    */
-  void await() throws IOException {
+  void await(boolean forChiefsSave) throws IOException {
     checkOtherThread();
     synchronized (this) {
       awaitedAlone = true;
+      chiefSavesNext = forChiefsSave;
       notifyAll();
       waitUntil(threads::isEmpty, Long.MAX_VALUE);
       awaitedAlone = false;
+      chiefSavesNext = false;
     }
     throwFailure();
   }
@@ -361,8 +376,8 @@ final class SaveQueue {
     }
   }
 
-  private synchronized void waitWhileAnswering(BooleanSupplier done) {
-    while (!done.getAsBoolean() && attempts.isAnswering()) {
+  private synchronized void waitWhileAtWork(BooleanSupplier done) {
+    while (!done.getAsBoolean() && attempts.isAtWork() && !Thread.currentThread().isInterrupted()) {
       waitUntil(done, POLL_MILLIS);
     }
   }

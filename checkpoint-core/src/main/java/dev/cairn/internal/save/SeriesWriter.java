@@ -95,9 +95,10 @@ public final class SeriesWriter {
   }
 
   /** Saves the chief's files alone, in a job of this many ranks. */
-  public StorageMetadata save(long step, int ranks, Io.Task<DraftFiles> writer) throws IOException {
+  public StorageMetadata save(String id, long step, int ranks, Io.Task<DraftFiles> writer)
+      throws IOException {
     return finish(
-        reserve(step),
+        reserve(id, store),
         step,
         false,
         writer,
@@ -168,14 +169,13 @@ public final class SeriesWriter {
   }
 
   public PendingCommit reserve(long step) throws IOException {
-    claim.check();
-    return PendingCommit.ofFresh(store, nextId(step));
+    return reserve(nextId(step), store);
   }
 
-  /** Reserves an id that other ranks know already, through a view that does not give up easily. */
-  public PendingCommit reserve(String id, OpenStore patient) throws IOException {
-    claim.in(patient).check();
-    return PendingCommit.ofFresh(store, id, patient);
+  /** Reserves an id. If other ranks know it already, the view must not give up easily. */
+  public PendingCommit reserve(String id, OpenStore view) throws IOException {
+    claim.in(view).check();
+    return PendingCommit.ofFresh(store, id, view);
   }
 
   /** Writes the chief's files, lets {@code complete} add those of other ranks, and commits. */

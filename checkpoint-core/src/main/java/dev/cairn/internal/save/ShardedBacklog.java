@@ -140,7 +140,8 @@ final class ShardedBacklog {
         coming == null
             && queue.saves().size() == 1
             && !(save.beforeNotice && deadlines.hasNotice());
-    if (!newest && !queue.isBest(save, coming == null ? Map.of() : coming)) {
+    Map<String, Double> rival = coming == null ? Map.of() : coming;
+    if (!newest && !(stalled ? queue.holdsItsPlace(save, rival) : queue.isBest(save, rival))) {
       return DROP;
     }
     // It keeps its place in the series, before the save that waits behind it.

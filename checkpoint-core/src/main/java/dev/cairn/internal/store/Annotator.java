@@ -24,11 +24,14 @@ public final class Annotator {
 
   public void pin(String id) throws IOException {
     catalog.manifest(id);
-    Notes before = Notes.read(store, id);
-    boolean holds = !before.deleting();
+    boolean holds = !Notes.read(store, id).deleting();
     if (holds) {
-      String key = before.touched() ? secondPin(id) : PinState.key(id);
-      store.blobs().create(key, Json.strings(Map.of("kind", Notes.PIN)));
+      byte[] note = Json.strings(Map.of("kind", Notes.PIN));
+      String key = PinState.key(id);
+      if (!store.blobs().create(key, note) && PinState.read(store, id) != PinState.PINNED) {
+        key = secondPin(id);
+        store.blobs().create(key, note);
+      }
       holds = seesNoRemover(id);
       requireStillThere(id, key);
     }

@@ -29,7 +29,7 @@ public record Attempt(String job, int number) {
     List<Long> newestFirst =
         Tickets.numbers(claims.store().backend().children(claims.prefix())).stream()
             .sorted(Comparator.reverseOrder())
-            .limit(number == 1 ? 1 : MOST_CLAIMS)
+            .limit(MOST_CLAIMS)
             .toList();
     for (long start : newestFirst) {
       Map<String, String> claim =

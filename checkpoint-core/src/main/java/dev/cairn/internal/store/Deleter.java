@@ -101,8 +101,7 @@ public final class Deleter {
     String announcement = newAnnouncement(id);
     Io.Action warn = () -> announce(announcement, "deletion");
     boolean announced = isWritten(warn);
-    if (Notes.read(store, id).pinned() && catalog.isCommitted(id)) {
-      store.blobs().delete(announcement);
+    if (withdraws(announcement, () -> Notes.read(store, id).pinned() && catalog.isCommitted(id))) {
       return false;
     } else if (!announced) {
       makeRoom(id, Layout.manifest(id), warn);
@@ -128,8 +127,7 @@ public final class Deleter {
       // Losing its mark stops a writer just as well.
       makeRoom(id, Layout.mark(id), warn);
     }
-    if (catalog.isCommitted(id)) {
-      store.blobs().delete(announcement);
+    if (withdraws(announcement, () -> catalog.isCommitted(id))) {
       return false;
     }
     boolean recorded = !wasSave || Abandonment.record(store, id);
@@ -142,6 +140,20 @@ public final class Deleter {
     if (!recorded) {
       Abandonment.record(store, id);
     }
+    return true;
+  }
+
+  /** Takes an announcement back if a pin or a commit has won, or if that cannot be told. */
+  private boolean withdraws(String announcement, Io.Call<Boolean> hasLost) throws IOException {
+    try {
+      if (!hasLost.call()) {
+        return false;
+      }
+    } catch (IOException e) {
+      store.tidy(announcement, () -> store.blobs().delete(announcement));
+      throw e;
+    }
+    store.blobs().delete(announcement);
     return true;
   }
 

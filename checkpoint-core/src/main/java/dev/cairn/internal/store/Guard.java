@@ -40,6 +40,8 @@ public final class Guard implements InterceptedBackend.Interceptor {
   private boolean warned;
   private long lastSign;
   private long silences;
+  private long failures;
+  private int awaited;
 
   /**
    * Watches one store.
@@ -60,13 +62,28 @@ public final class Guard implements InterceptedBackend.Interceptor {
 
   @Override
   public <T> T call(String key, Io.Call<T> request) throws IOException {
-    return new Guarded<>(key, request, null, null).call();
+    return awaiting(new Guarded<>(key, request, null, null));
   }
 
   /** While the store answers a probe, it is at work on the request rather than silent. */
   @Override
   public <T> T callSlow(String key, Io.Call<T> request, Io.Call<?> probe) throws IOException {
-    return new Guarded<>(key, request, probe, null).call();
+    return awaiting(new Guarded<>(key, request, probe, null));
+  }
+
+  /** Of several requests at once, one may hang while the others are answered. */
+  private <T> T awaiting(Guarded<T> request) throws IOException {
+    synchronized (this) {
+      asked();
+      awaited++;
+    }
+    try {
+      return request.call();
+    } finally {
+      synchronized (this) {
+        awaited--;
+      }
+    }
   }
 
   /**
@@ -99,7 +116,25 @@ public final class Guard implements InterceptedBackend.Interceptor {
 
   /** Returns for how long requests have gone without any answer, which is zero if none is open. */
   public synchronized Duration silence() {
-    return Duration.ofNanos(unanswered ? System.nanoTime() - lastSign : 0);
+    return isOpen() ? sinceLastSign() : Duration.ZERO;
+  }
+
+  private synchronized boolean isOpen() {
+    return unanswered || awaited > 0;
+  }
+
+  /** Returns the time since the last answer, or since the guard was last idle. */
+  public synchronized Duration sinceLastSign() {
+    return Duration.ofNanos(System.nanoTime() - lastSign);
+  }
+
+  public synchronized void endIdleness() {
+    lastSign = isOpen() ? lastSign : System.nanoTime();
+  }
+
+  /** Counts the requests that failed or were lost. A missing key is an answer. */
+  public synchronized long failures() {
+    return failures;
   }
 
   /** Counts the silences that were long enough for a warning. */
@@ -108,7 +143,7 @@ public final class Guard implements InterceptedBackend.Interceptor {
   }
 
   private synchronized void asked() {
-    lastSign = unanswered ? lastSign : System.nanoTime();
+    endIdleness();
     unanswered = true;
   }
 
@@ -119,7 +154,7 @@ public final class Guard implements InterceptedBackend.Interceptor {
   }
 
   private synchronized Duration silenceOf(String key) {
-    Duration silence = Duration.ofNanos(System.nanoTime() - lastSign);
+    Duration silence = sinceLastSign();
     if (!warned && silence.compareTo(NOTABLE) >= 0) {
       warned = true;
       silences++;
@@ -215,14 +250,18 @@ public final class Guard implements InterceptedBackend.Interceptor {
     }
 
     @Override
-    protected boolean repeats(IOException failure, int failures) throws InterruptedIOException {
-      if (goOn == null
-          || failure instanceof NoSuchFileException
-          || failure instanceof FileSystemLoopException
-          || (failures >= LEAST_TRIES && !goOn.test(Duration.ofNanos(System.nanoTime() - start)))) {
+    protected boolean repeats(IOException failure, int tries) throws InterruptedIOException {
+      if (failure instanceof NoSuchFileException || failure instanceof FileSystemLoopException) {
         return false;
       }
-      Backoff.pause(failures);
+      synchronized (Guard.this) {
+        failures++;
+      }
+      if (goOn == null
+          || (tries >= LEAST_TRIES && !goOn.test(Duration.ofNanos(System.nanoTime() - start)))) {
+        return false;
+      }
+      Backoff.pause(tries);
       return true;
     }
   }

@@ -26,7 +26,7 @@ final class SnapshotSlots implements AutoCloseable {
   }
 
   /**
-   * Returns memory for a snapshot, or null if there is no room. *
+   * Returns memory for a snapshot, or null if there is no room.
    *
    * @param beside whether the other slot is in use
    */
