@@ -249,24 +249,30 @@ public final class Run implements Closeable {
       if (!skipDiverged) {
         files.allowNan();
       }
-      writer.write(new OpenDraft(files));
+      Draft draft = new OpenDraft(files);
+      liveStateOf(writer).ifPresent(live -> live.metrics().forEach(draft::metric));
+      writer.write(draft);
     };
   }
 
+  private static Optional<LiveState> liveStateOf(Writer writer) {
+    Writer bare = writer instanceof MeasuredWriter measured ? measured.writer() : writer;
+    return bare instanceof LiveState live ? Optional.of(live) : Optional.empty();
+  }
+
   private SaveSource source(Writer writer) {
-    MeasuredWriter measured = writer instanceof MeasuredWriter given ? given : null;
-    if (!((measured == null ? writer : measured.writer()) instanceof LiveState live)) {
-      return new SaveSource.Copy(
-          writing(writer),
-          measured == null ? null : measured.metrics(),
-          () -> Rehearsal.metricsOf(writer, store));
+    Map<String, Double> given =
+        writer instanceof MeasuredWriter measured ? measured.metrics() : null;
+    LiveState live = liveStateOf(writer).orElse(null);
+    if (live == null) {
+      return new SaveSource.Copy(writing(writer), given, () -> Rehearsal.metricsOf(writer, store));
     }
     Map<String, Double> metrics =
-        (measured == null ? new MeasuredWriter(live, Map.of()) : measured)
-            .withMetrics(live.metrics())
+        new MeasuredWriter(live, live.metrics())
+            .withMetrics(given == null ? Map.of() : given)
             .metrics();
     return new SaveSource.Live(
-        writing(live.withMetrics(metrics)),
+        writing(writer),
         metrics,
         live::reserve,
         slot -> writing(live.snapshot(slot).withMetrics(metrics)));
@@ -426,10 +432,10 @@ public final class Run implements Closeable {
      *
      * <p>A background save is then tried again until it succeeds or a newer one takes its place, so
      * its writer may be called several times or never. One that retention would keep as the best
-     * gives way only to a better one, and the next save waits for it as long as the store is well.
-     * {@link #save}, {@link #saveOnAllRanks} and {@link #close} keep trying for this long. A stale
-     * writer is never tolerated. Nor is a failure while the run opens or resumes, so that a wrong
-     * endpoint fails fast. Give all ranks the same setting.
+     * gives way only to a better one, or when time runs short for the newest. {@link #save}, {@link
+     * #saveOnAllRanks} and {@link #close} keep trying for this long. A stale writer is never
+     * tolerated. Nor is a failure while the run opens or resumes, so that a wrong endpoint fails
+     * fast. Give all ranks the same setting.
      *
      * @throws IllegalArgumentException unless the age is positive
      */

@@ -21,6 +21,11 @@ public abstract class BoundedRequest<T extends @Nullable Object> {
   /** A write that is under way must not land after its interrupted caller has cleaned up. */
   private static final Duration AFTER_INTERRUPT = Duration.ofSeconds(3);
 
+  /**
+   * The answer to the outer request that this thread works for, as a backend's does for a run's.
+   */
+  private static final ThreadLocal<CompletableFuture<?>> OUTER = new ThreadLocal<>();
+
   private final String what;
   private final boolean watched;
 
@@ -51,11 +56,17 @@ public abstract class BoundedRequest<T extends @Nullable Object> {
       try {
         return watched ? watch() : send();
       } catch (IOException e) {
-        if (Thread.currentThread().isInterrupted() || !repeats(e, failures)) {
+        if (Thread.currentThread().isInterrupted() || !repeats(e, failures) || isGivenUp()) {
           throw e;
         }
       }
     }
+  }
+
+  /** A late try could bring back a manifest whose checkpoint has been deleted since. */
+  private static boolean isGivenUp() {
+    CompletableFuture<?> outer = OUTER.get();
+    return outer != null && outer.isDone();
   }
 
   private T watch() throws IOException {
@@ -83,6 +94,7 @@ public abstract class BoundedRequest<T extends @Nullable Object> {
   }
 
   private void sendInto(CompletableFuture<T> answer) {
+    OUTER.set(answer);
     try {
       T result = send();
       if (!answer.complete(result) && result instanceof Closeable unwanted) {
@@ -90,6 +102,8 @@ public abstract class BoundedRequest<T extends @Nullable Object> {
       }
     } catch (IOException | RuntimeException | Error e) {
       answer.completeExceptionally(e);
+    } finally {
+      OUTER.remove();
     }
   }
 

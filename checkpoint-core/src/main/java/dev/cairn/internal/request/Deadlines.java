@@ -71,10 +71,21 @@ public final class Deadlines {
   }
 
   public boolean isGraceOver() {
+    return hasPassed(1);
+  }
+
+  public boolean isHalfTheGraceOver() {
+    return hasPassed(2);
+  }
+
+  private boolean hasPassed(int divisorOfGrace) {
     return notice
         .get()
         .filter(
-            given -> Duration.between(given.given(), Instant.now()).compareTo(given.grace()) >= 0)
+            given ->
+                Duration.between(given.given(), Instant.now())
+                        .compareTo(given.grace().dividedBy(divisorOfGrace))
+                    >= 0)
         .isPresent();
   }
 

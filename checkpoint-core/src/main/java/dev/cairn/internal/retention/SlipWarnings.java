@@ -29,7 +29,10 @@ final class SlipWarnings {
                 .map(CatalogEntry::metadata)
                 .filter(each -> !each.damaged() && !each.partial())
                 .toList());
-    Safeguards.furthest(finite).ifPresent(furthest -> checkStep(committed, furthest));
+    // A mirror also commits older checkpoints after the newest.
+    if (!entries.isEmpty() && entries.get(entries.size() - 1).id().equals(committed.storageId())) {
+      Safeguards.furthest(finite).ifPresent(furthest -> checkStep(committed, furthest));
+    }
     Set<String> missing = Safeguards.missing(finite, policy);
     Set<String> reported = Safeguards.reported(finite);
     if (!toldOfMetric && !missing.isEmpty() && !reported.isEmpty()) {

@@ -35,6 +35,9 @@ final class QueuedSave {
   Phase phase = Phase.WAITING;
   volatile boolean givenUp;
 
+  /** Whether it is tried again although a newer save waits, because it is the best. */
+  boolean spared;
+
   QueuedSave(
       long step,
       SaveSource.Copy source,

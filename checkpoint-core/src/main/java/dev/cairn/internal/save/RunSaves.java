@@ -67,7 +67,7 @@ public final class RunSaves {
     this.checkMirror = checkMirror;
     this.bystander = new Bystander(store, run, membership);
     this.contenders = new Contenders(chief == null ? null : chief.retention());
-    this.queue = new SaveQueue(this::inBackground, attempts, contenders, events);
+    this.queue = new SaveQueue(this::inBackground, attempts, contenders, deadlines, events);
     this.backlog = new ShardedBacklog(queue, group(), deadlines);
   }
 
@@ -98,10 +98,15 @@ public final class RunSaves {
       queue.learnMetrics(queue.saves());
       queue.makeWayFor(Map.of());
     }
-    if (sharded) {
-      drainTogether(Map.of());
+    queue.expect(sharded ? SaveQueue.Next.SHARDED : SaveQueue.Next.CHIEFS);
+    try {
+      if (sharded) {
+        drainTogether(Map.of());
+      }
+      await();
+    } finally {
+      queue.expect(SaveQueue.Next.NONE);
     }
-    await(!sharded);
     if (!takesPart) {
       return Saved.SKIPPED;
     }
@@ -115,7 +120,7 @@ public final class RunSaves {
                         : attempts.run(
                             Kind.AWAITED,
                             step,
-                            false,
+                            () -> false,
                             () -> alone(step, writer),
                             RunSaves::pause)));
   }
@@ -133,7 +138,8 @@ public final class RunSaves {
     return SlowWait.of(
         describe(step),
         () ->
-            attempts.run(Kind.OPTIONAL, step, false, () -> alone(step, writer), failures -> false));
+            attempts.run(
+                Kind.OPTIONAL, step, () -> false, () -> alone(step, writer), failures -> false));
   }
 
   /**
@@ -169,6 +175,7 @@ public final class RunSaves {
         new QueuedSave(step, copy, QueuedSave.NO_SLOT, shards, !deadlines.hasNotice());
     queue.makeWayFor(save);
     if (shards != null) {
+      backlog.awaitChief();
       backlog.meet(SaveQueue.metricsOf(List.of(save)).get(0));
       shards.agreeOrFail(!attempts.tolerant());
     }
@@ -259,13 +266,13 @@ public final class RunSaves {
         ? attempts.run(
             Kind.BACKGROUND,
             save.step,
-            save.beforeNotice,
+            () -> queue.isOvertaken(save),
             () -> alone(RunId.withNewSuffix(save.id), save.step, writer),
             failures -> queue.awaitNextTry(save, failures))
         : attempts.run(
             Kind.BACKGROUND,
             save.step,
-            save.beforeNotice,
+            () -> queue.isOvertaken(save),
             () -> write(shards, writer),
             failures -> queue.stall(save, failures));
   }
@@ -315,7 +322,7 @@ public final class RunSaves {
         attempts.run(
             Kind.AWAITED,
             step,
-            false,
+            () -> false,
             () -> tryTogether(step, writer, again),
             failures -> again.get() && pause(failures));
     attempts.checkSaved();
@@ -363,15 +370,11 @@ public final class RunSaves {
   }
 
   public void await() throws IOException {
-    await(false);
-  }
-
-  private void await(boolean forChiefsSave) throws IOException {
     if (queue.saves().isEmpty()) {
-      queue.await(forChiefsSave);
+      queue.await();
     } else {
       queue.checkOtherThread();
-      waitFor(() -> queue.await(forChiefsSave));
+      waitFor(queue::await);
     }
   }
 
@@ -398,6 +401,7 @@ public final class RunSaves {
 
   public void close() throws IOException {
     await();
+    queue.reportTotal();
     attempts.checkSaved();
     bystander.close();
   }

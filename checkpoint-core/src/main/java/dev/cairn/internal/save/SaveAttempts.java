@@ -20,6 +20,7 @@ import java.io.UncheckedIOException;
 import java.nio.file.NoSuchFileException;
 import java.time.Duration;
 import java.util.Objects;
+import java.util.function.BooleanSupplier;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -60,7 +61,7 @@ public final class SaveAttempts {
   private final Guard guard;
   private final Throttle warnings = new Throttle();
   private volatile Kind kind = Kind.OPTIONAL;
-  private volatile boolean beforeNotice;
+  private volatile BooleanSupplier overtaken = () -> false;
   private volatile boolean failing;
   private volatile boolean storeIsWell;
   private int missingFiles;
@@ -100,17 +101,17 @@ public final class SaveAttempts {
     return store.through(own.repeating(over.negate()));
   }
 
-  /** Returns whether the try that is running has been overtaken by a preemption notice. */
+  /** Returns whether the try that is running must make way for a last save. */
   public boolean isOvertaken() {
-    return tolerant && kind == Kind.BACKGROUND && beforeNotice && deadlines.hasNotice();
+    return tolerant && kind == Kind.BACKGROUND && overtaken.getAsBoolean();
   }
 
   /**
-   * Returns whether a newer save must go first, however good the failing one is. That is so after
-   * notice, and when half the time has gone on a save that fails although its store answers.
+   * Returns whether a newer save must go first, however good the failing one is. That is so when
+   * half the grace has gone, or half the limit on a save that fails although its store answers.
    */
   boolean isInTheWay() {
-    return isOvertaken()
+    return deadlines.isHalfTheGraceOver()
         || (storeIsWell
             && deadlines.sinceLastCommit().multipliedBy(2).compareTo(deadlines.limit()) >= 0);
   }
@@ -187,14 +188,14 @@ public final class SaveAttempts {
   /**
    * Tries a save until it is committed, or no longer wanted.
    *
-   * @param askedBeforeNotice whether a preemption notice, if one comes, has overtaken its first try
+   * @param mustMakeWay says whether a last save is waiting for this one to give up
    */
   Saved run(
-      Kind how, long step, boolean askedBeforeNotice, Io.Call<StorageMetadata> save, Again again)
+      Kind how, long step, BooleanSupplier mustMakeWay, Io.Call<StorageMetadata> save, Again again)
       throws IOException {
     long start = System.nanoTime();
     long silences = guard.silences();
-    beforeNotice = askedBeforeNotice;
+    overtaken = mustMakeWay;
     for (int failures = 0; ; ) {
       kind = how;
       long failedRequests = guard.failures();
@@ -216,7 +217,6 @@ public final class SaveAttempts {
           unsaved = failure;
           return new Saved(null, Duration.ofNanos(System.nanoTime() - start), true);
         }
-        beforeNotice = !deadlines.hasNotice();
       }
     }
   }

@@ -2,6 +2,7 @@ package dev.cairn.internal.save;
 
 import dev.cairn.internal.io.Events;
 import dev.cairn.internal.request.Backoff;
+import dev.cairn.internal.request.Deadlines;
 import dev.cairn.internal.request.Throttle;
 import dev.cairn.internal.save.QueuedSave.Phase;
 import dev.cairn.internal.task.Io;
@@ -30,12 +31,20 @@ import org.slf4j.LoggerFactory;
 final class SaveQueue {
   static final int SNAPSHOTS = 2;
 
+  /** The save that the caller will make in the foreground, once the queue is empty. */
+  enum Next {
+    NONE,
+    SHARDED,
+    CHIEFS
+  }
+
   private static final Logger log = LoggerFactory.getLogger(SaveQueue.class);
   private static final long POLL_MILLIS = 50;
 
   private final Io.Mapping<QueuedSave, Saved> worker;
   private final SaveAttempts attempts;
   private final Contenders contenders;
+  private final Deadlines deadlines;
   private final Events events;
   private final Throttle warnings = new Throttle();
   private final List<QueuedSave> saves = new ArrayList<>();
@@ -46,7 +55,7 @@ final class SaveQueue {
   private boolean working;
   private boolean held;
   private boolean awaitedAlone;
-  private boolean chiefSavesNext;
+  private Next next = Next.NONE;
   private boolean writerInUse;
   private long dropped;
   private @Nullable Throwable failure;
@@ -55,7 +64,9 @@ final class SaveQueue {
       Io.Mapping<QueuedSave, Saved> worker,
       SaveAttempts attempts,
       Contenders contenders,
+      Deadlines deadlines,
       Events events) {
+    this.deadlines = deadlines;
     this.worker = worker;
     this.attempts = attempts;
     this.contenders = contenders;
@@ -263,10 +274,17 @@ final class SaveQueue {
     }
     if (warnings.admits()) {
       log.warn(
-          "The save of step {} is dropped, because the store does not keep up. The newest and the best are kept. Dropped so far: {}",
+          "The save of step {} makes way for another, because the store does not keep up. Dropped so far: {}",
           step,
           count);
     }
+  }
+
+  synchronized void reportTotal() {
+    if (dropped > 1) {
+      log.warn("{} saves were dropped, because the store did not keep up", dropped);
+    }
+    dropped = 0;
   }
 
   /** Pauses the save thread after a failure, and returns whether its save is worth another try. */
@@ -276,13 +294,15 @@ final class SaveQueue {
     }
     synchronized (this) {
       QueuedSave newest = saves.get(saves.size() - 1);
-      waitUntil(() -> !saves.get(saves.size() - 1).equals(newest), Backoff.millis(failures));
+      waitUntil(
+          () -> !saves.get(saves.size() - 1).equals(newest) || isOvertaken(save),
+          Backoff.millis(failures));
     }
     return isWorthAnotherTry(save);
   }
 
   private boolean isWorthAnotherTry(QueuedSave save) throws IOException {
-    if (saves().size() == 1 && !attempts.isOvertaken()) {
+    if (!hasRival(save)) {
       return true;
     }
     learnMetrics(saves());
@@ -291,20 +311,49 @@ final class SaveQueue {
 
   /** Returns whether a save that has failed may keep a newer one waiting. */
   boolean holdsItsPlace(QueuedSave failed, Map<String, Double> coming) throws IOException {
-    return !attempts.isInTheWay() && isBest(failed, coming);
+    if (!isBest(failed, coming)) {
+      return false;
+    } else if (attempts.isInTheWay()) {
+      log.warn(
+          "The save of step {} is the best so far, but is given up so that a newer one has time",
+          failed.step);
+      return false;
+    }
+    synchronized (this) {
+      failed.spared = true;
+    }
+    return true;
+  }
+
+  synchronized void expect(Next save) {
+    next = save;
+    notifyAll();
+  }
+
+  /** A save in the foreground waits its turn, unless a notice has come since the one before it. */
+  private synchronized boolean hasRival(QueuedSave save) {
+    return saves.size() > 1 || (next != Next.NONE && save.beforeNotice && deadlines.hasNotice());
+  }
+
+  /** Returns whether a save from before a notice is in the way of a newer one. */
+  synchronized boolean isOvertaken(QueuedSave save) {
+    return save.beforeNotice
+        && deadlines.hasNotice()
+        && hasRival(save)
+        && (!save.spared || attempts.isInTheWay());
   }
 
   /**
    * Has the save thread wait for the ranks to meet, and returns whether they go on with its save.
    */
   synchronized boolean stall(QueuedSave save, int failures) {
-    waitUntil(() -> awaitedAlone || attempts.isOvertaken(), Backoff.millis(failures));
+    waitUntil(() -> awaitedAlone || isOvertaken(save), Backoff.millis(failures));
     save.phase = Phase.STALLED;
     notifyAll();
     waitUntil(() -> save.phase != Phase.STALLED || save.givenUp || awaitedAlone, Long.MAX_VALUE);
     boolean resumed = save.phase == Phase.RUNNING;
     save.phase = Phase.RUNNING;
-    if (!resumed && chiefSavesNext) {
+    if (!resumed && next == Next.CHIEFS) {
       // The other ranks may still be stalled, and would never come to these.
       saves.stream().filter(later -> later.shards != null).forEach(later -> later.givenUp = true);
     }
@@ -312,6 +361,7 @@ final class SaveQueue {
   }
 
   synchronized void resume(QueuedSave save) {
+    save.spared = hasRival(save);
     save.phase = Phase.RUNNING;
     notifyAll();
   }
@@ -343,19 +393,15 @@ final class SaveQueue {
 
   /**
    * Waits for all saves and their callbacks. A stalled one is given up, since no other rank need *
-   * come.
-   *
-   * @param forChiefsSave whether the chief then saves alone, which replaces what waits behind it
+   * * come.
    */
-  void await(boolean forChiefsSave) throws IOException {
+  void await() throws IOException {
     checkOtherThread();
     synchronized (this) {
       awaitedAlone = true;
-      chiefSavesNext = forChiefsSave;
       notifyAll();
       waitUntil(threads::isEmpty, Long.MAX_VALUE);
       awaitedAlone = false;
-      chiefSavesNext = false;
     }
     throwFailure();
   }

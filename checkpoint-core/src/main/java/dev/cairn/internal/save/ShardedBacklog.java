@@ -47,6 +47,13 @@ final class ShardedBacklog {
     lastSaved = id;
   }
 
+  /** A meeting holds this rank's queue, so it must not begin while the chief waits for a save. */
+  void awaitChief() throws IOException {
+    if (open) {
+      group.gather("");
+    }
+  }
+
   /** Returns when no rank has a sharded save left. */
   void drain(@Nullable Map<String, Double> coming) throws IOException {
     for (int meetings = 1; open; meetings++) {
@@ -136,10 +143,7 @@ final class ShardedBacklog {
             && phases.stream().allMatch(Phase.WAITING.name()::equals))) {
       return "";
     }
-    boolean newest =
-        coming == null
-            && queue.saves().size() == 1
-            && !(save.beforeNotice && deadlines.hasNotice());
+    boolean newest = coming == null && queue.saves().size() == 1;
     Map<String, Double> rival = coming == null ? Map.of() : coming;
     if (!newest && !(stalled ? queue.holdsItsPlace(save, rival) : queue.isBest(save, rival))) {
       return DROP;

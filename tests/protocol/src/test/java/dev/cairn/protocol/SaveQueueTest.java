@@ -19,6 +19,7 @@ import dev.cairn.Ranks;
 import dev.cairn.Run;
 import dev.cairn.SaveResult;
 import dev.cairn.StaleWriterException;
+import dev.cairn.spi.Retries;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Fault;
 import dev.cairn.testkit.FaultyBackend.Kind;
@@ -39,6 +40,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.UnaryOperator;
@@ -47,6 +49,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** What waits, what is dropped and what is tried again, in a run that tolerates outages. */
 @Timeout(value = 50, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
@@ -196,8 +199,66 @@ class SaveQueueTest {
   }
 
   @Test
-  void afterNoticeEvenTheBestMakesWayIfItFails() throws IOException {
+  void liveStateHasItsMetricsInTheForegroundToo() throws IOException {
+    try (Run run = job(open(backend)).build()) {
+      assertThat(run.save(5, new Counter(5, List.of())).metadata().orElseThrow().metrics())
+          .containsEntry("auc", 0.99);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aStoreThatIsBackSoonAfterNoticeGetsTheBestAndTheNewest(boolean lastSave) throws IOException {
     try (Preemption notice = Preemption.on(Set.of());
+        Run run = tolerant().retain(best(1, "auc", MAX)).build()) {
+      run.heed(notice);
+      view.always(operation -> true, Fault.FAIL);
+      for (int step = 4; step <= 7; step++) {
+        var unused = run.saveInBackground(step, state(step).withMetrics(Map.of("auc", auc(step))));
+      }
+      notice.request("a test");
+      CompletableFuture.delayedExecutor(1, TimeUnit.SECONDS).execute(view::heal);
+      if (lastSave) {
+        save(run, 8);
+      }
+    }
+    assertThat(steps(backend)).containsExactly(5L, lastSave ? 8L : 7L);
+  }
+
+  @Test
+  void aBackendStopsRepeatingARequestThatTheRunHasGivenUp() throws Exception {
+    Retries.Limits limits = new Retries.Limits();
+    limits.attempts(100);
+    Retries retries = limits.start(false);
+    CompletableFuture<Boolean> stopped = new CompletableFuture<>();
+    AtomicInteger commits = new AtomicInteger();
+    view.before(
+        operation ->
+            operation.key().endsWith("manifest.json")
+                && operation.kind() == Kind.CREATE
+                && commits.getAndIncrement() == 0,
+        () -> {
+          try {
+            retries.call(
+                "write a manifest",
+                failure -> Retries.Failure.BUSY,
+                sending -> {
+                  throw new IOException("busy");
+                });
+          } finally {
+            stopped.complete(true);
+          }
+        });
+    Jobs.ManualClock clock = new Jobs.ManualClock();
+    try (Run run = job(open(view, clock)).tolerateOutages(Duration.ofSeconds(4)).build()) {
+      save(run, 1);
+      assertThat(stopped.get()).isTrue();
+    }
+  }
+
+  @Test
+  void lateInTheGraceEvenTheBestMakesWayIfItFails() throws IOException {
+    try (Preemption notice = Preemption.on(Set.of()).grace(Duration.ofSeconds(4));
         Run run = tolerant().retain(best(1, "auc", MAX)).build()) {
       run.heed(notice);
       var unused = run.saveInBackground(1, brokenBest());
@@ -322,6 +383,32 @@ class SaveQueueTest {
           unused = run.saveInBackgroundOnAllRanks(2, part(rank));
         });
     assertThat(steps(backend)).containsExactly(1L, 2L);
+  }
+
+  @Test
+  void aRankThatIsBehindWorksOnWhileTheChiefWaitsForRoom() throws Exception {
+    CompletableFuture<Boolean> followed = new CompletableFuture<>();
+    onTwoRanks(
+        settings -> settings.tolerateOutages(Duration.ofHours(1)).retain(best(4, "auc", MAX)),
+        (run, rank) -> {
+          var first =
+              run.saveInBackgroundOnAllRanks(
+                  1,
+                  draft -> {
+                    followed.join();
+                    part(rank).write(draft);
+                  });
+          if (rank == 1) {
+            first.thenRun(() -> LockSupport.parkNanos(1_000_000_000));
+            followed.complete(true);
+          }
+          for (int step = 2; step <= 4; step++) {
+            var unused =
+                run.saveInBackgroundOnAllRanks(
+                    step, part(rank).withMetrics(Map.of("auc", (double) step)));
+          }
+        });
+    assertThat(steps(backend)).containsExactly(2L, 3L, 4L);
   }
 
   @Test
