@@ -49,7 +49,6 @@ class TortureTest {
     assertThat(newest).isPositive();
   }
 
-  /** Without links, a kill can leave a deletion's note empty, and that is read as a pin. */
   private static void assertTheNextSaveCleansUp(Object store, int bytes) throws IOException {
     saveAndCheck(store, 1, bytes);
     try (Backend backend = Backends.open(StoreUri.parse(store.toString()))) {
