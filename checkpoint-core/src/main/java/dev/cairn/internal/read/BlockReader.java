@@ -78,21 +78,22 @@ final class BlockReader {
   }
 
   /** Returns the parts of these files that no read has verified so far. */
-  synchronized List<Span> unverified(Collection<StoredFile> files) {
+  List<Span> unverified(Collection<StoredFile> files) {
+    return files.stream().flatMap(file -> spansBut(file, verified(file)).stream()).toList();
+  }
+
+  List<Span> spansBut(StoredFile file, BitSet done) {
     List<Span> spans = new ArrayList<>();
-    for (StoredFile file : files) {
-      BitSet done = verified.getOrDefault(file.name(), new BitSet());
-      for (int first = done.nextClearBit(0); first < file.blockCount(); ) {
-        int end = done.nextSetBit(first) < 0 ? file.blockCount() : done.nextSetBit(first);
-        spans.addAll(spans(file, first, end));
-        first = done.nextClearBit(end);
-      }
+    for (int first = done.nextClearBit(0); first < file.blockCount(); ) {
+      int end = done.nextSetBit(first) < 0 ? file.blockCount() : done.nextSetBit(first);
+      spans.addAll(spans(file, first, end));
+      first = done.nextClearBit(end);
     }
     return spans;
   }
 
-  synchronized boolean wasRead(String name) {
-    return verified.containsKey(name);
+  synchronized BitSet verified(StoredFile file) {
+    return (BitSet) verified.getOrDefault(file.name(), new BitSet()).clone();
   }
 
   /**

@@ -111,10 +111,6 @@ public final class OpenCheckpoint {
     reader.verify(reader.unverified(files));
   }
 
-  public boolean wasRead(StoredFile file) {
-    return reader.wasRead(file.name());
-  }
-
   BlockReader reader() {
     return reader;
   }

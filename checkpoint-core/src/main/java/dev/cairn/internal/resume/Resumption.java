@@ -2,12 +2,11 @@ package dev.cairn.internal.resume;
 
 import static java.util.Objects.requireNonNull;
 
-import dev.cairn.Ranks;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.read.UnreadBlocks;
 import dev.cairn.internal.request.Backoff;
 import dev.cairn.internal.retention.RunRetention;
 import dev.cairn.internal.shared.LocalFiles;
@@ -16,10 +15,8 @@ import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
-import java.util.BitSet;
 import java.util.List;
 import java.util.Optional;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -78,12 +75,11 @@ public final class Resumption<T> {
       LoadAttempt<T> mine = attempt(id);
       Worst verdict = agree(mine, id);
       if (verdict.outcome() == LoadAttempt.Outcome.LOADED) {
-        List<StoredFile> unread = shareOfUnread();
-        OpenCheckpoint loaded = open(id);
+        UnreadBlocks unread = new UnreadBlocks(open(id), group.ranks(), group::allGather);
         LoadAttempt<Boolean> rest =
             persisting(
                 () -> {
-                  loaded.verifyUnread(unread);
+                  unread.verify();
                   return true;
                 });
         verdict = agree(rest, id);
@@ -156,23 +152,6 @@ public final class Resumption<T> {
               + worst.reason());
     }
     return worst;
-  }
-
-  /** Returns the files that this rank began to read, and its share of those that no rank did. */
-  private List<StoredFile> shareOfUnread() throws IOException {
-    OpenCheckpoint opened = requireNonNull(checkpoint);
-    List<StoredFile> files = opened.files(name -> true);
-    BitSet mine = new BitSet();
-    for (int i = 0; i < files.size(); i++) {
-      mine.set(i, opened.wasRead(files.get(i)));
-    }
-    BitSet anyones = new BitSet();
-    group.allGather(mine.toByteArray()).forEach(bits -> anyones.or(BitSet.valueOf(bits)));
-    Ranks ranks = group.ranks();
-    return IntStream.range(0, files.size())
-        .filter(i -> mine.get(i) || (!anyones.get(i) && i % ranks.worldSize() == ranks.rank()))
-        .mapToObj(files::get)
-        .toList();
   }
 
   private void accept(OpenCheckpoint loaded) throws IOException {
