@@ -1,5 +1,7 @@
 package dev.cairn;
 
+import dev.cairn.internal.shared.LentCollective;
+
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.commit.DraftFiles;
@@ -11,6 +13,7 @@ import dev.cairn.internal.run.OpenRun;
 import dev.cairn.internal.run.RunSettings;
 import dev.cairn.internal.save.RunSaves;
 import dev.cairn.internal.save.SaveSource;
+import dev.cairn.internal.shared.ChecksItsWeights;
 import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;
@@ -116,7 +119,7 @@ public final class Run implements Closeable {
     pacer =
         new DecisionPacer(
             run.membership.group().in("decideOnAllRanks"),
-            settings.collective == null,
+            settings.collective == null || settings.collective instanceof LentCollective,
             saves::needsMeeting,
             saves::meet);
   }
@@ -246,7 +249,7 @@ public final class Run implements Closeable {
 
   private Io.Task<DraftFiles> writing(Writer writer) {
     return files -> {
-      if (!skipDiverged) {
+      if (!skipDiverged || bare(writer) instanceof ChecksItsWeights) {
         files.allowNan();
       }
       Draft draft = new OpenDraft(files);
@@ -255,9 +258,12 @@ public final class Run implements Closeable {
     };
   }
 
+  private static Writer bare(Writer writer) {
+    return writer instanceof MeasuredWriter measured ? measured.writer() : writer;
+  }
+
   private static Optional<LiveState> liveStateOf(Writer writer) {
-    Writer bare = writer instanceof MeasuredWriter measured ? measured.writer() : writer;
-    return bare instanceof LiveState live ? Optional.of(live) : Optional.empty();
+    return bare(writer) instanceof LiveState live ? Optional.of(live) : Optional.empty();
   }
 
   private SaveSource source(Writer writer) {

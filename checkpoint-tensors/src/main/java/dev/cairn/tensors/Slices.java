@@ -75,14 +75,26 @@ public final class Slices {
   }
 
   private Run.Writer agree(Run run, Run.Writer rest) throws IOException {
-    List<SlicePlan> plans = new ArrayList<>();
+    List<Run.Writer> writers = new ArrayList<>();
     for (Map.Entry<String, List<TensorPart>> family : families.entrySet()) {
-      plans.add(new SlicePlan(run, families.keySet(), family.getKey(), family.getValue()));
+      List<TensorPart> parts = family.getValue();
+      List<SlicePlan.Offer> offers =
+          parts.stream()
+              .map(part -> new SlicePlan.Offer(part.tensor(), part.region(), false))
+              .toList();
+      SlicePlan plan = new SlicePlan(run, families.keySet(), family.getKey(), offers, parts::get);
+      SlicePlan.Content content =
+          (file, places, out) -> {
+            for (int place : places) {
+              out.write(parts.get(place).buffer());
+            }
+          };
+      writers.add(draft -> plan.writeTo(draft, content));
     }
     return draft -> {
       draft.format("safetensors");
-      for (SlicePlan plan : plans) {
-        plan.writeTo(draft);
+      for (Run.Writer writer : writers) {
+        writer.write(draft);
       }
       rest.write(draft);
     };

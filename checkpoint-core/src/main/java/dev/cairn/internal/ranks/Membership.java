@@ -2,6 +2,7 @@ package dev.cairn.internal.ranks;
 
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
+import dev.cairn.internal.shared.LentCollective;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
@@ -37,14 +38,17 @@ public record Membership(
       @Nullable Claim claim,
       @Nullable Collective own,
       Duration timeout) {
-    if (own != null) {
+    if (own != null && !(own instanceof LentCollective)) {
       // The caller's own collective may rely on the bytes that it is given, so they carry no tag.
       return new Membership(
-          new RankGroup(ranks, own, ""), patient, timeout, dropped, missing -> {});
+          new RankGroup(ranks, () -> own, ""), patient, timeout, dropped, missing -> {});
     }
     StorageCollective collective = new StorageCollective(meeting, run, ranks, claim, timeout);
     return new Membership(
-        new RankGroup(ranks, collective, "gatherOnAllRanks"),
+        new RankGroup(
+            ranks,
+            () -> own instanceof LentCollective lent && lent.isAvailable() ? own : collective,
+            "gatherOnAllRanks"),
         patient,
         timeout,
         dropped,

@@ -12,6 +12,7 @@ import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 
 /**
@@ -20,10 +21,10 @@ import java.util.function.UnaryOperator;
  * @param call the method of the run that the exchanges serve. It travels with every value, so that
  *     ranks in different calls fail instead of misreading each other. Empty sends values bare.
  */
-public record RankGroup(Ranks ranks, Collective collective, String call) {
+public record RankGroup(Ranks ranks, Supplier<Collective> collective, String call) {
 
   public static RankGroup alone() {
-    return new RankGroup(Ranks.single(), List::of, "");
+    return new RankGroup(Ranks.single(), () -> List::of, "");
   }
 
   public RankGroup in(String newCall) {
@@ -35,7 +36,7 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
       return List.of(value);
     }
     byte[] sent = tagged(value);
-    return untagged(SlowWait.of("the other ranks", () -> collective.allGather(sent)), sent);
+    return untagged(SlowWait.of("the other ranks", () -> collective.get().allGather(sent)), sent);
   }
 
   private byte[] tagged(byte[] value) {
@@ -91,7 +92,7 @@ public record RankGroup(Ranks ranks, Collective collective, String call) {
    * store that is one round, whose answer does not grow with the ranks.
    */
   public String decide(String value, Io.Mapping<List<String>, String> decision) throws IOException {
-    if (!(collective instanceof StorageCollective store) || ranks.worldSize() == 1) {
+    if (!(collective.get() instanceof StorageCollective store) || ranks.worldSize() == 1) {
       List<String> all = gather(value);
       return fromChief(() -> decision.apply(all));
     }

@@ -1,7 +1,5 @@
 package dev.cairn.internal.ranks;
 
-import static java.util.Objects.requireNonNull;
-
 import dev.cairn.Collective;
 import dev.cairn.Ranks;
 import dev.cairn.StaleWriterException;
@@ -67,7 +65,11 @@ public final class StorageCollective implements Collective {
 
   /** Disbands the ranks, as the chief, if one of these has been started again. */
   void checkAlive(List<Integer> missing) throws IOException {
-    Roster members = requireNonNull(roster);
+    Roster members = roster;
+    if (members == null) {
+      // They have only met through their script's collective.
+      return;
+    }
     Optional<Integer> restarted = members.restarted(missing, members.mailbox().inbox());
     if (restarted.isPresent()) {
       members.mailbox().post(DISBANDED, List.of());

@@ -6,6 +6,7 @@ import dev.cairn.Draft;
 import dev.cairn.Run;
 import dev.cairn.tensors.MalformedTensorsException;
 import dev.cairn.tensors.Region;
+import dev.cairn.tensors.TensorInfo;
 import dev.cairn.tensors.TensorPart;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -20,6 +21,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -27,6 +29,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.function.IntFunction;
 
 /**
  * What each rank writes of the slices that all ranks hold. Every rank computes the same plan, and
@@ -41,30 +44,60 @@ public final class SlicePlan {
   private static final int LEAST_BLOCK_BYTES = 256 << 10;
   private static final int MOST_BLOCK_BYTES = 4 << 20;
 
+  /**
+   * A part that a rank holds.
+   *
+   * @param apart whether it seldom changes. These share no file with the others.
+   */
+  public record Offer(TensorInfo tensor, Region region, boolean apart) {}
+
+  /** Gives the values of a file's parts, which are named by their places among the offers. */
+  public interface Content {
+    void write(String file, List<Integer> parts, WritableByteChannel out) throws IOException;
+
+    /** Has a draft reuse a file, or returns false to have it written. */
+    default boolean reuse(String file, List<Integer> parts, Draft draft) throws IOException {
+      return false;
+    }
+  }
+
   private final FileNames names;
   private final Run run;
   private final String families;
 
-  /** This rank's parts, under the description that the other ranks are given. */
-  private final Map<Slice, TensorPart> own = new HashMap<>();
+  private final IntFunction<TensorPart> values;
+
+  /** This rank's parts, as the other ranks are told of them. */
+  private final Set<Slice> own = new HashSet<>();
+
+  private final Set<Slice> apart = new HashSet<>();
 
   private final Map<String, List<Slice>> files = new TreeMap<>();
   private final Set<String> ownFiles = new TreeSet<>();
 
-  /** Agrees with the other ranks on one of the families. Every rank must call it. */
-  public SlicePlan(Run run, Set<String> families, String family, List<TensorPart> parts)
+  /**
+   * Agrees with the other ranks on one of the families. Every rank must call it.
+   *
+   * @param values gives a part's values, which are needed now only where parts overlap
+   */
+  public SlicePlan(
+      Run run,
+      Set<String> families,
+      String family,
+      List<Offer> parts,
+      IntFunction<TensorPart> values)
       throws IOException {
+    this.values = values;
     this.names = new FileNames(family);
     this.run = run;
     this.families = families.toString();
     List<byte[]> offers = run.gatherOnAllRanks(offer(parts));
     Map<Slice, Integer> holders = new LinkedHashMap<>();
     for (int rank = 0; rank < offers.size(); rank++) {
-      List<Slice> offered = parse(offers.get(rank), rank);
-      for (int i = 0; i < offered.size(); i++) {
-        holders.put(offered.get(i), rank);
+      for (Slice slice : parse(offers.get(rank), rank)) {
+        holders.put(slice, rank);
         if (rank == run.ranks().rank()) {
-          own.put(offered.get(i), parts.get(i));
+          own.add(slice);
         }
       }
     }
@@ -86,11 +119,12 @@ public final class SlicePlan {
     layOut(needed, holders);
   }
 
-  private byte[] offer(List<TensorPart> parts) throws IOException {
+  private byte[] offer(List<Offer> parts) throws IOException {
     ByteArrayOutputStream bytes = new ByteArrayOutputStream();
     DataOutputStream out = new DataOutputStream(bytes);
     out.writeUTF(families);
-    for (TensorPart part : parts) {
+    for (Offer part : parts) {
+      out.writeBoolean(part.apart());
       out.writeUTF(part.tensor().name());
       out.writeUTF(part.tensor().dtype());
       out.writeInt(part.region().shape().size());
@@ -117,6 +151,7 @@ public final class SlicePlan {
     }
     List<Slice> slices = new ArrayList<>();
     while (in.available() > 0) {
+      boolean isApart = in.readBoolean();
       String name = in.readUTF();
       String dtype = in.readUTF();
       int axes = in.readInt();
@@ -134,6 +169,9 @@ public final class SlicePlan {
               List.copyOf(numbers.subList(0, axes)),
               "rank " + rank,
               slices.size()));
+      if (isApart) {
+        apart.add(slices.get(slices.size() - 1));
+      }
     }
     return slices;
   }
@@ -145,7 +183,7 @@ public final class SlicePlan {
     ByteArrayOutputStream mine = new ByteArrayOutputStream();
     for (StoredTensor.Overlap overlap : overlaps) {
       for (Slice side : List.of(overlap.piece().slice(), overlap.other())) {
-        if (own.containsKey(side)) {
+        if (own.contains(side)) {
           StoredTensor.Piece piece = new StoredTensor.Piece(side, overlap.piece().region());
           byte[] digest = known.get(piece);
           if (digest == null) {
@@ -176,7 +214,7 @@ public final class SlicePlan {
   }
 
   private byte[] digest(StoredTensor.Piece piece) throws IOException {
-    TensorPart part = requireNonNull(own.get(piece.slice()));
+    TensorPart part = values.apply((int) piece.slice().position());
     MessageDigest sha;
     try {
       sha = MessageDigest.getInstance("SHA-256");
@@ -199,18 +237,18 @@ public final class SlicePlan {
 
   /** A file holds one slice of a tensor at most, so a rank's further slices take further files. */
   private void layOut(Set<Slice> needed, Map<Slice, Integer> holders) {
-    Map<Integer, List<List<Slice>>> byRank =
-        new TreeMap<>(Map.of(0, new ArrayList<>(List.of(new ArrayList<>()))));
+    Map<Integer, Map<Integer, List<Slice>>> numbered = new TreeMap<>();
     Map<List<Object>, Integer> counts = new HashMap<>();
     for (Slice slice : needed) {
       int rank = requireNonNull(holders.get(slice));
       int number = counts.merge(List.of(rank, slice.name()), 1, Integer::sum);
-      List<List<Slice>> ofRank = byRank.computeIfAbsent(rank, key -> new ArrayList<>());
-      if (ofRank.size() < number) {
-        ofRank.add(new ArrayList<>());
-      }
-      ofRank.get(number - 1).add(slice);
+      numbered
+          .computeIfAbsent(rank, key -> new TreeMap<>())
+          .computeIfAbsent(apart.contains(slice) ? -number : number, key -> new ArrayList<>())
+          .add(slice);
     }
+    Map<Integer, List<List<Slice>>> byRank = new TreeMap<>(Map.of(0, List.of(List.of())));
+    numbered.forEach((rank, ofRank) -> byRank.put(rank, List.copyOf(ofRank.values())));
     int count = byRank.values().stream().mapToInt(List::size).max().orElse(1);
     byRank.forEach(
         (rank, ofRank) -> {
@@ -232,7 +270,7 @@ public final class SlicePlan {
   }
 
   /** Writes this rank's files. It can be called again after a failure. */
-  public void writeTo(Draft draft) throws IOException {
+  public void writeTo(Draft draft, Content content) throws IOException {
     long total =
         files.values().stream()
             .flatMap(List::stream)
@@ -246,14 +284,13 @@ public final class SlicePlan {
                 Math.min(MOST_BLOCK_BYTES, 2 * Long.highestOneBit(total / MOST_SMALL_BLOCKS)));
     for (String file : ownFiles) {
       List<Slice> slices = requireNonNull(files.get(file));
-      List<ByteBuffer> content =
-          new ArrayList<>(List.of(ByteBuffer.wrap(SliceHeader.encode(slices))));
-      slices.forEach(slice -> content.add(requireNonNull(own.get(slice)).buffer()));
-      try (WritableByteChannel out =
-          draft.newChannel(
-              file, content.stream().mapToLong(ByteBuffer::remaining).sum(), blockSize)) {
-        for (ByteBuffer bytes : content) {
-          out.write(bytes);
+      List<Integer> parts = slices.stream().map(slice -> (int) slice.position()).toList();
+      if (!content.reuse(file, parts, draft)) {
+        byte[] header = SliceHeader.encode(slices);
+        long bytes = slices.stream().mapToLong(slice -> SliceHeader.asStored(slice).bytes()).sum();
+        try (WritableByteChannel out = draft.newChannel(file, header.length + bytes, blockSize)) {
+          out.write(ByteBuffer.wrap(header));
+          content.write(file, parts, out);
         }
       }
     }

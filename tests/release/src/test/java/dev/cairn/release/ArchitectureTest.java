@@ -62,9 +62,12 @@ class ArchitectureTest {
           layer("dev.cairn.djl.internal.loop"),
           layer("dev.cairn.djl"));
 
-  /** The internal packages that core exports to Cairn's own modules. */
+  /** The internal packages that are lent to Cairn's own modules. */
   private static final String[] LENT = {
-    "dev.cairn.internal.task", "dev.cairn.internal.shared", "dev.cairn.internal.handover"
+    "dev.cairn.internal.task",
+    "dev.cairn.internal.shared",
+    "dev.cairn.internal.handover",
+    "dev.cairn.tensors.internal.handover"
   };
 
   /** What every module may use. */
@@ -103,7 +106,8 @@ class ArchitectureTest {
               List.of(
                   values("dev.cairn.tensors", "TensorInfo|Region|TensorPart|\\w+Exception"),
                   layer("dev.cairn.tensors.internal"),
-                  layer("dev.cairn.tensors")),
+                  layer("dev.cairn.tensors"),
+                  layer("dev.cairn.tensors.internal.handover")),
               "com.fasterxml.jackson.core.."),
           module("checkpoint-djl", ADAPTER, "dev.cairn.tensors", "ai.djl..", "com.google.gson.."),
           module(

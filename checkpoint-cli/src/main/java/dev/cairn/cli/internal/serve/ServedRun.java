@@ -10,15 +10,18 @@ import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.cli.internal.output.JsonText;
+import dev.cairn.internal.shared.FreeMemory;
 import java.io.Closeable;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Base64;
 import java.util.Deque;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -26,10 +29,13 @@ import org.jspecify.annotations.Nullable;
 final class ServedRun implements Closeable {
   private static final JsonText.Content NOTHING = JsonGenerator::writeNull;
 
-  private record Open(StorageManager storage, Run run, ServedSaves saves) {}
+  private record Open(
+      StorageManager storage, Run run, ServedSaves saves, ServedSnapshots snapshots) {}
 
   private final Stores stores;
-  private final long script;
+  private final Script script;
+  private final ScriptsCollective collective;
+  private final AtomicLong unsavedBytes;
 
   /** What must be closed, the last first. */
   private final Deque<Closeable> resources = new ArrayDeque<>();
@@ -37,7 +43,9 @@ final class ServedRun implements Closeable {
   private final List<RestoreScope> restored = new ArrayList<>();
   private @Nullable Open open;
 
-  ServedRun(Stores stores, long script) {
+  ServedRun(Stores stores, Script script, AtomicLong unsavedBytes) {
+    this.collective = new ScriptsCollective(script);
+    this.unsavedBytes = unsavedBytes;
     this.stores = stores;
     this.script = script;
   }
@@ -46,6 +54,7 @@ final class ServedRun implements Closeable {
     if (request.flag("preempted")) {
       preemption.request("a signal to the script");
     }
+    collective.heed(request);
     String call = request.text("call");
     if (call.equals("open")) {
       return open(request, preemption);
@@ -67,7 +76,38 @@ final class ServedRun implements Closeable {
     Run run = now.run();
     switch (call) {
       case "resume" -> {
-        return resume(now, request);
+        // A fallback calls this again, and only the last copy is wanted.
+        Run.Loader<RestoreScope> loader =
+            checkpoint -> {
+              release();
+              restored.add(checkpoint.restorePath());
+              return restored.get(0);
+            };
+        return resume(now, request, loader).map(ServedRun::describe).orElse(NOTHING);
+      }
+      case "load" -> {
+        Run.Loader<StorageMetadata> loader =
+            checkpoint -> new ServedLoad(script, checkpoint).load(request, now.snapshots());
+        return array(resume(now, request, loader).stream().toList());
+      }
+      case "lay_out" -> {
+        now.saves().checkIdle();
+        return now.snapshots().layOut(request);
+      }
+      case "snapshot" -> {
+        now.saves().checkIdle();
+        now.snapshots().save(request);
+      }
+      case "free_memory" -> {
+        return out -> out.writeNumber(FreeMemory.bytes());
+      }
+      case "gather" -> {
+        List<byte[]> all = run.gatherOnAllRanks(Base64.getDecoder().decode(request.text("value")));
+        return out ->
+            out.writeArray(
+                all.stream().map(Base64.getEncoder()::encodeToString).toArray(String[]::new),
+                0,
+                all.size());
       }
       case "begin" -> {
         Path path = now.saves().begin(request);
@@ -85,13 +125,14 @@ final class ServedRun implements Closeable {
       }
       case "wait" -> {
         Optional<StorageMetadata> last = now.saves().await();
+        now.snapshots().checkFinite();
         if (request.flag("mirror")) {
           run.awaitMirror();
         }
         return array(last.stream().toList());
       }
       case "release" -> release();
-      case "commit" -> now.saves().commit(script);
+      case "commit" -> now.saves().commit(script.pid());
       case "abort" -> now.saves().fail();
       case "pin" -> now.storage().pin(request.text("checkpoint"));
       case "unpin" -> now.storage().unpin(request.text("checkpoint"));
@@ -132,6 +173,7 @@ final class ServedRun implements Closeable {
             .retain(policy)
             .mustResume(request.flag("must_resume"))
             .skipDiverged(request.flag("skip_diverged"))
+            .collective(collective)
             .listener(commits);
     request.seconds("tolerate_outages").ifPresent(builder::tolerateOutages);
     request.seconds("rank_timeout").ifPresent(builder::rankTimeout);
@@ -147,7 +189,9 @@ final class ServedRun implements Closeable {
     DroppedFiles dropped =
         new DroppedFiles(
             Run.reader(storage, run.name()), run.ranks().rank(), request.seconds("rank_timeout"));
-    open = new Open(storage, run, own(new ServedSaves(run, commits, dropped)));
+    ServedSnapshots snapshots =
+        own(new ServedSnapshots(run, script, request.flag("skip_diverged"), unsavedBytes));
+    open = new Open(storage, run, own(new ServedSaves(run, commits, dropped)), snapshots);
     resources.push(this::release);
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }
@@ -175,24 +219,16 @@ final class ServedRun implements Closeable {
         : stores.retention(request.text("store"), file).orElse(RetentionPolicy.keepAll());
   }
 
-  private JsonText.Content resume(Open now, Request request) throws IOException {
+  private static <T> Optional<T> resume(Open now, Request request, Run.Loader<T> loader)
+      throws IOException {
     now.saves().await();
     Run run = now.run();
-    // A fallback calls this again, and only the last copy is wanted.
-    Run.Loader<RestoreScope> loader =
-        checkpoint -> {
-          release();
-          restored.add(checkpoint.restorePath());
-          return restored.get(0);
-        };
     Optional<String> id = request.optional("checkpoint");
     boolean all = request.flag("all_ranks");
-    Optional<RestoreScope> found =
-        id.isPresent()
-            ? Optional.of(
-                all ? run.resumeFromOnAllRanks(id.get(), loader) : run.resumeFrom(id.get(), loader))
-            : all ? run.resumeOnAllRanks(loader) : run.resume(loader);
-    return found.map(ServedRun::describe).orElse(NOTHING);
+    return id.isPresent()
+        ? Optional.of(
+            all ? run.resumeFromOnAllRanks(id.get(), loader) : run.resumeFrom(id.get(), loader))
+        : all ? run.resumeOnAllRanks(loader) : run.resume(loader);
   }
 
   /** Lends a checkpoint until this is closed, and opens no run. */

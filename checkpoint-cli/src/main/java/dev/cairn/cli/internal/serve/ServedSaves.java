@@ -58,7 +58,7 @@ final class ServedSaves implements Closeable {
 
     /** Hands the script the draft's directory, and returns when the files in it are complete. */
     void writeInPlace(Draft draft) throws IOException {
-      path.complete(describe(draft).path());
+      path.complete(request.describe(draft).path());
       Optional<RuntimeException> failure = fault.join();
       if (failure.isPresent()) {
         throw new IOException(failure.get().getMessage(), failure.get());
@@ -67,12 +67,6 @@ final class ServedSaves implements Closeable {
 
     boolean sharded() {
       return request.flag("all_ranks");
-    }
-
-    Draft describe(Draft draft) {
-      request.labels().forEach(draft::label);
-      request.metrics().forEach(draft::metric);
-      return request.flag("diverged") ? draft.markDiverged() : draft;
     }
   }
 
@@ -94,10 +88,7 @@ final class ServedSaves implements Closeable {
     abort(unfinished());
     throwUntold();
     dropped.check();
-    // Refuses a bad step, label or metric before the script has written anything.
-    StorageMetadata.Builder check = StorageMetadata.builder("check").step(request.number("step"));
-    request.labels().forEach((key, value) -> check.label(WrittenFiles.checkLabel(key), value));
-    request.metrics().forEach(check::metric);
+    long step = request.checkedStep();
     if (run.outageTolerance().isPresent()
         || !(request.flag("all_ranks") || run.ranks().isChief())) {
       Staging staging = Staging.open();
@@ -113,8 +104,7 @@ final class ServedSaves implements Closeable {
             .join();
     if (directory.isEmpty()) {
       run.awaitSave();
-      throw new IOException(
-          "The ranks did not all begin the save of step " + request.number("step"));
+      throw new IOException("The ranks did not all begin the save of step " + step);
     }
     block = begun;
     return directory.get();
@@ -175,7 +165,7 @@ final class ServedSaves implements Closeable {
 
   private void send(Block save) throws IOException {
     Path files = requireNonNull(save.staging()).path();
-    Run.Writer writer = draft -> save.describe(draft).addAll(files);
+    Run.Writer writer = draft -> save.request().describe(draft).addAll(files);
     long step = save.request().number("step");
     CompletableFuture<?> done = CompletableFuture.completedFuture(true);
     try {
@@ -264,12 +254,17 @@ final class ServedSaves implements Closeable {
     }
   }
 
-  /** Waits for every save, and returns the last that was committed. */
-  Optional<StorageMetadata> await() throws IOException {
+  /** Throws if the script is writing a save, or has yet to hear of one's failure. */
+  void checkIdle() throws IOException {
     if (block != null) {
       throw new IllegalStateException("Inside a save's block, the run would wait for itself");
     }
     throwUntold();
+  }
+
+  /** Waits for every save, and returns the last that was committed. */
+  Optional<StorageMetadata> await() throws IOException {
+    checkIdle();
 
     run.awaitSave();
     dropped.check();
