@@ -17,6 +17,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
     MINIO_UPDATE="off",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo",
     OMP_NUM_THREADS="1",
     JAVA_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
@@ -66,9 +68,9 @@ def has_ended(pid):
         return True
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, ranks=2):
     port = f"--master-port={free_port()}"
-    return ["torchrun", "--nnodes=1", "--nproc-per-node=2", "--master-addr=127.0.0.1", port, *arguments]
+    return ["torchrun", "--nnodes=1", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", port, *arguments]
 
 
 class Minio:

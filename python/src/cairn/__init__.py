@@ -1,11 +1,16 @@
 """Training checkpoints that survive kills, outages and damage. Start with `Run`."""
 
+import importlib
+from types import ModuleType
+
 from cairn._checkpoint import Checkpoint, Restored
 from cairn._errors import (
     CairnError,
     CheckpointNotFoundError,
     CommitUnknownError,
     CorruptCheckpointError,
+    DivergedError,
+    IncompatibleCheckpointError,
     JavaProcessError,
     StaleWriterError,
     UnsupportedFormatError,
@@ -21,6 +26,8 @@ __all__ = [
     "CheckpointNotFoundError",
     "CommitUnknownError",
     "CorruptCheckpointError",
+    "DivergedError",
+    "IncompatibleCheckpointError",
     "JavaProcessError",
     "Restored",
     "Run",
@@ -29,3 +36,10 @@ __all__ = [
     "list_checkpoints",
     "restore",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `cairn.torch` when it is first used, because it needs PyTorch."""
+    if name == "torch":
+        return importlib.import_module("cairn.torch")
+    raise AttributeError(f"module 'cairn' has no attribute {name!r}")

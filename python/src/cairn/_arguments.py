@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import SupportsFloat
 
@@ -42,6 +43,16 @@ def number(name: str, value: SupportsFloat) -> float:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise TypeError(f"The metric {name!r:.300} must be one number, but is {value!r:.300}") from error
+
+
+def description(
+    step: int, metrics: Mapping[str, SupportsFloat] | None, labels: Mapping[str, object] | None
+) -> dict[str, object]:
+    return {
+        "step": operator.index(step),
+        "metrics": {text("metric", name): number(name, value) for name, value in (metrics or {}).items()},
+        "labels": {text("label", name): str(value) for name, value in (labels or {}).items()},
+    }
 
 
 def check_mode(mode: str | None) -> None:

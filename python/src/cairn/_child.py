@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 import weakref
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, cast
@@ -32,6 +33,9 @@ _FATAL_SILENCE = 120
 _EXIT_SECONDS = 15
 
 _log = logging.getLogger("cairn")
+
+# What the process may ask during a call, and who answers each question.
+Answers = Mapping[str, Callable[[Any], Mapping[str, object]]]
 
 
 class Child:
@@ -64,7 +68,7 @@ class Child:
         """False after `close`, and in a forked process."""
         return not self._input.closed
 
-    def call(self, call: str, /, **arguments: object) -> Any:
+    def call(self, call: str, answers: Answers | None = None, /, **arguments: object) -> Any:
         if os.getpid() != self._owner:
             raise RuntimeError("A run belongs to the process that opened it, and this is a fork of that")
         # The stack tells, where a flag would stay set if Ctrl-C came at the wrong moment.
@@ -75,10 +79,23 @@ class Child:
                 raise RuntimeError("The run is closed")
             self._calls += 1
             self._send(json.dumps({"id": self._calls, "call": call, **arguments}))
-            reply = self._receive()
+            reply = self._converse(answers or {})
         if "error" in reply:
             raise from_java(reply["error"], reply["message"])
         return reply["result"]
+
+    def _converse(self, answers: Answers) -> Any:
+        """An answer that fails is reported, so that the other ranks hear of it, and is raised at the end."""
+        failure = None
+        while "ask" in (reply := self._receive()):
+            try:
+                answer = answers[reply["ask"]](reply)
+            except Exception as error:
+                failure, answer = error, {"failed": f"{error!s:.4000}".encode(errors="replace").decode()}
+            self._send(json.dumps({"id": self._calls, **answer}))
+        if failure and "error" in reply:
+            raise failure
+        return reply
 
     def _send(self, request: str) -> None:
         # The first newline ends a request that Ctrl-C broke off. Each answer starts with one for the same reason.
@@ -95,7 +112,7 @@ class Child:
             reply = _parse(self._line())
             if reply.get("id") == self._calls:
                 return reply
-            if "error" in reply:
+            if reply.get("error") not in (None, "BrokenOffException"):
                 # It answers a call that Ctrl-C broke off, and Java tells of a failed save only once.
                 self._unheard = from_java(reply["error"], reply["message"])
 

@@ -25,6 +25,14 @@ class CommitUnknownError(CairnError):
     """The store's answer to a commit was lost. The checkpoint is either whole or absent."""
 
 
+class IncompatibleCheckpointError(CairnError):
+    """The checkpoint does not fit the objects that it is to be loaded into. They are unchanged."""
+
+
+class DivergedError(CairnError):
+    """A committed checkpoint has weights that are not finite. A restart resumes the newest finite one."""
+
+
 class JavaProcessError(CairnError):
     """Cairn's Java process could not be started, or has died."""
 
@@ -33,6 +41,7 @@ _CLASSES: dict[str, type[Exception]] = {
     "CheckpointNotFoundException": CheckpointNotFoundError,
     "CommitUnknownException": CommitUnknownError,
     "CorruptCheckpointException": CorruptCheckpointError,
+    "DivergedException": DivergedError,
     "IllegalArgumentException": ValueError,
     "IllegalStateException": RuntimeError,
     "StaleWriterException": StaleWriterError,

@@ -1,7 +1,6 @@
 """One job's series of checkpoints."""
 
 import atexit
-import operator
 import os
 import sys
 import traceback
@@ -11,10 +10,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat
 
-from cairn._arguments import Store, check_mode, number, seconds, text, together, whole
+from cairn._arguments import Store, check_mode, description, number, seconds, together, whole
 from cairn._checkpoint import Checkpoint, Restored, listing, restored
-from cairn._child import Child
+from cairn._child import Answers, Child
 from cairn._errors import JavaProcessError
+from cairn._group import Group, answers_of
 from cairn._late_files import Finisher, Pending, has_link
 from cairn._preemption import Notice
 
@@ -80,6 +80,8 @@ class Run:
             **seconds(tolerate_outages=tolerate_outages, grace=grace, rank_timeout=rank_timeout),
         }
         self._tolerant = tolerate_outages is not None
+        self._rank_timeout = rank_timeout or timedelta(minutes=10)
+        self._group: Group | None = None
         self._pending: list[Pending] | None = None
         self._finisher: Finisher | None = None
         with ExitStack() as resources:
@@ -92,12 +94,15 @@ class Run:
         self.world_size: int = place[1]
         atexit.register(self._close_at_exit)
 
-    def _call(self, call: str, /, **arguments: object) -> Any:
-        return self._child.call(call, preempted=self.preempted, **arguments)
+    def _call(self, call: str, answers: Answers | None = None, /, **arguments: object) -> Any:
+        group = answers_of(self._group)
+        return self._child.call(
+            call, {**group, **(answers or {})}, preempted=self.preempted, has_group=bool(group), **arguments
+        )
 
-    def _call_after_save(self, call: str, /, **arguments: object) -> Any:
+    def _call_after_save(self, call: str, answers: Answers | None = None, /, **arguments: object) -> Any:
         self._join()
-        return self._call(call, **arguments)
+        return self._call(call, answers, **arguments)
 
     def _join(self) -> None:
         if self._finisher:
@@ -141,9 +146,7 @@ class Run:
             wait: End the block only when the checkpoint is committed.
         """
         request = {
-            "step": operator.index(step),
-            "metrics": {text("metric", name): number(name, value) for name, value in (metrics or {}).items()},
-            "labels": {text("label", name): str(value) for name, value in (labels or {}).items()},
+            **description(step, metrics, labels),
             "all_ranks": bool(all_ranks),
             "diverged": bool(diverged),
             "wait": bool(wait),

@@ -1,0 +1,5 @@
+"""Saves and resumes a PyTorch job, bit for bit. Start with `State`."""
+
+from cairn.torch._state import State
+
+__all__ = ["State"]

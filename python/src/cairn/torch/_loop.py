@@ -1,0 +1,115 @@
+"""The script's loop over its batches, and where a save falls within it."""
+
+import logging
+import operator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from cairn.torch import _random, _values
+from cairn.torch._batches import Epochs, Position
+from cairn.torch._values import Json
+
+Batch = TypeVar("Batch")
+
+_OWN_EPOCHS = "For a loop over epochs, use range(state.epoch, N), and state.batches(loader, epochs=epoch + 1)"
+
+_log = logging.getLogger("cairn")
+
+
+class Loop:
+    """A save within the loop stands for the end of its batch: a resume goes on with the next."""
+
+    def __init__(self, progress: Callable[[], object]) -> None:
+        """`progress` changes whenever an optimizer or a scheduler steps."""
+        self.position = Position()
+        self._progress = progress
+        self._epochs: Epochs | None = None
+        self._batches: Generator[Any, None, None] | None = None
+        self._in_batch = False
+        self._resumed = False
+        self._ended_at: int | None = None
+        self._has_warned = False
+        # What the next batch begins with, after a save or a resume within the loop.
+        self._random: _random.States | None = None
+        self._saved_at: object = None
+
+    def capture(self) -> dict[str, Json]:
+        if self._in_batch and self._epochs:
+            self._epochs.note_state()
+        states = self._random if self._random and not self._in_batch else _random.get_states()
+        if self._in_batch:
+            self._random, self._saved_at = states, self._progress()
+        return {
+            "random": _values.encode(states, ("the random state",)),
+            "position": _values.encode(vars(self.position), ("the position",)),
+            "within_loop": self._random is not None,
+        }
+
+    def restore(self, own: Json, has_generators: bool) -> None:
+        self._stop()
+        self.position, self._epochs = Position(**_values.decode(own["position"])), None
+        self._resumed, self._ended_at, self._saved_at, self._random = True, None, None, None
+        if has_generators:
+            states = _values.decode(own["random"])
+            _random.set_states(states)
+            self._random = states if own["within_loop"] else None
+
+    def seek(self, epoch: int, batch: int) -> None:
+        if min(operator.index(epoch), operator.index(batch)) < 0:
+            raise ValueError(f"Cannot go on from epoch {epoch}, batch {batch}: both count from 0")
+        self._stop()
+        self.position, self._epochs, self._ended_at = Position(epoch, batch, self.position.seed), None, None
+
+    def _stop(self) -> None:
+        if self._batches:
+            self._batches.close()
+
+    def batches(self, loader: Iterable[Batch], epochs: int | None) -> Iterator[Batch]:
+        epochs = None if epochs is None else operator.index(epochs)
+        self._stop()
+        if self._epochs is None or self._epochs.loader is not loader:
+            self._epochs = Epochs(loader, self.position)
+        elif epochs is not None and epochs <= self.position.epoch:
+            had = f"epochs={epochs} counts from the start of the run, which has had {self.position.epoch}. "
+            if self._ended_at == epochs:
+                raise ValueError(had + _OWN_EPOCHS)
+            if self._ended_at == epochs - 1:
+                self._warn(had + "What the loop does between epochs is done again. " + _OWN_EPOCHS)
+        self._batches = self._go(self._epochs, epochs)
+        # Holding on to the outer one would keep it open after a `break`.
+        return _through(self._batches)
+
+    def _go(self, source: Epochs, epochs: int | None) -> Generator[Any, None, None]:
+        while epochs is None or self.position.epoch < epochs:
+            self._rewind()
+            resumed, self._resumed = self._resumed, False
+            with closing(source.rest(resumed)) as rest:
+                for batch in rest:
+                    self._in_batch = True
+                    try:
+                        yield batch
+                    except GeneratorExit:
+                        self._random = self._saved_at = None
+                        raise
+                    finally:
+                        self._in_batch = False
+                    self._rewind()
+        self._ended_at = epochs
+
+    def _rewind(self) -> None:
+        """What a script draws after its save, as for a validation, a resumed job never draws. So it must not count."""
+        states, saved_at, self._random, self._saved_at = self._random, self._saved_at, None, None
+        if saved_at is not None and saved_at != self._progress():
+            self._warn("An optimizer or a scheduler stepped after state.save. A resume would skip that, so save last")
+        elif states:
+            _random.set_states(states)
+
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning(message)
+
+
+def _through(batches: Iterator[Batch]) -> Iterator[Batch]:
+    yield from batches

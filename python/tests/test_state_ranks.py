@@ -1,0 +1,191 @@
+"""`State` on several ranks, under a real torchrun."""
+
+import functools
+import os
+import subprocess
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+import cairn
+from conftest import CHECKOUT, torchrun
+
+
+def job(store, strategy, kill_at=0):
+    ended = subprocess.run(
+        torchrun(Path(__file__).with_name("ranks_job.py"), store, strategy, str(kill_at)),
+        capture_output=True,
+        text=True,
+    )
+    assert (ended.returncode == 0) == (kill_at == 0), ended.stderr
+    return sorted(line.split() for line in ended.stdout.splitlines())
+
+
+@functools.cache
+def unbroken(strategy):
+    with tempfile.TemporaryDirectory() as store:
+        return [digest for _, digest, _ in job(store, strategy)]
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_two_ranks_end_with_the_same_bits_when_either_is_killed(store, strategy):
+    job(store, strategy, kill_at=8)
+    job(store, strategy, kill_at=13)
+    ends = job(store, strategy)
+    assert [digest for _, digest, _ in ends] == unbroken(strategy)
+    assert [int(first) in (12, 13) for _, _, first in ends] == [True, True]
+
+
+@pytest.fixture
+def on_ranks(tmp_path):
+    def run(count, store, code, **options):
+        heading = f"""
+import cairn, os, pytest, time, torch, torch.distributed as dist
+from datetime import timedelta
+from pathlib import Path
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from cairn.torch import State
+dist.init_process_group("gloo")
+store, rank, here = {str(store)!r}, dist.get_rank(), Path({str(tmp_path)!r})
+torch.manual_seed(0)
+"""
+        (tmp_path / "job.py").write_text(heading + textwrap.dedent(code) + "dist.barrier()\nos._exit(0)\n")
+        return subprocess.Popen(torchrun(tmp_path / "job.py", ranks=count), **options)
+
+    return run
+
+
+LAYERS = "model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(3)), nn.Linear(2048, 1))"
+
+
+def test_slices_of_two_ranks_load_on_one_and_on_three_and_each_fetches_its_own(store, tmp_path, on_ranks):
+    two = f"""
+        {LAYERS}
+        model[0].requires_grad_(False)
+        fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.rand(2, 2048)).sum().backward()
+        optimizer.step()
+        with cairn.Run(store, "job") as run:
+            State(run, model=model, optimizer=optimizer).save(1)
+        moments = [state["exp_avg"].full_tensor() for state in optimizer.state.values()]
+        whole = [[each.full_tensor().detach() for each in model.parameters()], moments]
+        if rank == 0:
+            torch.save(whole, here / "whole.pt")
+        """
+    assert on_ranks(2, store, two).wait() == 0
+    three = f"""
+        from conftest import java_of
+        torch.manual_seed(1)
+        {LAYERS}
+        fully_shard(model, mesh=init_device_mesh("cpu", (3,)))
+        optimizer = torch.optim.Adam(model.parameters())
+        with cairn.Run(store, "job") as run:
+            def fetched():
+                return int(Path(f"/proc/{{java_of(os.getpid())}}/io").read_text().split()[1])
+            state, size = State(run, model=model, optimizer=optimizer), sum(run.checkpoints()[0].files.values())
+            # The first one also reads the Java process's own classes.
+            assert state.resume() == 1
+            before = fetched()
+            state.resume()
+            (here / f"share-{{rank}}").write_text(str((fetched() - before) / size))
+        moments = [state["exp_avg"].full_tensor() for state in optimizer.state.values()]
+        whole = [[each.full_tensor().detach() for each in model.parameters()], moments]
+        torch.testing.assert_close(whole, torch.load(here / "whole.pt"), rtol=0, atol=0)
+        """
+    path = f"{os.environ['PYTHONPATH']}:{Path(__file__).parent}"
+    assert on_ranks(3, store, three, env=os.environ | {"PYTHONPATH": path}).wait() == 0
+    assert [0.3 < float(file.read_text()) < 0.4 for file in tmp_path.glob("share-*")] == [True] * 3
+    model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(3)), nn.Linear(2048, 1))
+    optimizer, expected = torch.optim.Adam(model.parameters()), torch.load(tmp_path / "whole.pt")
+    with cairn.Run(store, "job") as run:
+        assert cairn.torch.State(run, model=model, optimizer=optimizer).resume() == 1
+    whole = [list(model.parameters()), [state["exp_avg"] for state in optimizer.state.values()]]
+    torch.testing.assert_close(whole, expected, rtol=0, atol=0)
+    if not store.startswith("s3:"):
+        subprocess.run([CHECKOUT / "bin/cairn", "export", store, "latest", tmp_path / "model"], check=True)
+        torch.testing.assert_close(load_file(tmp_path / "model/model.safetensors"), model.state_dict(), rtol=0, atol=0)
+
+
+def test_ranks_share_what_is_alike_and_keep_what_is_not(tmp_path, on_ranks):
+    code = """
+        mesh = init_device_mesh("cpu", (2,))
+        model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
+        grid = torch.arange(64.0).view(8, 8)
+        def spread(values):
+            return {str(how): nn.Parameter(distribute_tensor(values, mesh, [how])) for how in (Shard(1), Replicate())}
+        with cairn.Run(store, "job") as run:
+            state = State(run, model=model, sliced=spread(grid), own=(own := {"order": torch.arange(300).roll(rank)}))
+            state.save(1)
+            sizes = {name: size for name, size in run.wait().files.items() if size > 1 << 19}
+            assert sorted(sizes) == ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"], sizes
+            assert max(sizes.values()) < 2.1 * (1 << 20)
+
+            model[2].weight.data[5, 5] = rank
+            state.save(2)
+            model[2].weight.data.zero_(), own.clear()
+            assert State(run, model=model, sliced=(back := spread(grid * 0)), own=own).resume() == 2
+            assert model[2].weight[5, 5] == rank and own["order"].equal(torch.arange(300).roll(rank))
+            assert all(each.full_tensor().equal(grid) for each in back.values())
+
+            with pytest.raises(ValueError, match="other names, types or shapes on rank 1"):
+                State(run, model=nn.Linear(1, 1 + rank)).save(3)
+            with pytest.raises(cairn.CairnError, match="different steps"):
+                state.save(3 + rank)
+        """
+    assert on_ranks(2, tmp_path / "store", code).wait() == 0
+    model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
+    with cairn.Run(tmp_path / "store", "job") as run, pytest.raises(cairn.CairnError, match="had other weights"):
+        cairn.torch.State(run, model=model, sliced={}, own={}).resume()
+
+
+def test_ranks_train_on_through_an_outage(minio, on_ranks):
+    code = """
+        model = nn.Linear(4, 4)
+        with cairn.Run(store, "job", tolerate_outages=timedelta(minutes=5)) as run:
+            state = State(run, model=model)
+            state.save(0, wait=True)
+            dist.barrier()
+            if rank == 0:
+                print("saved", flush=True)
+            while not (here / "stopped").exists():
+                time.sleep(0.05)
+            for step in range(1, 6):
+                state.save(step)
+                run.should_stop()
+            if rank == 0:
+                print("trained", flush=True)
+            model.bias.data.fill_(6)
+            state.save(6, wait=True)
+            model.bias.data.zero_()
+            assert state.resume() == 6 and model.bias.tolist() == [6] * 4
+        """
+    with on_ranks(2, minio.store(), code, stdout=subprocess.PIPE, text=True) as launcher:
+        assert launcher.stdout.readline() == "saved\n"
+        minio.stop()
+        try:
+            Path(launcher.args[-1]).with_name("stopped").touch()
+            assert launcher.stdout.readline() == "trained\n"
+        finally:
+            minio.start()
+    assert launcher.returncode == 0
+
+
+def test_ranks_without_a_process_group_meet_in_the_store(tmp_path, script):
+    code = """
+        import torch
+        with cairn.Run(store, "job", rank={rank}, world_size=2) as run:
+            state = cairn.torch.State(run, notes=(notes := {{"own": torch.tensor([{rank}]), "all": torch.ones(3)}}))
+            state.save(1)
+            notes.clear()
+            print(state.resume(), notes["own"].item(), notes["all"].sum().item())
+        """
+    ranks = [script(tmp_path, code.format(rank=rank)) for rank in (0, 1)]
+    assert [each.stdout.read() for each in ranks] == ["1 0 3.0\n", "1 1 3.0\n"]
