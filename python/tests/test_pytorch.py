@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import cairn
 from conftest import CHECKOUT, children, torchrun
@@ -47,6 +48,34 @@ def test_the_classifier_goes_on_where_it_ended_or_was_stopped(tmp_path, start):
     os.killpg(process.pid, signal.SIGTERM)
     assert "Preempted, and saved" in process.stderr.read()
     assert process.wait() == 75
+
+
+def test_the_classifier_goes_on_from_what_it_stored_in_0_2_0(tmp_path):
+    result(*TRAIN, "--until-epoch", 3, "--storage", tmp_path / "new")
+    kept = {each.step: each for each in cairn.list_checkpoints(tmp_path / "new")}
+    progress = {"step": 24, "epoch": 2, "batch": 0, "loss_sum": 0, "best_acc": 0.5, "history": [{}]}
+    with (
+        cairn.restore(tmp_path / "new", kept[24].id) as found,
+        cairn.Run(tmp_path / "old", "pytorch-train") as run,
+        run.save(24) as path,
+    ):
+        shutil.copyfile(found.path / "model.safetensors", path / "model.safetensors")
+        moments = load_file(found.path / "optimizer.safetensors").items()
+        renamed = {"/".join(name.removeprefix("state.").rsplit(".", 1)): each for name, each in moments}
+        save_file(renamed, path / "optimizer.safetensors")
+        (path / "progress.json").write_text(json.dumps(progress | kept[24].metrics))
+    ended = result(*TRAIN, "--until-epoch", 3, "--storage", tmp_path / "old")
+    assert (ended["resumed"], ended["prior_total_epochs"], ended["history_runs"]) == (True, 2, 2)
+    assert tensors(tmp_path / "old", "pytorch-train") == tensors(tmp_path / "new", "pytorch-train")
+
+
+def test_the_gpu_check_runs_on_the_cpu():
+    check = [sys.executable, CHECKOUT / "samples/pytorch/gpu_check.py", "--device=cpu", "--mib=32", "--rounds=1"]
+    lines = subprocess.check_output(check, text=True).splitlines()
+    assert "3 kills, snapshot='wait': the same bits" in lines
+    assert len([line for line in lines if line.endswith(("met", "missed"))]) == 6
+    assert lines[-1].startswith("bytes with 99% frozen")
+    assert lines[-1].endswith("met")
 
 
 def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(store, tmp_path, start):

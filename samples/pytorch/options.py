@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+import torch
+
 
 def count(text: str, least: int = 0) -> int:
     if not re.fullmatch("[0-9]{1,9}", text.strip()) or int(text) < least:
@@ -57,4 +59,17 @@ def parse(flags: argparse.ArgumentParser, default_epochs: int) -> argparse.Names
             options.epochs = count(os.environ.get("EPOCHS", "").strip() or str(default_epochs))
         except argparse.ArgumentTypeError as error:
             flags.error(f"$EPOCHS: {error}")
+    if options.device == "gpu" and not torch.cuda.is_available():
+        flags.exit(1, f"{flags.prog}: --device gpu was given, but PyTorch finds no GPU\n")
+    options.device = own_gpu() if options.device != "cpu" and torch.cuda.is_available() else torch.device("cpu")
     return options
+
+
+def own_gpu() -> torch.device:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    places = (os.environ.get(name) for name in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"))
+    torch.cuda.set_device(
+        device := torch.device("cuda", int(next(filter(None, places), 0)) % torch.cuda.device_count())
+    )
+    return device

@@ -6,7 +6,6 @@ from torch import nn
 
 import job
 import options
-from state import State
 
 DIMENSIONS = 64
 CLASSES = 8
@@ -17,14 +16,14 @@ def points(centres: torch.Tensor, count: int) -> job.Examples:
     return centres[labels] + torch.randn(count, DIMENSIONS), labels
 
 
-def build(device: torch.device) -> tuple[State, job.Data]:
+def build() -> job.Setup:
     centres = 3 * torch.randn(CLASSES, DIMENSIONS)
-    data = job.Data(points(centres, 6_000), points(centres, 2_000), batch_size=512)
+    training, validation = points(centres, 6_000), points(centres, 2_000)
     model = nn.Sequential(
         nn.Linear(DIMENSIONS, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, CLASSES)
-    ).to(device)
-    return State(model, torch.optim.Adam(model.parameters(), lr=0.001)), data
+    )
+    return model, torch.optim.Adam(model.parameters(), lr=0.001), training, validation
 
 
 if __name__ == "__main__":
-    job.main(options.parse(options.parser(__doc__, "pytorch-train"), default_epochs=5), build, ranks=False)
+    job.main(options.parse(options.parser(__doc__, "pytorch-train"), default_epochs=5), build, 512, ranks=False)

@@ -12,10 +12,9 @@ from torch import nn
 import images
 import job
 import options
-from state import State
 
 
-def build(given: argparse.Namespace, device: torch.device) -> tuple[State, job.Data]:
+def build(given: argparse.Namespace) -> job.Setup:
     model = nn.Sequential(
         nn.Conv2d(1, 32, 3),
         nn.ReLU(),
@@ -28,19 +27,18 @@ def build(given: argparse.Namespace, device: torch.device) -> tuple[State, job.D
         nn.ReLU(),
         nn.Dropout(0.5),
         nn.Linear(128, images.CLASSES),
-    ).to(device)
+    )
     if given.data:
         training, test = (images.read(given.data, part, given.limit) for part in ("train", "t10k"))
     else:
         training, test = (images.generate(min(given.limit, count)) for count in (1_024, 256))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5)
-    return State(model, optimizer), job.Data(training, test, batch_size=128)
+    return model, torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5), training, test
 
 
 if __name__ == "__main__":
     flags = options.parser(__doc__, "pytorch-train-distributed")
     flags.add_argument("--data", metavar="DIR", type=Path, help="MNIST-format IDX files. Default: generated images.")
     flags.add_argument("--limit", metavar="N", type=options.positive, default=sys.maxsize, help="The first N examples.")
-    flags.add_argument("--sharded", action="store_true", help="Have every rank write its share of each checkpoint.")
+    flags.add_argument("--sharded", action="store_true", help="Every rank writes a share, with or without this.")
     parsed = options.parse(flags, default_epochs=8)
-    job.main(parsed, partial(build, parsed), ranks=True)
+    job.main(parsed, partial(build, parsed), 128, ranks=True)
