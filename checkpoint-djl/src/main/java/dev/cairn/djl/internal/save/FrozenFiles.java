@@ -93,10 +93,6 @@ final class FrozenFiles implements AutoCloseable {
     private volatile boolean failed;
     private final Set<String> diverged = ConcurrentHashMap.newKeySet();
 
-    long changedBytes() {
-      return changed.stream().mapToLong(shard -> shard.file().dataBytes()).sum();
-    }
-
     private NDArray keepAlive(NDArray array) {
       NDArray view = array.stopGradient();
       view.attach(views);

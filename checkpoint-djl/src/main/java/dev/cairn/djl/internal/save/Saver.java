@@ -253,7 +253,7 @@ public final class Saver implements Closeable {
 
     @Override
     public boolean reserve(int slot) throws IOException {
-      memory = foreground ? null : slots.reserve(slot, plan().changedBytes(), isBusy());
+      memory = foreground ? null : slots.reserve(slot, Snapshot.bytesFor(plan().changed), isBusy());
       return memory != null;
     }
 

@@ -2,8 +2,10 @@ package dev.cairn.djl.internal.save;
 
 import static java.util.Objects.requireNonNull;
 
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import dev.cairn.djl.internal.engine.ByteSink;
+import dev.cairn.djl.internal.engine.DeviceCopy;
 import dev.cairn.djl.internal.engine.LiveShard;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.TensorMemory;
@@ -22,10 +24,14 @@ import java.util.function.Consumer;
 
 /**
  * A copy of the tensors at one step, for a background save to write. What only the optimizer
- * changes can be copied late, at any time before the next step, by whichever threads are free.
+ * changes can be copied late, at any time before the next step, by whichever threads are free. What
+ * is on a GPU is copied at once, straight to its place.
  */
 final class Snapshot {
   private static final int COPY_BYTES = 2 << 20;
+
+  /** DJL's copies block, so a second thread has the next one queued when one ends. */
+  private static final int DEVICE_THREADS = 2;
 
   private record Copy(ByteBuffer from, ByteBuffer to) {}
 
@@ -41,19 +47,42 @@ final class Snapshot {
    */
   Snapshot(List<LiveShard> shards, SnapshotMemory memory, NDManager scope) throws IOException {
     this.memory = memory;
+    List<DeviceCopy> fromDevices = new ArrayList<>();
     for (LiveShard shard : shards) {
       List<ByteBuffer> content = new ArrayList<>();
       for (LiveTensor tensor : shard.tensors()) {
-        if (tensor.changesOnlyInStep() && TensorMemory.isOnCpu(tensor.array())) {
-          TensorMemory.view(tensor.array(), scope)
-              .forEach(bytes -> plan(bytes, content, pending::add));
+        NDArray array = tensor.array();
+        if (!TensorMemory.isOnCpu(array)) {
+          DeviceCopy.plan(
+              array,
+              () -> memory.roomFor(array),
+              copy -> {
+                content.add(copy.host());
+                fromDevices.add(copy);
+              });
+        } else if (tensor.changesOnlyInStep()) {
+          TensorMemory.view(array, scope).forEach(bytes -> plan(bytes, content, pending::add));
         } else {
-          TensorMemory.copyTo(tensor.array(), scope, bytes -> plan(bytes, content, Snapshot::run));
+          TensorMemory.copyTo(array, scope, bytes -> plan(bytes, content, Snapshot::run));
         }
       }
       contents.put(shard.file().file(), content);
     }
+    try (Workers workers = new Workers(DEVICE_THREADS)) {
+      workers.forEach(fromDevices, copy -> copy.toHost(scope));
+    }
     copied = new CountDownLatch(pending.size());
+  }
+
+  /** Returns the memory that a snapshot of these shards can need. */
+  static long bytesFor(List<LiveShard> shards) {
+    long aligned =
+        shards.stream()
+            .flatMap(shard -> shard.tensors().stream())
+            .filter(tensor -> !TensorMemory.isOnCpu(tensor.array()))
+            .count();
+    return shards.stream().mapToLong(shard -> shard.file().dataBytes()).sum()
+        + aligned * DeviceCopy.ALIGNMENT;
   }
 
   private void plan(ByteBuffer bytes, List<ByteBuffer> content, Consumer<Copy> copies) {

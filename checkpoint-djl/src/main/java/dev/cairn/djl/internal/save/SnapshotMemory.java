@@ -1,27 +1,23 @@
 package dev.cairn.djl.internal.save;
 
-import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.engine.EngineException;
 import ai.djl.ndarray.NDArray;
-import ai.djl.ndarray.NDManager;
-import ai.djl.ndarray.NDScope;
-import ai.djl.ndarray.types.DataType;
-import ai.djl.ndarray.types.Shape;
+import dev.cairn.djl.internal.engine.HostMemory;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 
 /**
  * Off-heap memory for one snapshot, reused by the next, because touching fresh pages costs several
- * times as much as the copy. The engine allocates it: direct buffers are capped by the heap's size.
+ * times as much as the copy, and so does locking them for a GPU.
  */
 final class SnapshotMemory implements AutoCloseable {
   private static final int SEGMENT_BYTES = 256 << 20;
 
-  private final NDManager manager;
+  private final Engine engine;
   private final long limit;
-  private final List<ByteBuffer> segments = new ArrayList<>();
+  private final List<HostMemory> segments = new ArrayList<>();
   private long capacity;
   private int current;
 
@@ -31,8 +27,7 @@ final class SnapshotMemory implements AutoCloseable {
    * @param limit the most to take, or -1 for up to half of the memory that is free
    */
   SnapshotMemory(Engine engine, long limit) {
-    // Not below the trainer's manager, which may be closed while a save still reads this.
-    this.manager = engine.newBaseManager(Device.cpu());
+    this.engine = engine;
     this.limit = limit;
   }
 
@@ -44,35 +39,44 @@ final class SnapshotMemory implements AutoCloseable {
     }
     try {
       while (capacity < bytes) {
-        long size = Math.min(SEGMENT_BYTES, bytes - capacity);
-        NDArray segment = manager.create(new Shape(size), DataType.UINT8);
-        // A scope of the caller's would free it under the background thread.
-        NDScope.unregister(segment);
-        segments.add(segment.toByteBuffer(true));
-        capacity += size;
+        HostMemory segment =
+            new HostMemory(engine, (int) Math.min(SEGMENT_BYTES, bytes - capacity));
+        segments.add(segment);
+        capacity += segment.bytes().capacity();
       }
     } catch (EngineException outOfMemory) {
       return false;
     }
-    segments.forEach(ByteBuffer::clear);
+    segments.forEach(segment -> segment.bytes().clear());
     current = 0;
     return true;
   }
 
   /** Returns the next bytes, at least one and at most this many. */
   ByteBuffer take(int most) {
-    if (!segments.get(current).hasRemaining()) {
-      current++;
-    }
-    ByteBuffer segment = segments.get(current);
+    ByteBuffer segment = unfilled().bytes();
     ByteBuffer taken = segment.slice(segment.position(), Math.min(most, segment.remaining()));
     segment.position(segment.position() + taken.remaining());
     return taken;
   }
 
+  /** Returns the segment that has the next bytes, ready for a copy from the array's device. */
+  ByteBuffer roomFor(NDArray array) {
+    HostMemory segment = unfilled();
+    segment.lockFor(array);
+    return segment.bytes();
+  }
+
+  private HostMemory unfilled() {
+    if (!segments.get(current).bytes().hasRemaining()) {
+      current++;
+    }
+    return segments.get(current);
+  }
+
   @Override
   public void close() {
+    segments.forEach(HostMemory::close);
     segments.clear();
-    manager.close();
   }
 }
