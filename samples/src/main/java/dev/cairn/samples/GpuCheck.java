@@ -24,6 +24,7 @@ import java.util.Optional;
 import java.util.TreeMap;
 import java.util.concurrent.Callable;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 
@@ -31,20 +32,29 @@ import picocli.CommandLine.Option;
 @Command(
     name = "gpu-check",
     description = {
-      "Kills and resumes small jobs on the GPU, compares their bits with unbroken ones, and times a save.",
-      "The exit status is 0 if every job resumed to the same bits."
+      "Kills and resumes small jobs on the GPU, compares their bits with unbroken ones, and times a save and a restore.",
+      "The exit status is 0 if everything came back with the same bits."
     },
     sortOptions = false)
 public final class GpuCheck implements Callable<Integer> {
+  enum Part {
+    KILLS,
+    TIMINGS
+  }
+
   @Option(names = "--device", paramLabel = "gpu|cpu", description = "Default: gpu.")
   private Devices.Choice choice = Devices.Choice.GPU;
+
+  @Option(names = "--only", paramLabel = "kills|timings", description = "Default: both.")
+  private @Nullable Part only;
 
   @Option(
       names = "--mib",
       paramLabel = "N",
       converter = Options.Positive.class,
-      description = "The size of the state whose save is timed. Default: ${DEFAULT-VALUE}.")
-  private int mib = 1024;
+      description =
+          "The size of the state whose save is timed. Default: 4096 on a GPU, 1024 on the CPU.")
+  private @Nullable Integer mib;
 
   @Option(
       names = "--dir",
@@ -70,22 +80,12 @@ public final class GpuCheck implements Callable<Integer> {
   @Override
   public Integer call() throws IOException, InterruptedException, TranslateException {
     Device device = Devices.choose(choice, 0);
-    List<Kind> kinds = new ArrayList<>(List.of(Kind.values()));
     System.out.println("PyTorch " + Engine.getInstance().getVersion() + " on " + device);
-    if (!device.isGpu() || Engine.getInstance().getGpuCount() < 2) {
-      kinds.remove(Kind.ALL_GPUS);
-      print("not run", Kind.ALL_GPUS.description + ": it needs two");
-    }
     Path directory = Files.createTempDirectory(parent, "gpu-check");
-    try (StorageManager storage = StorageManager.open(directory.resolve("stall").toString())) {
-      boolean held = killAndResume(directory, kinds);
-      print(
-          "a save blocks training for %.1f ms, and a plain copy takes %.1f ms",
-          GpuTimings.stall(storage, device, mib));
-      print(
-          "an LSTM step takes %.2f ms with a new seed, and %.2f ms without",
-          GpuTimings.reseeding(device));
-      return held ? 0 : 1;
+    try {
+      boolean resumed = only == Part.TIMINGS || killAndResume(directory, device);
+      boolean restored = only == Part.KILLS || time(directory, device);
+      return resumed && restored ? 0 : 1;
     } finally {
       try (Stream<Path> paths = Files.walk(directory)) {
         for (Path path : paths.sorted(Comparator.reverseOrder()).toList()) {
@@ -99,20 +99,52 @@ public final class GpuCheck implements Callable<Integer> {
     System.out.printf("%-9s %s%n", verdict, text);
   }
 
-  private static void print(String format, GpuTimings.Comparison times) {
-    print(
-        "measured",
-        String.format(
-            Locale.ROOT,
-            format + ": ratio %.2f",
-            times.ours(),
-            times.plain(),
-            times.ours() / times.plain()));
+  private static void measured(String format, Object... values) {
+    print("measured", String.format(Locale.ROOT, format, values));
+  }
+
+  /** Returns whether the large state came back as it was saved. */
+  private boolean time(Path directory, Device device) throws IOException, TranslateException {
+    boolean held;
+    try (StorageManager storage = StorageManager.open(directory.resolve("timed").toString());
+        TimedJob job =
+            new TimedJob(storage, device, mib != null ? mib : device.isGpu() ? 4096 : 1024)) {
+      Times bare = BareCopy.measure(device, job.bytes());
+      measured(
+          "a bare copy of %d MiB%s takes %s",
+          job.bytes() >> 20, device.isGpu() ? " into page-locked memory" : "", bare);
+      SaveCost save = SaveCost.measure(job);
+      measured(
+          "a save costs training %s, in %d rounds: %.2f bare copies",
+          save.lost, save.lost.count(), save.lost.median() / bare.median());
+      measured(
+          "it blocks for %s, or %.0f ms the first time, and is committed after %s",
+          save.blocked, save.firstBlockedNanos / 1e6, save.committed);
+      RoundTrip trip = RoundTrip.measure(job);
+      measured(
+          "a verified restore takes %s: %.1f GB/s",
+          trip.restore(), job.bytes() / trip.restore().median());
+      held = trip.sameBits();
+      print(
+          held ? "held" : "FAILED",
+          "weights that were overwritten right after a save came back with "
+              + (held ? "the same bits" : "other bits"));
+    }
+    ReseedCost reseeding = ReseedCost.measure(device);
+    measured(
+        "an LSTM step takes %.2f ms with a new seed, and %.2f ms without",
+        reseeding.seeded().median() / 1e6, reseeding.plain().median() / 1e6);
+    return held;
   }
 
   /** Two unbroken runs tell a device that never repeats itself from a resume that went wrong. */
-  private boolean killAndResume(Path directory, List<Kind> kinds)
+  private boolean killAndResume(Path directory, Device device)
       throws IOException, InterruptedException {
+    List<Kind> kinds = new ArrayList<>(List.of(Kind.values()));
+    if (!device.isGpu() || Engine.getInstance().getGpuCount() < 2) {
+      kinds.remove(Kind.ALL_GPUS);
+      print("not run", Kind.ALL_GPUS.description + ": it needs two");
+    }
     Path unbroken = directory.resolve("unbroken");
     Path again = directory.resolve("again");
     Path killed = directory.resolve("killed");

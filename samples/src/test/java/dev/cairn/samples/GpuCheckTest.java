@@ -20,8 +20,38 @@ class GpuCheckTest {
             Child.java(
                 GpuCheck.class, List.of(), "--device", "cpu", "--mib", 32, "--dir", directory));
     assertThat(output.lines().map(line -> line.substring(0, 9).strip()).skip(1))
-        .containsExactly("not run", "held", "held", "held", "measured", "measured");
+        .containsExactly(
+            "not run",
+            "held",
+            "held",
+            "held",
+            "measured",
+            "measured",
+            "measured",
+            "measured",
+            "held",
+            "measured");
     assertThat(directory).isEmptyDirectory();
+  }
+
+  @Test
+  void theTimingsRunAloneAndOnThePathOfGpuTensors(@TempDir Path directory) throws IOException {
+    String output =
+        Child.run(
+            Child.java(
+                GpuCheck.class,
+                List.of("-Ddev.cairn.djl.forceCopy=true"),
+                "--device",
+                "cpu",
+                "--only",
+                "timings",
+                "--mib",
+                32,
+                "--dir",
+                directory));
+    assertThat(output)
+        .contains("bare copies", "restore takes", "with the same bits")
+        .doesNotContain("SIGKILL");
   }
 
   @Test
