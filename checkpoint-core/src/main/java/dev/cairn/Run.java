@@ -1,7 +1,5 @@
 package dev.cairn;
 
-import dev.cairn.internal.shared.LentCollective;
-
 import static java.util.Objects.requireNonNull;
 
 import dev.cairn.internal.commit.DraftFiles;
@@ -14,6 +12,7 @@ import dev.cairn.internal.run.RunSettings;
 import dev.cairn.internal.save.RunSaves;
 import dev.cairn.internal.save.SaveSource;
 import dev.cairn.internal.shared.ChecksItsWeights;
+import dev.cairn.internal.shared.LentCollective;
 import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.KmsKeys;
 import dev.cairn.internal.store.OpenStore;

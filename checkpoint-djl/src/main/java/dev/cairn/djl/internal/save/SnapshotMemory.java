@@ -4,6 +4,7 @@ import ai.djl.engine.Engine;
 import ai.djl.engine.EngineException;
 import ai.djl.ndarray.NDArray;
 import dev.cairn.djl.internal.engine.HostMemory;
+import dev.cairn.internal.shared.FreeMemory;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
