@@ -92,8 +92,13 @@ class Sides:
         seconds = {"bare copy": job.timed(self.bare_copy)} if job.gpu else {}
         for way, state in self.states.items():
             self.step += 1
+            # Neither side's time includes deleting its last checkpoint.
+            for old in self.directory.glob("timings/job-*"):
+                shutil.rmtree(old)
+            os.sync()
             seconds |= self.measure(way, lambda state=state: state.save(self.step), self.run.wait)  # type: ignore[misc]
         shutil.rmtree(folder, ignore_errors=True)
+        os.sync()
         seconds |= self.measure("dcp", lambda: self.dcp_save(folder), lambda: self.staged.upload_completion.result())
         self.staged = None
         if not (job.gpu and file.exists()):
@@ -158,7 +163,7 @@ def report(directory: Path, device: str, mib: int, rounds: int) -> None:
     warnings.simplefilter("ignore")
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     dist.init_process_group("gloo", init_method=f"file://{directory}/group", rank=0, world_size=1)
-    with cairn.Run(directory / "timings", "job", keep_last=1) as run:
+    with cairn.Run(directory / "timings", "job") as run:
         sides = Sides(directory, Job(device, mib), run, WAYS[device])
         # A first round warms every side up. Loads come last: they replace tensors, whose copies DCP would reuse.
         saves, loads = ([part() for _ in range(rounds + 1)][1:] for part in (sides.saves, sides.loads))
