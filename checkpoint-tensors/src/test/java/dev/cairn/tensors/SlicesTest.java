@@ -8,11 +8,14 @@ import dev.cairn.Checkpoint;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
 import dev.cairn.internal.shared.SafetensorsHeader;
+import dev.cairn.spi.Backend;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.InMemoryBackend;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Proxy;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
@@ -21,6 +24,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -204,6 +208,60 @@ class SlicesTest {
                         })
                     .orElseThrow())) {
       assertThat(rank.get()).isEqualTo(older.metadata().storageId());
+    }
+  }
+
+  @Test
+  void ranksShareTheBlocksThatNoneOfThemHasRead() throws Exception {
+    InMemoryBackend memory = new InMemoryBackend();
+    AtomicLong fetched = new AtomicLong();
+    Backend counting =
+        (Backend)
+            Proxy.newProxyInstance(
+                getClass().getClassLoader(),
+                new Class<?>[] {Backend.class},
+                (proxy, method, arguments) -> {
+                  if (method.getName().equals("read")
+                      && arguments[0].toString().contains("/files/")) {
+                    fetched.addAndGet((long) arguments[2]);
+                  }
+                  try {
+                    return method.invoke(memory, arguments);
+                  } catch (InvocationTargetException e) {
+                    throw e.getCause();
+                  }
+                });
+    TensorInfo large = TensorInfo.of("table", "I64", 1 << 21);
+    Grids.OnRank<String> readingThreeQuarters =
+        run ->
+            run.resumeOnAllRanks(
+                    found -> {
+                      Tensors.of(found)
+                          .read("table", large.whole().split(0, run.ranks().rank(), 4), "I64");
+                      return found.metadata().storageId();
+                    })
+                .orElseThrow();
+    try (StorageManager storage = StorageManager.of(counting)) {
+      List<List<TensorPart>> halves =
+          Stream.of(0, 1)
+              .map(rank -> List.of(Grids.part(large, large.whole().split(0, rank, 2))))
+              .toList();
+      String older = Grids.saveSlices(storage, halves).metadata().storageId();
+      String newer = Grids.saveSlices(storage, halves).metadata().storageId();
+      fetched.set(0);
+      for (FutureTask<String> rank : Grids.onRanks(storage, 3, readingThreeQuarters)) {
+        assertThat(rank.get()).isEqualTo(newer);
+      }
+      assertThat(fetched.get()).isBetween(large.bytes(), large.bytes() * 11 / 10);
+
+      String key = newer + "/files/shard-00002-model-00001-of-00001.safetensors";
+      byte[] damaged = Blobs.read(memory, key);
+      damaged[damaged.length - 1] ^= 1;
+      memory.delete(List.of(key));
+      Blobs.put(memory, key, damaged);
+      for (FutureTask<String> rank : Grids.onRanks(storage, 3, readingThreeQuarters)) {
+        assertThat(rank.get()).isEqualTo(older);
+      }
     }
   }
 
