@@ -53,6 +53,14 @@ class Examples(data.Dataset):
         return example(index)
 
 
+class Curriculum(Examples):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __getitem__(self, index):
+        return example(index + self.epoch)
+
+
 class Stream(data.IterableDataset):
     def __iter__(self):
         return map(example, random.sample(range(22), 12))
@@ -86,6 +94,8 @@ LOADERS = [
     lambda **workers: data.DataLoader(Examples(), 4, sampler=data.WeightedRandomSampler(range(1, 23), 20), **workers),
     lambda **workers: data.DataLoader(Stream(), 4, **workers),
     lambda **workers: StatefulDataLoader(Examples(), 4, shuffle=True, **workers),
+    lambda **workers: StatefulDataLoader(Stream(), 4, **workers),
+    lambda **workers: data.DataLoader(Curriculum(), 4, **workers),
     lambda **workers: Counting(),
 ]
 
@@ -111,7 +121,8 @@ class Job:
         self.accumulation, self.clears_first = pick.choice([1, 1, 2, 3]), pick.random() < 0.5
         self.to_none = pick.random() < 0.7
         self.notes = {"loss": 0.0}
-        names = "model", "optimizer", "scheduler", "scaler", "ema", "notes"
+        self.generator = getattr(self.loader, "generator", None)
+        names = "model", "optimizer", "scheduler", "scaler", "ema", "notes", "generator"
         self.state = cairn.torch.State(run, **{name: getattr(self, name) for name in names})
 
     def train(self, step, stop_at=None):
@@ -133,7 +144,9 @@ class Job:
     def learn(self, step, inputs, labels):
         if self.clears_first and step % self.accumulation == 0:
             self.optimizer.zero_grad(self.to_none)
-        loss = nn.functional.cross_entropy(self.model(inputs * random.random() + np.random.rand()), labels)
+        # Some steps leave the last layer out, so that it has no gradient, or one of zeros.
+        layers = self.model if random.random() < 0.7 else self.model[:-1]
+        loss = nn.functional.cross_entropy(layers(inputs * random.random() + np.random.rand()), labels)
         self.scaler.scale(loss).backward()
         self.notes["loss"] += loss.item()
         if (step + 1) % self.accumulation == 0:

@@ -25,7 +25,7 @@ if strategy == "ddp":
     network = nn.parallel.DistributedDataParallel(model)
 else:
     network = fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
-optimizer = torch.optim.AdamW(network.parameters())
+optimizer = torch.optim.AdamW(network.parameters(), foreach=True)
 loader = DataLoader(Examples(), 2, sampler=DistributedSampler(Examples()), drop_last=True, num_workers=1)
 with cairn.Run(store, "job", keep_last=2) as run:
     torch.manual_seed(run.rank), random.seed(run.rank), np.random.seed(run.rank)
@@ -40,8 +40,9 @@ with cairn.Run(store, "job", keep_last=2) as run:
         notes["loss"] += loss.item()
         if step % 2 == 0:
             optimizer.step()
-            optimizer.zero_grad()
-        state.save(step)
+            optimizer.zero_grad(set_to_none=False)
+        if step % 2:
+            state.save(step)
         if step == int(kill_at) and run.rank == step % 2:
             os.kill(os.getpid(), signal.SIGKILL)
 own = [each.to_local() if hasattr(each, "to_local") else each for each in model.parameters()]

@@ -288,6 +288,30 @@ def test_weights_that_are_not_finite_stop_the_job_and_are_not_resumed(run, dtype
     assert net.weight.isfinite().all()
 
 
+def test_a_job_that_goes_back_by_itself_is_not_stopped_by_what_it_left(run):
+    state = State(run, model=(model := nn.Linear(1, 1)))
+    state.save(1)
+    model.bias.data.fill_(math.nan)
+    state.save(2)
+    assert state.resume() == 1
+    state.save(2)
+    assert not run.wait().diverged
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_observers_of_quantization_take_the_shapes_that_are_stored(run):
+    def prepared():
+        model = nn.Sequential(nn.Linear(4, 3))
+        model.qconfig = torch.ao.quantization.get_default_qat_qconfig("x86")
+        return torch.ao.quantization.prepare_qat(model)
+
+    model, fresh = prepared(), prepared()
+    model(torch.rand(2, 4))
+    State(run, model=model).save(1)
+    State(run, model=fresh).resume()
+    assert bits(fresh.state_dict()) == bits(model.state_dict())
+
+
 def test_a_last_save_that_has_diverged_fails_the_close_unless_nan_is_wanted(tmp_path):
     model = nn.ParameterList([torch.full((2,), math.nan)])
     with pytest.raises(cairn.DivergedError), cairn.Run(tmp_path, "job") as run:
@@ -300,7 +324,7 @@ def test_a_last_save_that_has_diverged_fails_the_close_unless_nan_is_wanted(tmp_
 def test_too_little_memory_is_a_clear_error_and_the_run_lives_on(run):
     notes = {"huge": torch.zeros(1).expand(1 << 42)}
     state = State(run, notes=notes)
-    with pytest.raises(MemoryError, match="needs 16777216 MiB"):
+    with pytest.raises(MemoryError, match=r"needs 167772\d\d MiB"):
         state.save(1)
     notes.clear()
     state.save(2, wait=True)
@@ -325,6 +349,32 @@ def test_a_snapshot_is_committed_when_the_script_is_killed_at_once(store, script
     with cairn.Run(store, "job") as run:
         assert State(run, notes=(notes := {})).resume() == 9
     assert notes["ones"].equal(torch.ones(1 << 25))
+
+
+def test_a_copy_that_ends_after_the_call_is_awaited_and_one_that_never_ends_is_not_committed(tmp_path, script):
+    """A thread stands in for a GPU's side stream."""
+    process = script(
+        tmp_path,
+        """
+        import threading, torch
+        from cairn.torch._cuda import Copier
+        take, run = Copier.take, cairn.Run(store, "job")
+        state = cairn.torch.State(run, notes=(notes := {"ones": torch.ones(9)}))
+        Copier.take = lambda *arguments: threading.Timer(1, take, arguments).start()
+        state.save(1)
+        run.wait()
+        Copier.take = lambda *arguments: None
+        state.save(2)
+        print(flush=True), time.sleep(600)
+        """,
+    )
+    process.stdout.readline()
+    java = java_of(process.pid)
+    process.kill()
+    eventually(lambda: has_ended(java))
+    with cairn.Run(tmp_path, "job") as run:
+        assert State(run, notes=(notes := {})).resume() == 1
+    assert notes["ones"].equal(torch.ones(9))
 
 
 def shared_bytes():

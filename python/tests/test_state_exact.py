@@ -103,6 +103,9 @@ def test_the_slips_of_a_loop_are_named(run, caplog):
     assert "stepped after state.save" in caplog.text
     with pytest.raises(ValueError, match=r"range\(state.epoch"):
         state.batches(loader, epochs=1)
+    with pytest.raises(RuntimeError, match="ended by a later call"):
+        for _ in state.batches(loader, epochs=5):
+            state.resume()
     with pytest.raises(ValueError, match="only once"):
         list(state.batches(iter(loader), epochs=None))
 

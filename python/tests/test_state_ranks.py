@@ -38,7 +38,7 @@ def test_two_ranks_end_with_the_same_bits_when_either_is_killed(store, strategy)
     job(store, strategy, kill_at=13)
     ends = job(store, strategy)
     assert [digest for _, digest, _ in ends] == unbroken(strategy)
-    assert [int(first) in (12, 13) for _, _, first in ends] == [True, True]
+    assert [first for _, _, first in ends] in (["11", "11"], ["13", "13"])
 
 
 @pytest.fixture
@@ -50,7 +50,8 @@ from datetime import timedelta
 from pathlib import Path
 from torch import nn
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.placement_types import _StridedShard
 from cairn.torch import State
 dist.init_process_group("gloo")
 store, rank, here = {str(store)!r}, dist.get_rank(), Path({str(tmp_path)!r})
@@ -135,6 +136,10 @@ def test_ranks_share_what_is_alike_and_keep_what_is_not(tmp_path, on_ranks):
             assert model[2].weight[5, 5] == rank and own["order"].equal(torch.arange(300).roll(rank))
             assert all(each.full_tensor().equal(grid) for each in back.values())
 
+            with pytest.raises(TypeError, match="interleaved"):
+                State(run, fused={"w": distribute_tensor(grid, mesh, [_StridedShard(0, split_factor=2)])})
+            with pytest.raises(MemoryError):
+                State(run, notes={"huge": DTensor.from_local(torch.zeros(1).expand(64, 1 << 36), mesh, [Shard(0)])}).save(3)
             with pytest.raises(ValueError, match="other names, types or shapes on rank 1"):
                 State(run, model=nn.Linear(1, 1 + rank)).save(3)
             with pytest.raises(cairn.CairnError, match="different steps"):
@@ -144,6 +149,47 @@ def test_ranks_share_what_is_alike_and_keep_what_is_not(tmp_path, on_ranks):
     model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
     with cairn.Run(tmp_path / "store", "job") as run, pytest.raises(cairn.CairnError, match="had other weights"):
         cairn.torch.State(run, model=model, sliced={}, own={}).resume()
+
+
+def test_fsdp_over_tensor_parallelism_and_partial_gradients_come_back(tmp_path, on_ranks):
+    code = """
+        from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        def job():
+            model = parallelize_module(nn.Linear(4, 8), mesh["tp"], ColwiseParallel())
+            scale = nn.Parameter(distribute_tensor(torch.rand(3), mesh["tp"], [Replicate()]))
+            fully_shard(model, mesh=mesh["dp"])
+            return model, scale, State(run, model=model, loose={"scale": scale}, optimizer=torch.optim.SGD([scale]))
+        with cairn.Run(store, "job") as run:
+            model, scale, state = job()
+            scale.grad = DTensor.from_local(torch.full((3,), float(rank)), mesh["tp"], [Partial()])
+            state.save(1)
+            model2, scale2, state = job()
+            state.resume()
+            assert model2.weight.full_tensor().equal(model.weight.full_tensor())
+            assert scale2.full_tensor().equal(scale.full_tensor())
+            assert scale2.grad.placements == (Partial(),) and scale2.grad.to_local().tolist() == [rank] * 3
+            torch.save(model.weight.full_tensor(), here / f"whole-{rank}.pt")
+        """
+    assert on_ranks(4, tmp_path / "store", code).wait() == 0
+    subprocess.run([CHECKOUT / "bin/cairn", "export", tmp_path / "store", "latest", tmp_path / "model"], check=True)
+    assert load_file(tmp_path / "model/model.safetensors")["weight"].equal(torch.load(tmp_path / "whole-0.pt"))
+
+
+def test_ranks_that_tolerate_outages_hear_of_divergence_at_the_same_save(tmp_path, on_ranks):
+    code = """
+        model = nn.Linear(4, 4)
+        with cairn.Run(store, "job", tolerate_outages=timedelta(minutes=5), rank_timeout=timedelta(minutes=1)) as run:
+            state, step = State(run, model=model), 1
+            state.save(1, wait=True)
+            for _ in range(8):
+                model.bias.data.fill_(float("nan"))
+                with pytest.raises(cairn.DivergedError):
+                    for step in range(step + 1, 100_000):
+                        state.save(step)
+                assert state.resume() == 1
+        """
+    assert on_ranks(2, tmp_path / "store", code).wait() == 0
 
 
 def test_ranks_train_on_through_an_outage(minio, on_ranks):

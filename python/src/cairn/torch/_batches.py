@@ -24,9 +24,9 @@ class Position:
     epoch: int = 0
     batch: int = 0
     seed: int | None = None
+    generator_seeds: list[int] = field(default_factory=list)
     # These describe the epoch that has begun.
     length: int | None = None
-    generator_seeds: list[int] = field(default_factory=list)
     first_indices: int | None = None
     # The state of a loader that has one.
     loader: Any = None
@@ -95,14 +95,17 @@ def _members(loader: object) -> list[Any]:
     return found
 
 
-def _can_skip_indices(loader: Any) -> bool:
-    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        return False
-    if not hasattr(loader, "state_dict"):
-        return type(loader).__iter__ is DataLoader.__iter__
-    # torchdata's own state lacks the workers' generators. It is needed only for what keeps a state by itself.
-    stateful = any(hasattr(each, "state_dict") and not hasattr(each, "set_epoch") for each in _members(loader)[1:])
-    return type(loader).__module__.startswith("torchdata.") and not stateful
+def _needs_its_state(loader: Any) -> bool:
+    """torchdata's own state lacks the generators. It is of use only where a dataset or sampler keeps a state too."""
+    if not type(loader).__module__.startswith("torchdata.stateful_dataloader"):
+        return hasattr(loader, "state_dict")
+    samplers = (each for each in _members(loader)[1:] if each is not loader.dataset and not hasattr(each, "set_epoch"))
+    return any(hasattr(each, "state_dict") for each in (loader.dataset, *samplers))
+
+
+def _is_ordinary(loader: Any) -> bool:
+    """Whether a changed copy of it does what a `DataLoader` would."""
+    return isinstance(loader, DataLoader) and type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
 
 
 class Epochs:
@@ -110,15 +113,17 @@ class Epochs:
 
     def __init__(self, loader: Any, position: Position) -> None:
         self.loader, self._position = loader, position
-        self._skips_indices = _can_skip_indices(loader)
-        self._has_state = not self._skips_indices and hasattr(loader, "state_dict")
+        self._has_state = _needs_its_state(loader)
+        self._skips_indices = False
         self._source: Iterable[Any] = loader
-        if self._skips_indices:
-            name = "sampler" if loader.batch_sampler is None else "batch_sampler"
-            self._source = _with(loader, generator=None, in_order=True, **{name: _Indices(loader, position)})
-        elif type(loader) is DataLoader:
-            # A worker's generators would carry over from the epoch before.
-            self._source = _with(loader, persistent_workers=False, in_order=True)
+        if _is_ordinary(loader) and not self._has_state:
+            self._skips_indices = not isinstance(loader.dataset, IterableDataset)
+            # A worker that stays has the dataset, and for an iterable one the generators, of the epoch before.
+            stay = loader.persistent_workers and self._skips_indices and not hasattr(loader.dataset, "set_epoch")
+            changes: dict[str, object] = {"generator": None, "in_order": True, "persistent_workers": stay}
+            if self._skips_indices:
+                changes["sampler" if loader.batch_sampler is None else "batch_sampler"] = _Indices(loader, position)
+            self._source = _with(loader, **changes)
 
     def note_state(self) -> None:
         if self._has_state:
@@ -170,18 +175,18 @@ class Epochs:
 
     @contextmanager
     def _generators_seeded(self) -> Iterator[None]:
-        """Makes a sampler's own generator depend on its seed and the epoch, and not on the epochs before."""
+        """Lends each sampler a generator that depends on its own one's seed and the epoch, and not on those before."""
         position = self._position
-        found = (getattr(member, "generator", None) for member in _members(self.loader))
-        own = [each for each in found if isinstance(each, torch.Generator) and each is not torch.default_generator]
-        generators = list({id(each): each for each in own}.values())
-        seeds = [generator.initial_seed() for generator in generators]
-        if position.batch == 0 or len(seeds) != len(position.generator_seeds):
-            position.generator_seeds = seeds
-        for generator, seed in zip(generators, position.generator_seeds, strict=True):
-            generator.manual_seed(derive(seed, position.epoch))
+        owners = [
+            each for each in _members(self.loader) if isinstance(getattr(each, "generator", None), torch.Generator)
+        ]
+        generators = [owner.generator for owner in owners]
+        if len(owners) != len(position.generator_seeds):
+            position.generator_seeds = [generator.initial_seed() for generator in generators]
+        for owner, seed in zip(owners, position.generator_seeds, strict=True):
+            owner.generator = torch.Generator(owner.generator.device).manual_seed(derive(seed, position.epoch))
         try:
             yield
         finally:
-            for generator, seed in zip(generators, seeds, strict=True):
-                generator.manual_seed(seed)
+            for owner, generator in zip(owners, generators, strict=True):
+                owner.generator = generator

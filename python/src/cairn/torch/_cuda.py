@@ -1,7 +1,9 @@
 """All of Cairn's page-locking, streams and events. Without a GPU, every copy here is a plain one."""
 
+import ctypes
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,6 +14,7 @@ from cairn.torch._tensors import safe_pieces
 Way = Literal["wait", "overlap", "spare"]
 
 _FOR_ALL_DEVICES = 1
+_RELAXED = 2
 _cuda: Any = torch.cuda
 _log = logging.getLogger("cairn")
 
@@ -20,6 +23,12 @@ class Copy(NamedTuple):
     target: Tensor
     source: Tensor
     changes_only_in_step: bool = False
+
+
+def allow_during_capture() -> None:
+    """Lets this thread lock memory while the script captures a CUDA graph, as it may do after its first steps."""
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
 
 
 def lock(memory: Tensor, device: torch.device) -> bool:

@@ -25,7 +25,7 @@ class Loop:
         self.position = Position()
         self._progress = progress
         self._epochs: Epochs | None = None
-        self._batches: Generator[Any, None, None] | None = None
+        self._batches: Generator[Any, None, bool] | None = None
         self._in_batch = False
         self._resumed = False
         self._ended_at: int | None = None
@@ -80,7 +80,7 @@ class Loop:
         # Holding on to the outer one would keep it open after a `break`.
         return _through(self._batches)
 
-    def _go(self, source: Epochs, epochs: int | None) -> Generator[Any, None, None]:
+    def _go(self, source: Epochs, epochs: int | None) -> Generator[Any, None, bool]:
         while epochs is None or self.position.epoch < epochs:
             self._rewind()
             resumed, self._resumed = self._resumed, False
@@ -96,6 +96,7 @@ class Loop:
                         self._in_batch = False
                     self._rewind()
         self._ended_at = epochs
+        return True
 
     def _rewind(self) -> None:
         """What a script draws after its save, as for a validation, a resumed job never draws. So it must not count."""
@@ -111,5 +112,9 @@ class Loop:
             _log.warning(message)
 
 
-def _through(batches: Iterator[Batch]) -> Iterator[Batch]:
-    yield from batches
+def _through(batches: Generator[Batch, None, bool]) -> Iterator[Batch]:
+    if not (yield from batches):
+        raise RuntimeError(
+            "This loop over state.batches was ended by a later call of batches, resume or seek. Begin it again after"
+            " a resume, go through a validation loader directly, and join several loaders into one iterable"
+        )

@@ -52,6 +52,8 @@ class SharedMemory:
             thread.shutdown(wait=False)
 
     def _map(self, gpu: torch.device | None) -> None:
+        if gpu is not None:
+            _cuda.allow_during_capture()
         self._unlock()
         os.ftruncate(self._file, self.size)
         if sys.platform == "linux":

@@ -176,8 +176,16 @@ class Model(Part):
         return ((name, tensor) for name, tensor in self._state().items() if isinstance(tensor, nn.Parameter))
 
     def _tensors(self) -> dict[str, Tensor]:
-        live = self._state().items()
-        return {name: each for name, each in live if isinstance(each, Tensor) and not name.endswith("_extra_state")}
+        """Returns those that are filled in place. Extra state, and an observer of quantization, may have any shape."""
+        modules = self.module.named_modules()
+        observers = {
+            id(each) for _, module in modules if hasattr(module, "calculate_qparams") for each in module.buffers()
+        }
+        return {
+            name: each
+            for name, each in self._state().items()
+            if isinstance(each, Tensor) and id(each) not in observers and not name.endswith("_extra_state")
+        }
 
     def check(self, load: Load) -> None:
         stored = load.outline()

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from cairn.torch import _values
+from cairn.torch import _tensors, _values
 from cairn.torch._objects import Load, Part, is_reference
 
 GRADIENTS = "gradients"
@@ -84,8 +85,8 @@ class OptimizerPart(Part):
             for key, value in stored.get(name, {}).items():
                 if is_reference(value) and load.fits(value, live.get(key)):
                     load.into(value, live[key])
-                elif is_reference(value):
-                    load.allocate(value, parameter)
+                for reference in _values.references(value):
+                    load.allocate(reference, parameter)
         for reference in _values.references(load.tree):
             load.allocate(reference)
 
@@ -111,11 +112,16 @@ class OptimizerPart(Part):
 def mark_used(optimizer: Optimizer) -> None:
     for parameter in trained_by(optimizer):
         if (gradient := parameter.grad) is not None:
-            setattr(gradient, _USED, gradient._version)
+            setattr(gradient, _USED, _version(gradient))
+
+
+def _version(gradient: Tensor) -> tuple[int, int]:
+    """FSDP2 adds to a DTensor's own elements directly."""
+    return gradient._version, getattr(gradient, "_local_tensor", gradient)._version
 
 
 class Gradients(Part):
-    """What has been accumulated since the last step. After a step there is nothing, cleared or not."""
+    """What has been accumulated since the last step. A gradient that a step has used is None here, and zero later."""
 
     def __init__(self, optimizers: Sequence[OptimizerPart]) -> None:
         super().__init__(GRADIENTS, GRADIENTS, self._pending, self._set)
@@ -127,17 +133,52 @@ class Gradients(Part):
     def _parameters(self) -> dict[str, Tensor]:
         return {name: each for part in self._optimizers for name, each in part._parameters().items()}
 
-    def _pending(self) -> dict[str, Tensor]:
+    def _pending(self) -> dict[str, object]:
         gradients = ((name, parameter.grad) for name, parameter in self._parameters().items())
-        return {
-            name: each for name, each in gradients if each is not None and getattr(each, _USED, -1) != each._version
-        }
+        return {name: _unused(each) for name, each in gradients if each is not None}
 
-    def _set(self, gradients: dict[str, Tensor]) -> None:
+    def _set(self, gradients: dict[str, Any]) -> None:
         for name, parameter in self._parameters().items():
-            parameter.grad = gradients.get(name)
+            if name not in gradients:
+                parameter.grad = None
+            elif gradients[name] is None:
+                # An optimizer steps on zeros, and passes over None.
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.zero_()
+                setattr(parameter.grad, _USED, _version(parameter.grad))
+            elif isinstance(gradients[name], dict):
+                parameter.grad = _partial(parameter, **gradients[name])
+            else:
+                parameter.grad = gradients[name]
+                setattr(parameter.grad, _USED, None)
 
     def prepare(self, load: Load) -> None:
         parameters = self._parameters()
-        for name, reference in load.outline().items():
-            load.allocate(reference, parameters[name])
+        for name, value in load.outline().items():
+            parameter = parameters[name]
+            if not is_reference(value):
+                for reference in _values.references(value):
+                    load.allocate(reference, _tensors.local(parameter))
+            elif (
+                parameter.grad is not None
+                and not _tensors.why_unfit(parameter.grad)
+                and load.fits(value, parameter.grad)
+            ):
+                load.into(value, parameter.grad)
+            else:
+                load.allocate(value, parameter)
+
+
+def _unused(gradient: Any) -> object:
+    if getattr(gradient, _USED, None) == _version(gradient):
+        return None
+    if _tensors.is_sliced(gradient) and any(each.is_partial() for each in gradient.placements):
+        # Under sequence parallelism, each rank has a term of the sum.
+        return {"term": gradient.to_local(), "ways": [getattr(each, "reduce_op", None) for each in gradient.placements]}
+    return gradient
+
+
+def _partial(parameter: Any, term: Tensor, ways: list[str | None]) -> Tensor:
+    from torch.distributed.tensor import DTensor, Partial
+
+    placements = [Partial(way) if way else own for way, own in zip(ways, parameter.placements, strict=True)]
+    return DTensor.from_local(term, parameter.device_mesh, placements, shape=parameter.shape, stride=parameter.stride())

@@ -1,6 +1,9 @@
 """A run's shared memory, and the one copy that a save makes into it."""
 
+import os
+import socket
 import weakref
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -14,6 +17,7 @@ from cairn.torch._memory import SharedMemory
 
 # The rest of the free memory is left to the script and the Java process.
 _USABLE = 0.9
+_USUAL_RANKS_PER_NODE = 8
 
 
 def gpu_of(tensors: Iterable[Tensor]) -> torch.device | None:
@@ -40,17 +44,19 @@ class Snapshots:
             _OF_RUN[run] = Snapshots(run)
         return _OF_RUN[run]
 
-    def _grow(self, slot: int, size: int, gpu: torch.device | None, free: int) -> bool:
-        if size - self._slots[slot].size > _USABLE * free:
+    def _try_to_grow(self, run: Run, slot: int, size: int, gpu: torch.device | None, free: int) -> bool:
+        """The other ranks on this node do the same at the same moment."""
+        neighbours = min(run.world_size, int(os.environ.get("LOCAL_WORLD_SIZE", _USUAL_RANKS_PER_NODE)))
+        if (size - self._slots[slot].size) * neighbours > _USABLE * free:
             return False
         self.copier.finish()
         self._slots[slot].grow(size, gpu)
         return True
 
     def expect(self, run: Run, size: int, gpu: torch.device | None) -> None:
-        """Begins to make room early. If there is too little, the save says so."""
+        """Begins to make room early. If that is in doubt, the first save decides."""
         if size > self._slots[0].size:
-            self._grow(0, size, gpu, run._call("free_memory"))
+            self._try_to_grow(run, 0, size, gpu, run._call("free_memory"))
 
     def for_loading(self, size: int, gpu: torch.device | None) -> SharedMemory:
         """A resume waits for all saves, so it can pass its few batches through the first slot."""
@@ -58,12 +64,20 @@ class Snapshots:
         return self._slots[0]
 
     def _reserve(self, run: Run, size: int, gpu: torch.device | None) -> None:
-        if size > self._slots[0].size and not self._grow(0, size, gpu, free := run._call("free_memory")):
-            raise MemoryError(
-                f"Cairn needs {size >> 20} MiB of main memory for a copy of this rank's state, but only"
-                f" {(free + self._slots[0].size) >> 20} MiB are free. Give the job more memory. Nothing was saved"
-            )
-        self._slots[0].describe()
+        """Makes room for the first snapshot, or fails on every rank."""
+        memory = self._slots[0]
+        memory.describe()
+        everyone = _ranks.gather(run, [socket.gethostname(), max(0, size - memory.size), run._call("free_memory")])
+        needs: Counter[str] = Counter()
+        for node, need, free in everyone:
+            needs[node] += need
+            if needs[node] > _USABLE * free:
+                raise MemoryError(
+                    f"Cairn needs {needs[node] >> 20} MiB more main memory on {node} for a copy of the state, but only"
+                    f" {free >> 20} MiB are free. Give the job more memory. Nothing was saved"
+                )
+        memory.grow(size, gpu)
+        memory.describe()
 
     def _plan(self, run: Run, layout: Layout) -> None:
         if not any(_ranks.gather(run, layout.families != self._planned)):
@@ -73,6 +87,7 @@ class Snapshots:
         reply = run._call_after_save("lay_out", families=described)
         keys = [(family.name, entry.name) for family in families for entry in family.parts]
         self._offsets = {key: offset for key, offset in zip(keys, reply["offsets"], strict=True) if offset >= 0}
+        self._reserve(run, reply["size"], gpu_of(layout.tensors[key] for key in self._offsets))
         self._planned, self._size = layout.families, reply["size"]
         for slot in self._slots:
             slot.forget_views()
@@ -84,12 +99,11 @@ class Snapshots:
         self.copier.finish()
         self._plan(run, layout)
         tensors = [(offset, layout.tensors[key]) for key, offset in self._offsets.items()]
-        gpu = gpu_of(tensor for _, tensor in tensors)
-        self._reserve(run, self._size, gpu)
 
         def reserve_second(ask: Any) -> dict[str, object]:
             try:
-                return {"reserved": self._grow(1, self._size, gpu, ask["free"]) and bool(self._slots[1].describe())}
+                fits = self._try_to_grow(run, 1, self._size, gpu_of(tensor for _, tensor in tensors), ask["free"])
+                return {"reserved": fits and bool(self._slots[1].describe())}
             except MemoryError:
                 return {"reserved": False}
 

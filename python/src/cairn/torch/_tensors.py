@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -74,7 +75,7 @@ def why_unfit(tensor: Any) -> str | None:
     """Says what keeps a tensor from being stored, if anything does."""
     own = local(tensor)
     if torch.nn.parameter.is_lazy(tensor) or own.is_meta:
-        return "a tensor that has no values yet"
+        return "a tensor that has no values yet. A lazy module needs one forward pass first, and a meta one to_empty"
     if own.layout != torch.strided or own.is_nested:
         return "a tensor that is not dense"
     if own.dtype not in DTYPE_NAMES:
@@ -83,7 +84,20 @@ def why_unfit(tensor: Any) -> str | None:
         return f"a {type(own).__name__}, whose contents only its own library knows"
     if own is not tensor and any(placement.is_partial() for placement in tensor.placements):
         return "a DTensor whose ranks have not summed their values yet"
+    if own is not tensor and _is_interleaved(tensor):
+        return "a DTensor whose ranks hold interleaved parts, which only DCP can store"
     return None
+
+
+def _is_interleaved(tensor: Any) -> bool:
+    """FSDP2 over tensor parallelism has a strided placement too, but its strides lie on different ranks."""
+    axes = [getattr(placement, "dim", None) for placement in tensor.placements]
+    for place, placement in enumerate(tensor.placements):
+        if hasattr(placement, "split_factor"):
+            later = (tensor.device_mesh.size(n) for n in range(place + 1, len(axes)) if axes[n] == axes[place])
+            if placement.split_factor != math.prod(later):
+                return True
+    return False
 
 
 def identity(tensor: Tensor) -> object:

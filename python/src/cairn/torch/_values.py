@@ -31,10 +31,7 @@ _MOST_DEPTH = 100
 
 def refusal(path: Path, what: str) -> TypeError:
     place = str(path[0]) + "".join(f"[{key!r:.200}]" for key in path[1:12])
-    return TypeError(
-        f"Cannot save {place}: it is {what}. Cairn pickles nothing,"
-        " so have state_dict give only tensors, numbers, texts and containers of those"
-    )
+    return TypeError(f"Cannot save {place}: it is {what}")
 
 
 def inline(path: Path, tensor: Tensor) -> Json:
@@ -87,14 +84,17 @@ def _encode_other(value: Any, path: Path, keep: Callable[[Path, Tensor], Json]) 
         if kind is numpy.ndarray:
             return {"$array": keep(path, torch.from_numpy(numpy.require(value, requirements="CW")))}
         return {"$scalar": encode(value.item(), path), "dtype": value.dtype.name}
-    raise refusal(path, f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    raise refusal(
+        path, f"a {name}. Cairn pickles nothing, so give only tensors, numbers, texts and containers of those"
+    )
 
 
 def references(tree: Json) -> Iterator[Json]:
     """Gives what stands for each tensor that is not inline."""
     if isinstance(tree, dict) and "$tensor" in tree:
         yield tree
-    elif isinstance(tree, dict | list):
+    elif isinstance(tree, dict | list | tuple):
         for each in tree.values() if isinstance(tree, dict) else tree:
             yield from references(each)
 

@@ -88,7 +88,9 @@ final class ServedRun implements Closeable {
       case "load" -> {
         Run.Loader<StorageMetadata> loader =
             checkpoint -> new ServedLoad(script, checkpoint).load(request, now.snapshots());
-        return array(resume(now, request, loader).stream().toList());
+        Optional<StorageMetadata> loaded = resume(now, request, loader);
+        now.snapshots().resumed();
+        return array(loaded.stream().toList());
       }
       case "lay_out" -> {
         now.saves().checkIdle();

@@ -16,11 +16,12 @@ import dev.cairn.tensors.internal.handover.SnapshotLayout;
 import dev.cairn.tensors.internal.handover.SnapshotWriter;
 import java.io.Closeable;
 import java.io.IOException;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -32,12 +33,12 @@ final class ServedSnapshots implements Closeable {
   static final class DivergedException extends IOException {
     private static final long serialVersionUID = 1L;
 
-    DivergedException(StorageMetadata checkpoint) {
+    DivergedException(String checkpoint) {
       super(
-          ("The weights of step %s are not finite. %s is marked as diverged, and a restart resumes the newest"
+          ("The weights of %s are not finite. It is marked as diverged, and a restart resumes the newest"
                   + " finite checkpoint. Change something, such as the learning rate, or the job diverges again."
                   + " For a model that holds NaN on purpose, give the run skip_diverged=False")
-              .formatted(checkpoint.step().orElse(0), checkpoint.storageId()));
+              .formatted(checkpoint));
     }
   }
 
@@ -46,7 +47,11 @@ final class ServedSnapshots implements Closeable {
   private final SnapshotWriter writer;
   private final AtomicLong unsavedBytes;
   private final @Nullable SharedMemory[] slots = new SharedMemory[2];
-  private final AtomicReference<@Nullable StorageMetadata> diverged = new AtomicReference<>();
+
+  /** The last commit that has diverged. */
+  private volatile String diverged = "";
+
+  private final Set<String> told = new HashSet<>(Set.of(""));
   private @Nullable SnapshotLayout layout;
   private long leftOut = -1;
 
@@ -92,8 +97,13 @@ final class ServedSnapshots implements Closeable {
     long step = request.checkedStep();
     if (run.outageTolerance().isEmpty()) {
       run.awaitSave();
+      checkFinite();
+    } else {
+      // The ranks hear of a commit at different moments, and must stop at the same save.
+      for (byte[] theirs : run.gatherOnAllRanks(diverged.getBytes(UTF_8))) {
+        checkFinite(new String(theirs, UTF_8));
+      }
     }
-    checkFinite();
     Save save = new Save(request, requireNonNull(layout));
     leftOut = -1;
     try {
@@ -114,10 +124,19 @@ final class ServedSnapshots implements Closeable {
 
   /** Throws, once, if a commit has diverged. */
   void checkFinite() throws DivergedException {
-    StorageMetadata checkpoint = diverged.getAndSet(null);
-    if (checkpoint != null) {
+    checkFinite(diverged);
+  }
+
+  private void checkFinite(String checkpoint) throws DivergedException {
+    if (told.add(checkpoint)) {
       throw new DivergedException(checkpoint);
     }
+  }
+
+  /** The script has gone back to a checkpoint, so what it saved before no longer stops it. */
+  void resumed() {
+    diverged = "";
+    leftOut = -1;
   }
 
   @Override
@@ -170,7 +189,7 @@ final class ServedSnapshots implements Closeable {
       if (checkpoint != null) {
         writer.committed(checkpoint.storageId());
         if (checkpoint.diverged()) {
-          diverged.set(checkpoint);
+          diverged = "step %s (%s)".formatted(request.number("step"), checkpoint.storageId());
         }
       }
     }
