@@ -7,11 +7,15 @@ import ai.djl.Device;
 import ai.djl.ndarray.NDManager;
 import ai.djl.training.EasyTrain;
 import ai.djl.training.dataset.Batch;
+import dev.cairn.Checkpoint;
 import dev.cairn.Run;
 import dev.cairn.StorageManager;
 import dev.cairn.djl.DjlCheckpointer;
+import dev.cairn.djl.Weights;
 import dev.cairn.release.StoredJobs.Trained;
+import dev.cairn.tensors.Tensors;
 import java.io.IOException;
+import java.nio.FloatBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -43,6 +47,19 @@ class ReleasedTrainingTest {
       assertThat(checkpoints.position().step()).isEqualTo(5);
       checkpoints.fit(3, StoredJobs.data(manager), null);
       assertUnbroken(fixture, job);
+    }
+  }
+
+  @Test
+  void aPyTorchStateIsAWarmStart() throws Exception {
+    try (StorageManager storage = Fixtures.open("0.3.0/torch", copy);
+        Trained job = Trained.of(StoredJobs.linear())) {
+      Checkpoint stored = storage.checkpoint(storage.list().get(0).storageId());
+      Weights.of(stored).named(Weights.torchNamesOf(job.model().getBlock())).loadInto(job.model());
+      Tensors model = Tensors.of(stored);
+      FloatBuffer bias =
+          model.read("bias", model.get("bias").whole(), "F32").buffer().asFloatBuffer();
+      assertThat(job.weights()).endsWith(bias.get(), bias.get()).doesNotContain(0f);
     }
   }
 
