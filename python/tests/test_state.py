@@ -5,6 +5,7 @@ import math
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -377,6 +378,62 @@ def test_a_copy_that_ends_after_the_call_is_awaited_and_one_that_never_ends_is_n
     assert notes["ones"].equal(torch.ones(9))
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_notice_to_all_processes_spares_the_workers_until_the_save(tmp_path, script, persistent):
+    process = script(
+        tmp_path,
+        f"""
+        import torch
+        loader = torch.utils.data.DataLoader(range(99), num_workers=2, persistent_workers={persistent})
+        with cairn.Run(store, "job", stop_on=signal.SIGTERM) as run:
+            state = cairn.torch.State(run, notes={{}})
+            for batch in state.batches(loader, epochs=1):
+                if state.batch == 5:
+                    os.system("kill -TERM 0")
+                if run.should_stop() and state.batch == 50:
+                    state.save(50)
+                    sys.exit(cairn.EXIT_PREEMPTED)
+        """,
+    )
+    assert process.wait() == 75
+    assert steps(cairn.list_checkpoints(tmp_path)) == [50]
+
+
+def test_the_example_of_the_docs_prints_the_same_weights_when_it_is_run_again(tmp_path):
+    example = re.search("```python\n(.*?)```", (CHECKOUT / "docs/pytorch.md").read_text(), re.DOTALL)[1]
+    first, second = (subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path) for _ in range(2))
+    assert first == second
+    assert cairn.list_checkpoints(tmp_path / "checkpoints")[-1].step == 5000
+
+
+def test_what_release_0_3_0_stored_resumes(tmp_path):
+    """Its job stopped after three of the five batches, with the third's gradients still unused."""
+    shutil.copytree(CHECKOUT / "tests/release/fixtures/0.3.0/torch", tmp_path / "store")
+    ends = [stored_job(store) for store in (tmp_path / "store", tmp_path / "unbroken")]
+    assert [first for first, _ in ends] == [3, 0]
+    # Another kind of processor changes the last bits. One step changes a weight by about 1e-3.
+    torch.testing.assert_close(ends[0][1], ends[1][1], rtol=0, atol=2e-6)
+
+
+def stored_job(store, stop_at=None):
+    torch.manual_seed(0)
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [3])
+    loader = torch.utils.data.DataLoader(torch.arange(20.0).view(10, 2), 2, shuffle=True)
+    with cairn.Run(store, "job") as run:
+        state = State(run, model=model, optimizer=optimizer, scheduler=scheduler)
+        first = state.resume()
+        for step, batch in enumerate(state.batches(loader, epochs=2), first + 1):
+            (model(batch) - torch.rand(2)).square().sum().backward()
+            if step % 2 == 0:
+                optimizer.step(), optimizer.zero_grad(), scheduler.step()
+            if step == stop_at:
+                state.save(step)
+                break
+    return first, model.state_dict()
+
+
 def shared_bytes():
     files = [file for file in Path("/proc/self/fd").iterdir() if "cairn-snapshot" in os.path.realpath(file)]
     return sum({file.stat().st_ino: file.stat().st_size for file in files}.values())
@@ -405,7 +462,7 @@ def test_an_outage_costs_a_second_copy_and_neither_the_best_nor_the_last_save(mi
     assert shared_bytes() == before
 
 
-def test_from_pretrained_and_the_commands_read_it(run, tmp_path):
+def test_from_pretrained_and_the_commands_read_it(run, tmp_path, caplog):
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -417,6 +474,9 @@ def test_from_pretrained_and_the_commands_read_it(run, tmp_path):
         optimizer.step()
         state.save(step)
     first, second = (each.id for each in run.checkpoints())
+    model.config.hidden_act = "relu"
+    state.resume()
+    assert caplog.messages == ["The model's config has hidden_act='relu', and was saved with 'silu'"]
     assert command("get", store, second, tmp_path / "got").returncode == 0
     assert "lm_head.weight" not in load_file(tmp_path / "got/model.safetensors")
     assert bits(AutoModelForCausalLM.from_pretrained(tmp_path / "got").state_dict()) == bits(model.state_dict())

@@ -106,8 +106,28 @@ def test_the_slips_of_a_loop_are_named(run, caplog):
     with pytest.raises(RuntimeError, match="ended by a later call"):
         for _ in state.batches(loader, epochs=5):
             state.resume()
+    with pytest.raises(RuntimeError, match="another loader"):
+        for _ in state.batches(loader, epochs=5):
+            state.batches([3], epochs=1)
     with pytest.raises(ValueError, match="only once"):
         list(state.batches(iter(loader), epochs=None))
+
+
+def test_an_optimizer_or_a_scheduler_that_is_left_out_is_named_once(run, caplog):
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer)
+    objects = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+    for count, warning in enumerate(["The Adam that trains the model", "The optimizer's scheduler", None], 1):
+        state = cairn.torch.State(run, **dict(list(objects.items())[:count]))
+        model(torch.ones(1)).backward()
+        optimizer.step()
+        caplog.clear()
+        state.save(1), state.save(2)
+        assert [message.split(" is not in")[0] for message in caplog.messages] == ([warning] if warning else [])
+    for name, each in objects.items():
+        with pytest.raises(TypeError, match=f"{name} is a state_dict"):
+            cairn.torch.State(run, **{name: each.state_dict()})
 
 
 def test_another_batch_size_goes_on_at_the_same_share_of_the_epoch(run, caplog):

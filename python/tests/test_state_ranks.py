@@ -138,8 +138,9 @@ def test_ranks_share_what_is_alike_and_keep_what_is_not(tmp_path, on_ranks):
 
             with pytest.raises(TypeError, match="interleaved"):
                 State(run, fused={"w": distribute_tensor(grid, mesh, [_StridedShard(0, split_factor=2)])})
+            huge = DTensor.from_local(torch.zeros(1).expand(64, 1 << 36), mesh, [Shard(0)])
             with pytest.raises(MemoryError):
-                State(run, notes={"huge": DTensor.from_local(torch.zeros(1).expand(64, 1 << 36), mesh, [Shard(0)])}).save(3)
+                State(run, notes={"huge": huge}).save(3)
             with pytest.raises(ValueError, match="other names, types or shapes on rank 1"):
                 State(run, model=nn.Linear(1, 1 + rank)).save(3)
             with pytest.raises(cairn.CairnError, match="different steps"):

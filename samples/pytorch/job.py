@@ -131,7 +131,8 @@ def train(options: Namespace, run: cairn.Run, build: Callable[[], Setup], batch_
 @torch.no_grad()
 def right_guesses(model: torch.nn.Module, examples: Examples, run: cairn.Run, batch_size: int) -> int:
     inputs, labels = (each[run.rank :: run.world_size].to(next(model.parameters()).device) for each in examples)
-    return int((torch.cat([model.eval()(batch).argmax(1) for batch in torch.split(inputs, batch_size)]) == labels).sum())
+    outputs = torch.cat([model.eval()(batch) for batch in torch.split(inputs, batch_size)])
+    return int((outputs.argmax(1) == labels).sum())
 
 
 def summary(progress: dict[str, Any], resumed: bool, prior: int, device: torch.device) -> dict[str, object]:

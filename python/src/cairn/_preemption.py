@@ -14,8 +14,8 @@ class Notice:
     def __init__(self, signals: int | Iterable[int], callback: Callable[[], None]) -> None:
         self.given = False
         self._callback = callback
-        numbers = {signals} if isinstance(signals, int) else set(signals)
-        self._earlier = {number: signal.signal(number, self._handle) for number in numbers}
+        self.signals = frozenset({signals} if isinstance(signals, int) else signals)
+        self._earlier = {number: signal.signal(number, self._handle) for number in self.signals}
         if signal.SIGTERM in self._earlier:
             os.register_at_fork(after_in_child=self._after_fork)
 

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from cairn.torch._random import derive, host_preserved, seed_host
+from cairn.torch._workers import Shielded
 
 _END = object()
 _log = logging.getLogger("cairn")
@@ -111,7 +112,7 @@ def _is_ordinary(loader: Any) -> bool:
 class Epochs:
     """One loader's epochs, from a position on."""
 
-    def __init__(self, loader: Any, position: Position) -> None:
+    def __init__(self, loader: Any, position: Position, stop_on: frozenset[int]) -> None:
         self.loader, self._position = loader, position
         self._has_state = _needs_its_state(loader)
         self._skips_indices = False
@@ -121,6 +122,7 @@ class Epochs:
             # A worker that stays has the dataset, and for an iterable one the generators, of the epoch before.
             stay = loader.persistent_workers and self._skips_indices and not hasattr(loader.dataset, "set_epoch")
             changes: dict[str, object] = {"generator": None, "in_order": True, "persistent_workers": stay}
+            changes["worker_init_fn"] = Shielded(stop_on, loader.worker_init_fn)
             if self._skips_indices:
                 changes["sampler" if loader.batch_sampler is None else "batch_sampler"] = _Indices(loader, position)
             self._source = _with(loader, **changes)

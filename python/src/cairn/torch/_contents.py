@@ -1,19 +1,32 @@
 """The objects of a `State`, and what it learns from watching their optimizers."""
 
 import functools
+import logging
 import re
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from cairn._run import Run
 from cairn.torch import _optimizers, _tensors
 from cairn.torch._objects import Model, Part, part_of
 from cairn.torch._optimizers import GRADIENTS, Gradients, OptimizerPart
 from cairn.torch._snapshots import Snapshots, gpu_of
+
+_OF_SCHEDULERS = "last_epoch", "get_last_lr", "base_values"
+
+_log = logging.getLogger("cairn")
+
+
+def _collector(optimizers: weakref.WeakSet[Optimizer]) -> Callable[..., None]:
+    """This hook lasts as long as the run, and so must not hold the model."""
+    hook: Callable[..., None] = torch.compiler.disable(lambda optimizer, *_: optimizers.add(optimizer))  # type: ignore[no-untyped-call]
+    return hook
 
 
 class Contents:
@@ -25,6 +38,7 @@ class Contents:
         self._optimizers = [part for part in self.parts if isinstance(part, OptimizerPart)]
         self.parts.append(Gradients(self._optimizers))
         self._schedulers: list[Any] = [value for value in objects.values() if hasattr(value, "last_epoch")]
+        self._has_scheduler = any(hasattr(each, name) for each in objects.values() for name in _OF_SCHEDULERS)
         self._steps = {id(part.optimizer): 0 for part in self._optimizers}
         self._names = functools.cache(lambda: _optimizers.names_in(self.parts))
         with torch.no_grad():
@@ -33,7 +47,23 @@ class Contents:
                 part.flatten()
         for part in self._optimizers:
             self._watch(part.optimizer)
+        self._omitted: dict[str, bool] = {}
+        self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        run._resources.callback(register_optimizer_step_post_hook(_collector(self._strangers)).remove)
         self.make_room()
+
+    def warn_of_omissions(self) -> None:
+        """Some jobs want only their weights saved, so these are no errors."""
+        held = [getattr(part.optimizer, "optimizer", part.optimizer) for part in self._optimizers]
+        for optimizer in self._strangers:
+            trained = _optimizers.trained_by(optimizer)
+            if optimizer not in held and optimizer.state and any(id(each) in self._names() for each in trained):
+                self._omitted.setdefault(f"The {type(optimizer).__name__} that trains the model", False)
+        if not self._has_scheduler and any("initial_lr" in each.param_groups[0] for each in held):
+            self._omitted.setdefault("The optimizer's scheduler", False)
+        for what in [what for what, told in self._omitted.items() if not told]:
+            self._omitted[what] = True
+            _log.warning("%s is not in the State, so a resume would start it anew", what)
 
     def refresh(self) -> None:
         """The script may have replaced tensors since the last call."""

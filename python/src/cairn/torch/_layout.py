@@ -112,7 +112,7 @@ class Layout:
             objects = {part.name: {"kind": part.kind, "state": self._flats[part.name].tree} for part in self._parts}
             facts = {"cairn_torch": FORMAT, "world_size": run.world_size, "weights_differ": self._ranks_differ}
             files[STATE_FILE] = json.dumps(facts | {"objects": objects})
-            files |= _hugging_face_config(self._parts)
+            files |= hugging_face_files(self._parts)
         return files
 
 
@@ -152,11 +152,10 @@ def _check_alike(outlines: list[dict[str, str]]) -> None:
             )
 
 
-def _hugging_face_config(parts: Sequence[Part]) -> dict[str, str]:
-    """With this file, `from_pretrained` opens the checkpoint."""
-    for part in parts:
-        if isinstance(part, Model) and part.name == "model":
-            config: Any = getattr(part.bare(), "config", None)
-            if hasattr(config, "to_json_string"):
-                return {"config.json": config.to_json_string()}
-    return {}
+def hugging_face_files(parts: Sequence[Part]) -> dict[str, str]:
+    """With these, `from_pretrained` opens the checkpoint."""
+    models = [part.bare() for part in parts if isinstance(part, Model) and part.name == "model"]
+    found: dict[str, Any] = {
+        name: getattr(each, name, None) for each in models for name in ("config", "generation_config")
+    }
+    return {f"{name}.json": each.to_json_string() for name, each in found.items() if hasattr(each, "to_json_string")}

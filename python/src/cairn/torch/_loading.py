@@ -1,6 +1,7 @@
 """Loads a checkpoint into live objects. The Java process reads and verifies, and this copies into the tensors."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from cairn._checkpoint import Checkpoint, listing
 from cairn._errors import IncompatibleCheckpointError, UnsupportedFormatError
 from cairn._run import Run
 from cairn.torch import _cuda, _tensors, _values
-from cairn.torch._layout import FORMAT, STATE_FILE, family_of
+from cairn.torch._layout import FORMAT, STATE_FILE, family_of, hugging_face_files
 from cairn.torch._memory import HEADER_BYTES, SharedMemory
 from cairn.torch._objects import Load, Part, Stored
 from cairn.torch._snapshots import Snapshots, gpu_of
@@ -19,8 +20,11 @@ from cairn.torch._values import Json
 # One window is filled while the other is emptied. An object store needs this much to keep its requests busy.
 WINDOW_BYTES = 128 << 20
 
+_CONFIG = "config.json"
 _ALIGNMENT = 64
 _MOST_LISTED = 30
+
+_log = logging.getLogger("cairn")
 
 
 class _Piece(NamedTuple):
@@ -49,7 +53,7 @@ class Loading:
             {"plan": self._plan, "take": self._take},
             checkpoint=checkpoint,
             all_ranks=True,
-            files=[STATE_FILE, *{family_of(rank) + ".json" for rank in (0, run.rank)}],
+            files=[STATE_FILE, _CONFIG, *{family_of(rank) + ".json" for rank in (0, run.rank)}],
             families=[family_of(run.rank), *(part.name for part in self._parts)],
         )
         self._batches = []
@@ -74,6 +78,8 @@ class Loading:
             more = [f"and {len(differences) - _MOST_LISTED} more"] if len(differences) > _MOST_LISTED else []
             lines = [f"{ask['checkpoint']} does not fit this state:", *differences[:_MOST_LISTED], *more]
             raise IncompatibleCheckpointError("\n  ".join(lines))
+        if run.rank == 0:
+            _warn_of_changes(ask["files"].get(_CONFIG), hugging_face_files(self._parts).get(_CONFIG))
         for part in self._parts:
             part.prepare(self._loads[part.name])
         size = self._fill_batches(list(self._pieces(own_tensors)))
@@ -139,6 +145,14 @@ class Loading:
             [_cuda.Copy(target, self._memory.view(place["at"], target.dtype, target.shape)) for place, target in batch]
         )
         return {}
+
+
+def _warn_of_changes(stored: str | None, live: str | None) -> None:
+    """Another number of heads, or another activation, leaves every shape as it was."""
+    before, now = json.loads(stored or "{}"), json.loads(live or "{}")
+    for key in sorted((before.keys() & now.keys()) - {"transformers_version", "_name_or_path"}):
+        if before[key] != now[key]:
+            _log.warning("The model's config has %s=%r, and was saved with %r", key, now[key], before[key])
 
 
 def _record(ask: Json) -> Json:

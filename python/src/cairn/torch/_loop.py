@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
@@ -20,21 +21,23 @@ _log = logging.getLogger("cairn")
 class Loop:
     """A save within the loop stands for the end of its batch: a resume goes on with the next."""
 
-    def __init__(self, progress: Callable[[], object]) -> None:
+    def __init__(self, progress: Callable[[], object], stop_on: frozenset[int]) -> None:
         """`progress` changes whenever an optimizer or a scheduler steps."""
         self.position = Position()
-        self._progress = progress
+        self._progress, self._stop_on = progress, stop_on
         self._epochs: Epochs | None = None
         self._batches: Generator[Any, None, bool] | None = None
         self._in_batch = False
         self._resumed = False
         self._ended_at: int | None = None
-        self._has_warned = False
+        self._warned: set[str] = set()
         # What the next batch begins with, after a save or a resume within the loop.
         self._random: _random.States | None = None
         self._saved_at: object = None
 
     def capture(self) -> dict[str, Json]:
+        if isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            self._warn("Ctrl-C may have come in mid-step, so this save may not resume exactly. Use the run's stop_on")
         if self._in_batch and self._epochs:
             self._epochs.note_state()
         states = self._random if self._random and not self._in_batch else _random.get_states()
@@ -67,15 +70,20 @@ class Loop:
 
     def batches(self, loader: Iterable[Batch], epochs: int | None) -> Iterator[Batch]:
         epochs = None if epochs is None else operator.index(epochs)
+        if self._in_batch and self._epochs and self._epochs.loader is not loader:
+            raise RuntimeError(
+                "state.batches is going through another loader, and keeps one position."
+                " Go through a validation loader directly, and join several training loaders into one iterable"
+            )
         self._stop()
         if self._epochs is None or self._epochs.loader is not loader:
-            self._epochs = Epochs(loader, self.position)
+            self._epochs = Epochs(loader, self.position, self._stop_on)
         elif epochs is not None and epochs <= self.position.epoch:
             had = f"epochs={epochs} counts from the start of the run, which has had {self.position.epoch}. "
             if self._ended_at == epochs:
                 raise ValueError(had + _OWN_EPOCHS)
             if self._ended_at == epochs - 1:
-                self._warn(had + "What the loop does between epochs is done again. " + _OWN_EPOCHS)
+                self._warn("What the loop does between finished epochs is done again. " + _OWN_EPOCHS)
         self._batches = self._go(self._epochs, epochs)
         # Holding on to the outer one would keep it open after a `break`.
         return _through(self._batches)
@@ -107,14 +115,11 @@ class Loop:
             _random.set_states(states)
 
     def _warn(self, message: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if message not in self._warned:
+            self._warned.add(message)
             _log.warning(message)
 
 
 def _through(batches: Generator[Batch, None, bool]) -> Iterator[Batch]:
     if not (yield from batches):
-        raise RuntimeError(
-            "This loop over state.batches was ended by a later call of batches, resume or seek. Begin it again after"
-            " a resume, go through a validation loader directly, and join several loaders into one iterable"
-        )
+        raise RuntimeError("This loop was ended by a later call of batches, resume or seek. Begin it again after those")

@@ -88,9 +88,9 @@ class Load:
             tensor = torch.empty(shape, dtype=_tensors.DTYPES[dtype], device=device)
         self.into(reference, tensor)
 
-    def compare_names(self, live: Any, stored: Any) -> None:
-        self.differences += [f"{name} is here, but not stored" for name in live if name not in stored]
-        self.differences += [f"{name} is stored, but not here" for name in stored if name not in live]
+    def compare_names(self, live: Any, stored: Any, where: str = "") -> None:
+        self.differences += [f"{where}{name} is here, but not stored" for name in live if name not in stored]
+        self.differences += [f"{where}{name} is stored, but not here" for name in stored if name not in live]
 
 
 def is_reference(value: object) -> bool:
@@ -237,6 +237,8 @@ def part_of(name: str, value: Any) -> Part:
         is_scheduler = isinstance(value, torch.optim.lr_scheduler.LRScheduler)
         return Part(name, type(value).__name__ if is_scheduler else "object", value.state_dict, value.load_state_dict)
     if isinstance(value, dict):
+        if hasattr(value, "_metadata") or value.keys() & {"param_groups", "base_lrs", "_last_lr", "_growth_tracker"}:
+            raise TypeError(f"{name} is a state_dict, which is a copy of one moment. Give the object itself")
         return Part(name, "dict", lambda: dict(value), value.update)
     if ways := _generator(value):
         return Part(name, "generator", *ways)

@@ -75,8 +75,8 @@ class OptimizerPart(Part):
         if len(live) != len(stored):
             load.differences.append(f"it has {len(live)} parameter groups here, but {len(stored)} there")
         else:
-            for own, other in zip(live, stored, strict=True):
-                load.compare_names(dict.fromkeys(own), dict.fromkeys(other))
+            for number, (own, other) in enumerate(zip(live, stored, strict=True)):
+                load.compare_names(dict.fromkeys(own), dict.fromkeys(other), f"in group {number}, ")
 
     def prepare(self, load: Load) -> None:
         stored = load.outline()["state"]

@@ -1,6 +1,8 @@
 """How the ranks find out what they have in common. Nothing is taken to be the same on all of them."""
 
 import json
+import logging
+import threading
 import weakref
 from base64 import b64decode, b64encode
 from typing import Any
@@ -11,6 +13,11 @@ import torch.distributed as dist
 from cairn._errors import CairnError
 from cairn._run import Run
 from cairn.torch._tensors import from_bytes, to_bytes
+
+_QUIET_SECONDS = 20
+_WAITING = "Waiting for the other ranks. Every rank must call State's resume and save, and at the same step"
+
+_log = logging.getLogger("cairn")
 
 
 class _GlooGroup:
@@ -32,12 +39,16 @@ class _GlooGroup:
     def _gather_alike(self, value: bytes) -> list[bytes]:
         with torch.inference_mode(False):
             parts = [torch.empty(len(value), dtype=torch.uint8, device="cpu") for _ in range(self._size)]
+            reminder = threading.Timer(_QUIET_SECONDS, _log.warning, [_WAITING])
+            reminder.start()
             try:
                 dist.all_gather(parts, from_bytes(value), group=self._group())
             except RuntimeError as error:
                 raise CairnError(
                     f"Another rank has ended, or has not come. Every rank must call resume and save. {error}"
                 ) from error
+            finally:
+                reminder.cancel()
         return [to_bytes(part) for part in parts]
 
 

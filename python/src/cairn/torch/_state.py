@@ -42,7 +42,7 @@ class State:
         self.resumed: Checkpoint | None = None
         self._run, self._way = run, snapshot
         self._contents = Contents(run, objects)
-        self._loop = Loop(self._contents.progress)
+        self._loop = Loop(self._contents.progress, run._notice.signals)
 
     @property
     def epoch(self) -> int:
@@ -107,6 +107,7 @@ class State:
         """
         request = description(step, metrics, labels)
         run = self._begin()
+        self._contents.warn_of_omissions()
         layout = Layout(run, self._contents.parts, {part.name: part.flatten() for part in self._contents.parts})
         request |= {"files": layout.files(self._loop.capture()), "wait": bool(wait)}
         stepped = {id(tensor) for tensor in self._contents.stepped()} if self._way == "overlap" else ()

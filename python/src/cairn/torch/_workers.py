@@ -1,0 +1,30 @@
+"""Keeps a loader's workers alive through a preemption notice, which torchrun and Slurm send to them too."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Shielded(NamedTuple):
+    """A `worker_init_fn`. A loader ends its own workers with SIGTERM, so that one must still work."""
+
+    signals: frozenset[int]
+    own: Callable[[int], object] | None
+
+    def __call__(self, worker: int) -> None:
+        if self.signals and sys.platform == "linux":
+            signal.pthread_sigmask(signal.SIG_BLOCK, self.signals)
+            threading.Thread(target=self._heed_only_the_script, name="cairn-signals", daemon=True).start()
+        if self.own:
+            self.own(worker)
+
+    def _heed_only_the_script(self) -> None:
+        script = multiprocessing.parent_process()
+        while True:
+            sent = signal.sigwaitinfo(self.signals)
+            if script and (sent.si_signo, sent.si_pid) == (signal.SIGTERM, script.pid):
+                os._exit(0)
