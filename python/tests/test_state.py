@@ -256,6 +256,27 @@ def test_a_resume_falls_back_from_damage(run, tmp_path):
     assert bits([model.state_dict(), optimizer.state_dict()]) == expected
 
 
+def test_what_a_failed_resume_has_half_overwritten_is_not_saved(run, tmp_path):
+    state = State(run, model=nn.ParameterList([torch.ones(40_000_000)]))
+    state.save(1)
+    file = files_of(tmp_path, run.wait()) / "model.safetensors"
+    file.chmod(0o644)
+
+    def end_with(byte):
+        with file.open("r+b") as stored:
+            stored.seek(-1, os.SEEK_END)
+            stored.write(byte)
+
+    end_with(b"\0")
+    with pytest.raises(cairn.CorruptCheckpointError):
+        state.resume()
+    with pytest.raises(RuntimeError, match="Resume again"):
+        state.save(2)
+    end_with(b"\x3f")
+    assert state.resume() == 1
+    state.save(2)
+
+
 def test_frozen_weights_are_reused_until_they_change_in_any_way(run, tmp_path):
     model = nn.Sequential(nn.Linear(512, 512).requires_grad_(False), nn.Linear(512, 1))
     state, inodes = State(run, model=model), []

@@ -42,6 +42,7 @@ class Loading:
         self._loads: dict[str, Load] = {}
         self._batches: list[list[_Piece]] = []
         self._memory: SharedMemory
+        self.has_overwritten = False
         self.world_size = 0
         self.own: Json = None
 
@@ -140,7 +141,7 @@ class Loading:
         return end
 
     def _take(self, ask: Json) -> dict[str, object]:
-        batch = self._batches[ask["batch"]]
+        batch, self.has_overwritten = self._batches[ask["batch"]], True
         _cuda.copy_now(
             [_cuda.Copy(target, self._memory.view(place["at"], target.dtype, target.shape)) for place, target in batch]
         )

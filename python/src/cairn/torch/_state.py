@@ -40,7 +40,7 @@ class State:
         if snapshot not in get_args(_cuda.Way):
             raise ValueError(f"snapshot must be one of {get_args(_cuda.Way)}, but is {snapshot!r:.100}")
         self.resumed: Checkpoint | None = None
-        self._run, self._way = run, snapshot
+        self._run, self._way, self._is_torn = run, snapshot, False
         self._contents = Contents(run, objects)
         self._loop = Loop(self._contents.progress, run._notice.signals)
 
@@ -69,13 +69,18 @@ class State:
             IncompatibleCheckpointError: It lists the differences, and nothing has been changed.
         """
         run, loading = self._begin(), Loading(self._run, self._contents.parts)
-        found = self.resumed = loading.run(checkpoint)
+        try:
+            found = self.resumed = loading.run(checkpoint)
+        except BaseException:
+            self._is_torn |= loading.has_overwritten
+            raise
         if found is None:
             return 0
         if loading.world_size != run.world_size and run.rank == 0:
             message = "%s was saved by %d ranks, and there are %d now. Training goes on, but not as it would have"
             _log.warning(message, found.id, loading.world_size, run.world_size)
         self._loop.restore(loading.own, run.rank < loading.world_size)
+        self._is_torn = False
         self._contents.make_room()
         return found.step or 0
 
@@ -105,6 +110,10 @@ class State:
         Raises:
             DivergedError: An earlier commit has weights that are not finite.
         """
+        if self._is_torn:
+            raise RuntimeError(
+                "A resume failed after it had overwritten some tensors, so they are not saved. Resume again"
+            )
         request = description(step, metrics, labels)
         run = self._begin()
         self._contents.warn_of_omissions()
