@@ -109,7 +109,13 @@ class ArchitectureTest {
                   layer("dev.cairn.tensors"),
                   layer("dev.cairn.tensors.internal.handover")),
               "com.fasterxml.jackson.core.."),
-          module("checkpoint-djl", ADAPTER, "dev.cairn.tensors", "ai.djl..", "com.google.gson.."),
+          module(
+              "checkpoint-djl",
+              ADAPTER,
+              "dev.cairn.tensors",
+              "ai.djl..",
+              "com.google.gson..",
+              "com.sun.jna"),
           module(
               "checkpoint-config",
               apiOverInternals("dev.cairn.config"),
@@ -150,6 +156,7 @@ class ArchitectureTest {
               "dev.cairn.djl",
               "ai.djl..",
               "com.google.gson..",
+              "com.sun.jna..",
               "ml.dmlc.xgboost4j..",
               "picocli"),
           module(
