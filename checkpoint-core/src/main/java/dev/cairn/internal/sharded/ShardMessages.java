@@ -11,6 +11,7 @@ import dev.cairn.internal.store.UnfinishedMarker;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.stream.Collectors;
 
@@ -27,6 +28,9 @@ public record ShardMessages(OpenStore store, String id) {
   public static final String UNKNOWN = "unknown";
 
   static final String PARTS = "parts/";
+
+  /** The pauses between them add up to a second. */
+  private static final int MOST_LOOKS = 10;
 
   /** From another rank: a manifest of its part, which is durable. */
   public static String receipt(int rank) {
@@ -88,11 +92,15 @@ public record ShardMessages(OpenStore store, String id) {
     }
   }
 
+  /** On a mount without links, a message has its name before its content. */
   public String reasonIn(String name) throws IOException {
-    return store
-        .blobs()
-        .readSmall(key(name))
-        .map(json -> Json.parseStrings(json).get("reason"))
-        .orElse("no reason was left");
+    for (int looks = 1; ; looks++) {
+      Optional<byte[]> message = store.blobs().readSmall(key(name));
+      Optional<String> reason = message.map(json -> Json.parseStrings(json).get("reason"));
+      if (reason.isPresent() || message.isEmpty() || looks == MOST_LOOKS) {
+        return reason.orElse("no reason was left");
+      }
+      Workers.pause(1L << looks);
+    }
   }
 }
