@@ -21,8 +21,6 @@ import java.util.concurrent.locks.LockSupport;
  * line of output: its {@code id}, and a {@code result} or else an {@code error} and a {@code
  * message}. The two are released together, so this protocol is private.
  *
- * <p>*
- *
  * <p>Before that line, this may {@code ask} the script for something, such as a copy of its
  * tensors. The script answers with a line of the same {@code id}.
  *
