@@ -22,7 +22,7 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     OMP_NUM_THREADS="1",
     JAVA_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    PYTHONPATH=str(CHECKOUT / "python/src"),
+    PYTHONPATH=f"{CHECKOUT}/python/src:{CHECKOUT}/python/tests",
 )
 
 
@@ -136,3 +136,12 @@ def script(start):
         return start(sys.executable, "-u", "-c", heading + textwrap.dedent(code))
 
     return one
+
+
+@pytest.fixture
+def signals_restored():
+    """A run that has had its signal keeps the handlers, since its script is about to exit."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGUSR1)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -39,5 +39,5 @@ def test_a_secret_in_the_uri_serves_and_is_on_no_command_line(minio):
             (path / "state").write_text("1")
         children = [pid for task in Path("/proc/self/task").glob("*/children") for pid in task.read_text().split()]
         lines = [Path("/proc", pid, "cmdline").read_text() for pid in children]
-    assert any("serve\0--parent" in line for line in lines)
+    assert any("\0serve\0" in line for line in lines)
     assert not any("cairn-secret" in line for line in lines)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -147,3 +149,44 @@ def test_a_failure_outlives_ctrl_c_and_a_handler_cannot_deadlock(tmp_path, scrip
     refusal, failure = process.stdout.read().splitlines()
     assert "signal handler" in refusal
     assert "claim" in failure
+
+
+def test_a_run_that_is_no_longer_referenced_commits_and_ends_its_child(tmp_path, script):
+    process = script(
+        tmp_path,
+        """
+        import gc
+        from conftest import children, save
+        for step in 1, 2:
+            run = cairn.Run(store, "job", stop_on=signal.SIGTERM)
+            save(run, step)
+            if step == 2:
+                run.cycle = run
+            del run
+            gc.collect()
+            print(children(os.getpid()), signal.getsignal(signal.SIGTERM).name)
+        """,
+    )
+    assert process.stdout.read() == "[] SIG_DFL\n" * 2
+    assert [each.step for each in cairn.list_checkpoints(tmp_path)] == [1, 2]
+
+
+def test_the_childs_heap_is_bounded_unless_the_user_says_otherwise(tmp_path, monkeypatch):
+    for options, heap in ("", 1 << 30), ("-Xmx2g", 2 << 30):
+        monkeypatch.setenv("JAVA_OPTS", f"{options} -Xlog:gc+init:file={tmp_path}/log")
+        cairn.Run(tmp_path / "store", "job").close()
+        assert f"Heap Max Capacity: {heap >> 30}G" in (tmp_path / "log").read_text()
+
+
+def test_the_package_is_imported_without_what_windows_lacks():
+    code = """
+import multiprocessing.util, os, select, signal, subprocess, sys, tempfile
+del os.register_at_fork, os.fork, select.poll, select.PIPE_BUF, signal.SIGUSR1, signal.SIGUSR2, signal.SIGKILL
+del signal.pthread_sigmask
+sys.platform = "win32"
+import cairn
+cairn.Run("store", "job")
+"""
+    assert (
+        "run the script in WSL" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )

@@ -12,7 +12,7 @@ def main() -> None:
         program = command()
     except JavaProcessError as error:
         sys.exit(f"cairn: {error}")
-    os.execv(program[0], program + sys.argv[1:])
+    os.execvp(program[0], program + sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -10,20 +10,22 @@ import subprocess
 import sys
 import threading
 import traceback
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, cast
 
 from cairn._errors import JavaProcessError, from_java
-from cairn._launch import command
+from cairn._launch import archive_classes, command
 
 # Slurm signals every process of a job, even a JVM that is too young to have its handlers.
 _SHIELD = ["/bin/sh", "-c", 'trap "" HUP INT TERM USR1 USR2; exec "$@"', "cairn"]
 
 # The JVM would take SIGUSR2, which is submitit's warning, for its own use.
 _ENVIRONMENT = {"_JAVA_SR_SIGNUM": "39"} if sys.platform == "linux" else {}
+
+# A JVM would allow itself a quarter of the memory, and a node may have eight. No tensor is ever on the heap.
+_HEAP = "-Xmx1g"
 
 # The process shows every second that it is at work. These are seconds without such a sign.
 _WORRYING_SILENCE = 10
@@ -40,13 +42,15 @@ Answers = Mapping[str, Callable[[Any], Mapping[str, object]]]
 
 class Child:
     def __init__(self, grace: timedelta | None = None) -> None:
+        if sys.platform == "win32":
+            raise JavaProcessError("Cairn's Python client needs Linux or macOS. On Windows, run the script in WSL")
         self._grace = 90 if grace is None else grace.total_seconds()
         self._has_notice = False
         # In a checkout, the command may first build itself, for minutes.
         self._has_started = False
         self._owner = os.getpid()
         self._process = subprocess.Popen(
-            [*_SHIELD, *command(), "serve", "--parent", str(self._owner)],
+            [*_SHIELD, *command(_HEAP), "serve", str(self._owner)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -72,7 +76,8 @@ class Child:
         if os.getpid() != self._owner:
             raise RuntimeError("A run belongs to the process that opened it, and this is a fork of that")
         # The stack tells, where a flag would stay set if Ctrl-C came at the wrong moment.
-        if any(frame.f_code is Child.call.__code__ for frame, _ in traceback.walk_stack(sys._getframe(1))):
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        if any(frame.f_code is Child.call.__code__ and frame.f_locals["self"] is self for frame in callers):
             raise RuntimeError("The run is in use, and this is a signal handler. See stop_on")
         with self._lock:
             if not self.is_open:
@@ -80,6 +85,8 @@ class Child:
             self._calls += 1
             self._send(json.dumps({"id": self._calls, "call": call, **arguments}))
             reply = self._converse(answers or {})
+            if self._calls == 1:
+                archive_classes()
         if "error" in reply:
             raise from_java(reply["error"], reply["message"])
         return reply["result"]
@@ -180,6 +187,7 @@ class Child:
     def let_go(self) -> None:
         self._input.close()
         self._output.close()
+        _CHILDREN.discard(self)
 
 
 def _parse(line: bytearray) -> Any:
@@ -193,12 +201,14 @@ def _parse(line: bytearray) -> Any:
     return {}
 
 
-_CHILDREN: weakref.WeakSet[Child] = weakref.WeakSet()
+# This also keeps the collector from closing the pipes before it has closed their run.
+_CHILDREN: set[Child] = set()
 
 
 def _after_fork() -> None:
-    for child in _CHILDREN:
+    for child in list(_CHILDREN):
         child.let_go()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -35,7 +35,9 @@ class Finisher:
             self._failure = failure
 
     def join(self) -> None:
-        self._thread.join()
+        # This thread closes the run if it has held the last reference to it.
+        if self._thread is not threading.current_thread():
+            self._thread.join()
         failure, self._failure = self._failure, None
         if failure:
             raise failure

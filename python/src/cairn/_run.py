@@ -1,14 +1,16 @@
 """One job's series of checkpoints."""
 
 import atexit
+import functools
 import os
 import sys
 import traceback
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, SupportsFloat
+from typing import Any, Literal, NoReturn, SupportsFloat
 
 from cairn._arguments import Store, check_mode, description, number, seconds, together, whole
 from cairn._checkpoint import Checkpoint, Restored, listing, restored
@@ -87,12 +89,16 @@ class Run:
         with ExitStack() as resources:
             self._child = resources.enter_context(closing(Child(grace)))
             self._notice = resources.enter_context(closing(Notice(stop_on, self._child.give_notice)))
-            place = self._call("open", **settings)
+            place = self._open(settings)
             self._resources = resources.pop_all()
         self.name = name
         self.rank: int = place[0]
         self.world_size: int = place[1]
-        atexit.register(self._close_at_exit)
+        self._at_exit = functools.partial(_close_at_exit, weakref.ref(self))
+        atexit.register(self._at_exit)
+
+    def _open(self, settings: Mapping[str, object]) -> Any:
+        return self._call("open", **settings)
 
     def _call(self, call: str, answers: Answers | None = None, /, **arguments: object) -> Any:
         group = answers_of(self._group)
@@ -240,7 +246,7 @@ class Run:
 
     def close(self) -> None:
         """Waits for the last save and for the mirror, and raises their failure."""
-        atexit.unregister(self._close_at_exit)
+        atexit.unregister(self._at_exit)
         with self._resources:
             if self._child.is_open:
                 try:
@@ -249,14 +255,13 @@ class Run:
                     self._call("close")
                 self._child.raise_unheard()
 
-    def _close_at_exit(self) -> None:
-        try:
-            self.close()
-        except BaseException:
-            # Python would ignore it here, and the scheduler would take the job for a success.
-            traceback.print_exc()
-            sys.stdout.flush()
-            os._exit(1)
+    def __del__(self) -> None:
+        if hasattr(self, "_at_exit") and self._child.is_open:
+            try:
+                self.close()
+            except Exception as failure:
+                atexit.register(_fail, failure)
+                raise
 
     def __enter__(self) -> "Run":
         return self
@@ -264,3 +269,18 @@ class Run:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with suppress(JavaProcessError) if isinstance(error, JavaProcessError) else ExitStack():
             self.close()
+
+
+def _close_at_exit(reference: weakref.ref[Run]) -> None:
+    try:
+        if run := reference():
+            run.close()
+    except BaseException as failure:
+        _fail(failure)
+
+
+def _fail(failure: BaseException) -> NoReturn:
+    """Python ignores what is raised at exit or in a finalizer, and the scheduler would take the job for a success."""
+    traceback.print_exception(failure)
+    sys.stdout.flush()
+    os._exit(1)

@@ -4,6 +4,7 @@ import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.Secrets;
+import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Path;
@@ -57,7 +58,7 @@ public final class CairnCommand {
           Gc.class,
           Import.class,
           Doctor.class,
-          Serve.class,
+          Rehearse.class,
           Completion.class);
 
   @Option(
@@ -129,6 +130,13 @@ public final class CairnCommand {
 
   private static int execute(Terminal terminal, String... args) {
     CairnCommand cairn = new CairnCommand(terminal);
+    if (args.length == 2 && args[0].equals("serve")) {
+      try {
+        return new Serve(cairn, Long.parseLong(args[1])).call();
+      } catch (IOException | RuntimeException e) {
+        return cairn.report(e);
+      }
+    }
     CommandLine line = new CommandLine(cairn);
     needed(args).forEach(line::addSubcommand);
     line.setOut(terminal.out())

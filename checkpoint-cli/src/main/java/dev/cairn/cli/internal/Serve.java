@@ -10,13 +10,16 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Command;
-import picocli.CommandLine.Option;
 
-@Command(name = "serve", hidden = true, description = "Holds a run open for the Python client.")
+/** Holds a run open for the Python client. It has no options, and starts faster without picocli. */
 final class Serve extends Subcommand implements Stores {
-  @Option(names = "--parent", required = true, description = "The process id of the script.")
-  private long script;
+  private final long script;
+
+  /** Serves the script that has this process id. */
+  Serve(CairnCommand cairn, long script) {
+    super(cairn);
+    this.script = script;
+  }
 
   @Override
   public Integer call() throws IOException {

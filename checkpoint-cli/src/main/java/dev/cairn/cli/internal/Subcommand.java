@@ -31,6 +31,13 @@ abstract class Subcommand implements Callable<Integer> {
 
   @ParentCommand private @Nullable CairnCommand cairn;
 
+  Subcommand() {}
+
+  /** For a command that picocli does not make. */
+  Subcommand(CairnCommand cairn) {
+    this.cairn = cairn;
+  }
+
   static String checkNewId(String id) {
     if (id.equals(LATEST)) {
       throw new IllegalArgumentException(

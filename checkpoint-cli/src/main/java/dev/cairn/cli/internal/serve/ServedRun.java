@@ -30,7 +30,12 @@ final class ServedRun implements Closeable {
   private static final JsonText.Content NOTHING = JsonGenerator::writeNull;
 
   private record Open(
-      StorageManager storage, Run run, ServedSaves saves, ServedSnapshots snapshots) {}
+      StorageManager storage,
+      Run run,
+      ServedSaves saves,
+      ServedSnapshots snapshots,
+      ServedTrainer trainer,
+      DivergedCommits divergence) {}
 
   private final Stores stores;
   private final Script script;
@@ -100,6 +105,10 @@ final class ServedRun implements Closeable {
         now.saves().checkIdle();
         now.snapshots().save(request);
       }
+      case "begin_files" -> {
+        return now.trainer().begin();
+      }
+      case "save_files" -> now.trainer().save(request);
       case "free_memory" -> {
         return out -> out.writeNumber(FreeMemory.bytes());
       }
@@ -127,7 +136,7 @@ final class ServedRun implements Closeable {
       }
       case "wait" -> {
         Optional<StorageMetadata> last = now.saves().await();
-        now.snapshots().checkFinite();
+        now.divergence().check();
         if (request.flag("mirror")) {
           run.awaitMirror();
         }
@@ -191,9 +200,20 @@ final class ServedRun implements Closeable {
     DroppedFiles dropped =
         new DroppedFiles(
             Run.reader(storage, run.name()), run.ranks().rank(), request.seconds("rank_timeout"));
+    DivergedCommits divergence = new DivergedCommits(run);
     ServedSnapshots snapshots =
-        own(new ServedSnapshots(run, script, request.flag("skip_diverged"), unsavedBytes));
-    open = new Open(storage, run, own(new ServedSaves(run, commits, dropped)), snapshots);
+        own(
+            new ServedSnapshots(
+                run, script, divergence, request.flag("skip_diverged"), unsavedBytes));
+    ServedTrainer trainer = own(new ServedTrainer(run, divergence, unsavedBytes));
+    open =
+        new Open(
+            storage,
+            run,
+            own(new ServedSaves(run, commits, dropped)),
+            snapshots,
+            trainer,
+            divergence);
     resources.push(this::release);
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }
@@ -216,9 +236,23 @@ final class ServedRun implements Closeable {
             .stream();
     Optional<RetentionPolicy> given =
         Stream.of(last, every, best).flatMap(rules -> rules).reduce(RetentionPolicy::plus);
-    return given.isPresent()
-        ? given.get()
-        : stores.retention(request.text("store"), file).orElse(RetentionPolicy.keepAll());
+    RetentionPolicy policy =
+        given.isPresent()
+            ? given.get()
+            : stores.retention(request.text("store"), file).orElseGet(() -> ofTrainer(request));
+    // A trainer looks for its best checkpoints at the end, whatever else is kept.
+    for (Request wanted : request.list("trainer_best")) {
+      policy =
+          policy.plus(
+              RetentionPolicy.best(wanted.count("count"), wanted.text("metric"), mode(wanted)));
+    }
+    return policy;
+  }
+
+  private static RetentionPolicy ofTrainer(Request request) {
+    return request.optional("trainer_last").isPresent()
+        ? RetentionPolicy.last(request.count("trainer_last"))
+        : RetentionPolicy.keepAll();
   }
 
   private static <T> Optional<T> resume(Open now, Request request, Run.Loader<T> loader)

@@ -16,10 +16,8 @@ import dev.cairn.tensors.internal.handover.SnapshotLayout;
 import dev.cairn.tensors.internal.handover.SnapshotWriter;
 import java.io.Closeable;
 import java.io.IOException;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
@@ -29,29 +27,13 @@ import org.jspecify.annotations.Nullable;
  * copy its tensors into shared memory, and the files are written from there.
  */
 final class ServedSnapshots implements Closeable {
-  /** Training must stop, because a commit has shown that its weights are not finite. */
-  static final class DivergedException extends IOException {
-    private static final long serialVersionUID = 1L;
-
-    DivergedException(String checkpoint) {
-      super(
-          ("The weights of %s are not finite. It is marked as diverged, and a restart resumes the newest"
-                  + " finite checkpoint. Change something, such as the learning rate, or the job diverges again."
-                  + " For a model that holds NaN on purpose, give the run skip_diverged=False")
-              .formatted(checkpoint));
-    }
-  }
-
   private final Run run;
+  private final DivergedCommits divergence;
   private final Script script;
   private final SnapshotWriter writer;
   private final AtomicLong unsavedBytes;
   private final @Nullable SharedMemory[] slots = new SharedMemory[2];
 
-  /** The last commit that has diverged. */
-  private volatile String diverged = "";
-
-  private final Set<String> told = new HashSet<>(Set.of(""));
   private @Nullable SnapshotLayout layout;
   private long leftOut = -1;
 
@@ -60,7 +42,13 @@ final class ServedSnapshots implements Closeable {
    *
    * @param unsavedBytes counts the snapshots that are taken and not yet committed
    */
-  ServedSnapshots(Run run, Script script, boolean findsDivergence, AtomicLong unsavedBytes) {
+  ServedSnapshots(
+      Run run,
+      Script script,
+      DivergedCommits divergence,
+      boolean findsDivergence,
+      AtomicLong unsavedBytes) {
+    this.divergence = divergence;
     this.run = run;
     this.script = script;
     this.writer = new SnapshotWriter(findsDivergence);
@@ -95,21 +83,13 @@ final class ServedSnapshots implements Closeable {
 
   void save(Request request) throws IOException {
     long step = request.checkedStep();
-    if (run.outageTolerance().isEmpty()) {
-      run.awaitSave();
-      checkFinite();
-    } else {
-      // The ranks hear of a commit at different moments, and must stop at the same save.
-      for (byte[] theirs : run.gatherOnAllRanks(diverged.getBytes(UTF_8))) {
-        checkFinite(new String(theirs, UTF_8));
-      }
-    }
+    divergence.checkBeforeSave();
     Save save = new Save(request, requireNonNull(layout));
     leftOut = -1;
     try {
       if (request.flag("wait")) {
         save.outcome.complete(run.saveOnAllRanks(step, save));
-        checkFinite();
+        divergence.check();
       } else {
         CompletableFuture<SaveResult> result =
             run.saveInBackgroundOnAllRanks(step, save).toCompletableFuture();
@@ -122,26 +102,15 @@ final class ServedSnapshots implements Closeable {
     }
   }
 
-  /** Throws, once, if a commit has diverged. */
-  void checkFinite() throws DivergedException {
-    checkFinite(diverged);
-  }
-
-  private void checkFinite(String checkpoint) throws DivergedException {
-    if (told.add(checkpoint)) {
-      throw new DivergedException(checkpoint);
-    }
-  }
-
-  /** The script has gone back to a checkpoint, so what it saved before no longer stops it. */
+  /** The script has gone back to a checkpoint, so a save that was left out no longer matters. */
   void resumed() {
-    diverged = "";
+    divergence.resumed();
     leftOut = -1;
   }
 
   @Override
   public void close() throws IOException {
-    checkFinite();
+    divergence.check();
     if (leftOut >= 0) {
       throw new IOException(
           "The last save, of step %s, was left out because the store did not keep up. Give a job's last save wait=True"
@@ -188,9 +157,7 @@ final class ServedSnapshots implements Closeable {
       StorageMetadata checkpoint = result == null ? null : result.metadata().orElse(null);
       if (checkpoint != null) {
         writer.committed(checkpoint.storageId());
-        if (checkpoint.diverged()) {
-          diverged = "step %s (%s)".formatted(request.number("step"), checkpoint.storageId());
-        }
+        divergence.committed(request.number("step"), checkpoint);
       }
     }
 
