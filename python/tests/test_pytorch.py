@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -17,7 +18,8 @@ import torch.distributed.checkpoint as dcp
 from safetensors.numpy import load_file, save_file
 
 import cairn
-from conftest import CHECKOUT, children, torchrun
+from conftest import CHECKOUT, children, eventually, torchrun
+from forks import Ranks
 
 TRAIN = [sys.executable, CHECKOUT / "samples/pytorch/train.py"]
 DISTRIBUTED = CHECKOUT / "samples/pytorch/train_distributed.py"
@@ -78,19 +80,23 @@ def test_the_gpu_check_runs_on_the_cpu():
     assert lines[-1].endswith("met")
 
 
-def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(store, tmp_path, start):
+def first_epoch(log):
+    return re.findall(r"^Epoch (\d+):", log.read_text(), re.MULTILINE)[:1]
+
+
+def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(store, tmp_path):
     delays, resumed_from = random.Random(1), set()
-    job = [*TRAIN, "--until-epoch", 10_000, "--save-every-steps", 5, "--storage", store]
+    job = [TRAIN[1], "--until-epoch", 10_000, "--save-every-steps", 5, "--storage", store]
     for _ in range(20):
-        process = start(*job, stderr=subprocess.PIPE)
-        line = next(line for line in process.stderr if line.startswith("Epoch"))
-        resumed_from.add(int(line.split()[1].rstrip(":")))
+        (log := tmp_path / "log").write_text("")
+        started = Ranks(1, *job, log=log)
+        eventually(lambda: first_epoch(log))
+        resumed_from.update(first_epoch(log))
         time.sleep(delays.uniform(0, 0.8))
         if delays.random() < 0.5:
-            for child in children(process.pid):
+            for child in children(started.processes[0].pid):
                 os.kill(child, signal.SIGKILL)
-        process.kill()
-        process.wait()
+        started.kill()
     assert len(resumed_from) > 5
     epochs = result(*TRAIN, "--epochs", 2, "--storage", store)["total_epochs"]
     result(*TRAIN, "--until-epoch", epochs, "--storage", tmp_path / "unbroken")
@@ -136,7 +142,7 @@ dist.barrier()
 dist.destroy_process_group()
 """
     )
-    subprocess.run(torchrun(tmp_path / "job.py"), check=True)
+    assert Ranks(2, tmp_path / "job.py").wait() == [0, 0]
     (saved,) = cairn.list_checkpoints(store)
     assert sorted(saved.files) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
 
@@ -168,7 +174,7 @@ dist.barrier()
 dist.destroy_process_group()
 """
     )
-    subprocess.run(torchrun(tmp_path / "job.py"), check=True, timeout=300)
+    assert Ranks(2, tmp_path / "job.py").wait() == [0, 0]
     saved = {each.step: sorted(each.files) for each in cairn.list_checkpoints(store)}
     assert saved == {step: [".metadata", "__0_0.distcp", "__1_0.distcp"] for step in range(3, 8)}
 

@@ -1,7 +1,7 @@
-"""`State` on several ranks, under a real torchrun."""
+"""`State` on several ranks, each in a process of its own."""
 
 import functools
-import os
+import re
 import subprocess
 import tempfile
 import textwrap
@@ -13,17 +13,16 @@ from safetensors.torch import load_file
 from torch import nn
 
 import cairn
-from conftest import CHECKOUT, torchrun
+from conftest import CHECKOUT, eventually
+from forks import Ranks
 
 
 def job(store, strategy, kill_at=0):
-    ended = subprocess.run(
-        torchrun(Path(__file__).with_name("ranks_job.py"), store, strategy, str(kill_at)),
-        capture_output=True,
-        text=True,
-    )
-    assert (ended.returncode == 0) == (kill_at == 0), ended.stderr
-    return sorted(line.split() for line in ended.stdout.splitlines())
+    with tempfile.NamedTemporaryFile("r") as log:
+        statuses = Ranks(2, Path(__file__).with_name("ranks_job.py"), store, strategy, kill_at, log=log.name).wait()
+        said = log.read()
+    assert (statuses == [0, 0]) == (kill_at == 0), said
+    return sorted(re.findall(r"^([01]) ([0-9a-f]{64}) (\d+)$", said, re.MULTILINE))
 
 
 @functools.cache
@@ -43,7 +42,7 @@ def test_two_ranks_end_with_the_same_bits_when_either_is_killed(store, strategy)
 
 @pytest.fixture
 def on_ranks(tmp_path):
-    def run(count, store, code, **options):
+    def run(count, store, code):
         heading = f"""
 import cairn, os, pytest, time, torch, torch.distributed as dist
 from datetime import timedelta
@@ -58,7 +57,7 @@ store, rank, here = {str(store)!r}, dist.get_rank(), Path({str(tmp_path)!r})
 torch.manual_seed(0)
 """
         (tmp_path / "job.py").write_text(heading + textwrap.dedent(code) + "dist.barrier()\nos._exit(0)\n")
-        return subprocess.Popen(torchrun(tmp_path / "job.py", ranks=count), **options)
+        return Ranks(count, tmp_path / "job.py")
 
     return run
 
@@ -81,7 +80,7 @@ def test_slices_of_two_ranks_load_on_one_and_on_three_and_each_fetches_its_own(s
         if rank == 0:
             torch.save(whole, here / "whole.pt")
         """
-    assert on_ranks(2, store, two).wait() == 0
+    assert on_ranks(2, store, two).wait() == [0] * 2
     three = f"""
         from conftest import java_of
         torch.manual_seed(1)
@@ -101,8 +100,7 @@ def test_slices_of_two_ranks_load_on_one_and_on_three_and_each_fetches_its_own(s
         whole = [[each.full_tensor().detach() for each in model.parameters()], moments]
         torch.testing.assert_close(whole, torch.load(here / "whole.pt"), rtol=0, atol=0)
         """
-    path = f"{os.environ['PYTHONPATH']}:{Path(__file__).parent}"
-    assert on_ranks(3, store, three, env=os.environ | {"PYTHONPATH": path}).wait() == 0
+    assert on_ranks(3, store, three).wait() == [0] * 3
     assert [0.3 < float(file.read_text()) < 0.4 for file in tmp_path.glob("share-*")] == [True] * 3
     model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(3)), nn.Linear(2048, 1))
     optimizer, expected = torch.optim.Adam(model.parameters()), torch.load(tmp_path / "whole.pt")
@@ -146,7 +144,7 @@ def test_ranks_share_what_is_alike_and_keep_what_is_not(tmp_path, on_ranks):
             with pytest.raises(cairn.CairnError, match="different steps"):
                 state.save(3 + rank)
         """
-    assert on_ranks(2, tmp_path / "store", code).wait() == 0
+    assert on_ranks(2, tmp_path / "store", code).wait() == [0] * 2
     model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
     with cairn.Run(tmp_path / "store", "job") as run, pytest.raises(cairn.CairnError, match="had other weights"):
         cairn.torch.State(run, model=model, sliced={}, own={}).resume()
@@ -172,7 +170,7 @@ def test_fsdp_over_tensor_parallelism_and_partial_gradients_come_back(tmp_path, 
             assert scale2.grad.placements == (Partial(),) and scale2.grad.to_local().tolist() == [rank] * 3
             torch.save(model.weight.full_tensor(), here / f"whole-{rank}.pt")
         """
-    assert on_ranks(4, tmp_path / "store", code).wait() == 0
+    assert on_ranks(4, tmp_path / "store", code).wait() == [0] * 4
     subprocess.run([CHECKOUT / "bin/cairn", "export", tmp_path / "store", "latest", tmp_path / "model"], check=True)
     assert load_file(tmp_path / "model/model.safetensors")["weight"].equal(torch.load(tmp_path / "whole-0.pt"))
 
@@ -190,39 +188,37 @@ def test_ranks_that_tolerate_outages_hear_of_divergence_at_the_same_save(tmp_pat
                         state.save(step)
                 assert state.resume() == 1
         """
-    assert on_ranks(2, tmp_path / "store", code).wait() == 0
+    assert on_ranks(2, tmp_path / "store", code).wait() == [0] * 2
 
 
-def test_ranks_train_on_through_an_outage(minio, on_ranks):
+def test_ranks_train_on_through_an_outage(minio, tmp_path, on_ranks):
     code = """
         model = nn.Linear(4, 4)
         with cairn.Run(store, "job", tolerate_outages=timedelta(minutes=5)) as run:
             state = State(run, model=model)
             state.save(0, wait=True)
             dist.barrier()
-            if rank == 0:
-                print("saved", flush=True)
+            (here / "saved").touch()
             while not (here / "stopped").exists():
                 time.sleep(0.05)
             for step in range(1, 6):
                 state.save(step)
                 run.should_stop()
-            if rank == 0:
-                print("trained", flush=True)
+            (here / f"trained-{rank}").touch()
             model.bias.data.fill_(6)
             state.save(6, wait=True)
             model.bias.data.zero_()
             assert state.resume() == 6 and model.bias.tolist() == [6] * 4
         """
-    with on_ranks(2, minio.store(), code, stdout=subprocess.PIPE, text=True) as launcher:
-        assert launcher.stdout.readline() == "saved\n"
-        minio.stop()
-        try:
-            Path(launcher.args[-1]).with_name("stopped").touch()
-            assert launcher.stdout.readline() == "trained\n"
-        finally:
-            minio.start()
-    assert launcher.returncode == 0
+    ranks = on_ranks(2, minio.store(), code)
+    eventually((tmp_path / "saved").exists)
+    minio.stop()
+    try:
+        (tmp_path / "stopped").touch()
+        eventually((tmp_path / "trained-0").exists)
+    finally:
+        minio.start()
+    assert ranks.wait() == [0, 0]
 
 
 def test_ranks_without_a_process_group_meet_in_the_store(tmp_path, script):
