@@ -19,6 +19,8 @@ from cairn._preemption import EXIT_PREEMPTED
 from cairn._reading import list_checkpoints, restore
 from cairn._run import Run
 
+__version__ = "0.3.0"
+
 __all__ = [
     "EXIT_PREEMPTED",
     "CairnError",
@@ -39,7 +41,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports `cairn.torch` when it is first used, because it needs PyTorch."""
-    if name == "torch":
-        return importlib.import_module("cairn.torch")
+    """Imports a framework's module when it is first used, because it needs that framework."""
+    if name in ("torch", "transformers", "lightning"):
+        return importlib.import_module(f"cairn.{name}")
     raise AttributeError(f"module 'cairn' has no attribute {name!r}")

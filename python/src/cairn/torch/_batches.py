@@ -18,6 +18,10 @@ _END = object()
 _log = logging.getLogger("cairn")
 
 
+class EmptyEpochError(ValueError):
+    pass
+
+
 @dataclass
 class Position:
     """Where a job is in its data. `batch` counts the batches of this epoch that it has been given."""
@@ -51,7 +55,8 @@ def _seed_and_return(seed: int, indices: object) -> object:
 class _Indices:
     """Stands in for a loader's sampler. It leaves out what has been had, and seeds each batch by its place."""
 
-    def __init__(self, loader: DataLoader[Any], position: Position) -> None:
+    def __init__(self, loader: DataLoader[Any], position: Position, salt: tuple[int, ...]) -> None:
+        self._salt = salt
         self._sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         self._in_workers, self._position = loader.num_workers > 0, position
 
@@ -70,7 +75,7 @@ class _Indices:
             if number == 0:
                 self._check_order(derive(indices), first > 0)
             if number >= first:
-                seed = derive(epoch, number)
+                seed = derive(epoch, number, *self._salt)
                 yield _Seeded(seed, indices) if self._in_workers else _seed_and_return(seed, indices)
 
     def _check_order(self, first_indices: int, again: bool) -> None:
@@ -112,23 +117,25 @@ def _is_ordinary(loader: Any) -> bool:
 class Epochs:
     """One loader's epochs, from a position on."""
 
-    def __init__(self, loader: Any, position: Position, stop_on: frozenset[int]) -> None:
+    def __init__(self, loader: Any, position: Position, stop_on: frozenset[int], rank: int = 0) -> None:
+        """Ranks that have one seed get the same order. With `rank`, they still get different augmentations."""
         self.loader, self._position = loader, position
-        self._has_state = _needs_its_state(loader)
+        self.has_state = _needs_its_state(loader)
         self._skips_indices = False
         self._source: Iterable[Any] = loader
-        if _is_ordinary(loader) and not self._has_state:
+        if _is_ordinary(loader) and not self.has_state:
             self._skips_indices = not isinstance(loader.dataset, IterableDataset)
             # A worker that stays has the dataset, and for an iterable one the generators, of the epoch before.
             stay = loader.persistent_workers and self._skips_indices and not hasattr(loader.dataset, "set_epoch")
             changes: dict[str, object] = {"generator": None, "in_order": True, "persistent_workers": stay}
             changes["worker_init_fn"] = Shielded(stop_on, loader.worker_init_fn)
             if self._skips_indices:
-                changes["sampler" if loader.batch_sampler is None else "batch_sampler"] = _Indices(loader, position)
+                indices = _Indices(loader, position, (rank,) if rank else ())
+                changes["sampler" if loader.batch_sampler is None else "batch_sampler"] = indices
             self._source = _with(loader, **changes)
 
     def note_state(self) -> None:
-        if self._has_state:
+        if self.has_state:
             self._position.loader = copy.deepcopy(self.loader.state_dict())
 
     def rest(self, resumed: bool) -> Generator[Any, None, None]:
@@ -144,11 +151,11 @@ class Epochs:
                 for member in _members(self.loader):
                     if hasattr(member, "set_epoch"):
                         member.set_epoch(position.epoch)
-                if self._has_state and position.loader is not None and (resumed or position.batch):
+                if self.has_state and position.loader is not None and (resumed or position.batch):
                     self.loader.load_state_dict(position.loader)
                 batches = iter(self._source)
             try:
-                for number in itertools.count(position.batch if self._skips_indices or self._has_state else 0):
+                for number in itertools.count(position.batch if self._skips_indices or self.has_state else 0):
                     with host_preserved():
                         if not self._skips_indices:
                             seed_host(derive(epoch, number))
@@ -161,13 +168,15 @@ class Epochs:
             finally:
                 self.note_state()
         if position.batch == 0:
-            raise ValueError(f"The loader has no batches in epoch {position.epoch}. An iterator can be used only once")
+            raise EmptyEpochError(
+                f"The loader has no batches in epoch {position.epoch}. An iterator can be used only once"
+            )
         position.epoch, position.batch = position.epoch + 1, 0
 
     def _fit_length(self) -> None:
         position, length = self._position, None
         with suppress(TypeError, NotImplementedError):
-            length = len(self.loader) if isinstance(self.loader, Sized) and not self._has_state else None
+            length = len(self.loader) if isinstance(self.loader, Sized) and not self.has_state else None
         if position.batch and position.length and length and length != position.length:
             earlier, position.batch = position.batch, position.batch * length // position.length
             position.first_indices = None

@@ -16,7 +16,7 @@ from cairn.torch._layout import Family, Layout
 from cairn.torch._memory import SharedMemory
 
 # The rest of the free memory is left to the script and the Java process.
-_USABLE = 0.9
+USABLE = 0.9
 _USUAL_RANKS_PER_NODE = 8
 
 
@@ -47,7 +47,7 @@ class Snapshots:
     def _try_to_grow(self, run: Run, slot: int, size: int, gpu: torch.device | None, free: int) -> bool:
         """The other ranks on this node do the same at the same moment."""
         neighbours = min(run.world_size, int(os.environ.get("LOCAL_WORLD_SIZE", _USUAL_RANKS_PER_NODE)))
-        if (size - self._slots[slot].size) * neighbours > _USABLE * free:
+        if (size - self._slots[slot].size) * neighbours > USABLE * free:
             return False
         self.copier.finish()
         self._slots[slot].grow(size, gpu)
@@ -71,7 +71,7 @@ class Snapshots:
         needs: Counter[str] = Counter()
         for node, need, free in everyone:
             needs[node] += need
-            if needs[node] > _USABLE * free:
+            if needs[node] > USABLE * free:
                 raise MemoryError(
                     f"Cairn needs {needs[node] >> 20} MiB more main memory on {node} for a copy of the state, but only"
                     f" {free >> 20} MiB are free. Give the job more memory. Nothing was saved"

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Shielded(NamedTuple):
@@ -28,3 +28,10 @@ class Shielded(NamedTuple):
             sent = signal.sigwaitinfo(self.signals)
             if script and (sent.si_signo, sent.si_pid) == (signal.SIGTERM, script.pid):
                 os._exit(0)
+
+
+def shield(loader: object, signals: frozenset[int]) -> None:
+    """Changes a loader, or the one that Accelerate has wrapped, for the workers that it starts from now on."""
+    inner: Any = getattr(loader, "base_dataloader", loader)
+    if getattr(inner, "num_workers", 0) and not isinstance(getattr(inner, "worker_init_fn", None), Shielded):
+        inner.worker_init_fn = Shielded(signals, getattr(inner, "worker_init_fn", None))

@@ -1,0 +1,1 @@
+"""What `cairn.transformers` and `cairn.lightning` share."""

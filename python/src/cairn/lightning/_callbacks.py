@@ -1,0 +1,150 @@
+"""What the trainer's `ModelCheckpoint`s ask for. They keep their books, and Cairn keeps their files."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from cairn._trainers.hooks import replaced, skip, wrapped
+from cairn._trainers.run import Best, TrainerRun
+from cairn.lightning._support import is_a
+
+FILE = "model.ckpt"
+
+_PATHS = "best_model_path", "kth_best_model_path", "last_model_path"
+
+_log = logging.getLogger("cairn")
+
+
+def _best_of(callback: Any) -> Best | None:
+    return Best(callback.monitor, callback.mode, max(callback.save_top_k, 1)) if callback.monitor else None
+
+
+def _why_it_writes(callback: Any, trainer: Any) -> str | None:
+    """Says what needs a callback's own files while training goes on, if anything does."""
+    if not type(callback)._save_checkpoint.__module__.endswith(".callbacks.model_checkpoint"):
+        return f"{type(callback).__name__} has its own _save_checkpoint"
+    if "://" in str(callback.dirpath):
+        return "A ModelCheckpoint has a remote dirpath"
+    uploads = (each for each in trainer.loggers if getattr(each, "_log_model", False))
+    return next((f"{type(each).__name__} logs the model" for each in uploads), None)
+
+
+class Checkpointers:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._all = [each for each in trainer.callbacks if is_a(each, "ModelCheckpoint")]
+        self._held: list[Any] = []
+        # The step of each file that the callbacks believe in, by its path within their directory.
+        self._steps: dict[str, int] = {}
+        self._saved_step = 0
+        self.is_due = False
+        # The monitored metrics that the due save competes with, and those of a file that was asked for.
+        self._weighed: set[str] = set()
+        self._scores: dict[str, object] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    def retention(self) -> tuple[int | None, list[Best]]:
+        keeps_all = not self._all or any(each.save_top_k == -1 for each in self._all)
+        return None if keeps_all else 1, [best for each in self._all if each.save_top_k and (best := _best_of(each))]
+
+    def attach(self, hooks: ExitStack) -> None:
+        for callback in self._all:
+            if not (reason := _why_it_writes(callback, self._trainer)):
+                self._held.append(callback)
+            elif self._trainer.is_global_zero:
+                _log.warning("%s, so the trainer writes its own files too, and training waits for that", reason)
+            hooks.enter_context(wrapped(callback, "_save_topk_checkpoint", self._weighing(callback)))
+            hooks.enter_context(wrapped(callback, "_save_checkpoint", self._asking(callback)))
+
+    def _weighing(self, callback: Any) -> Callable[..., None]:
+        def weigh(original: Callable[..., None], *arguments: Any, **named: Any) -> None:
+            # A job that has stopped improving must not lose all its work since the best.
+            self.is_due |= self._trainer.global_step != self._saved_step
+            self._weighed.add(callback.monitor)
+            original(*arguments, **named)
+
+        return weigh
+
+    def _asking(self, callback: Any) -> Callable[..., None]:
+        def ask(original: Callable[..., None], trainer: Any, path: str) -> None:
+            if trainer.interrupted:
+                return original(trainer, path)
+            self.is_due, self._steps[os.path.relpath(path, callback.dirpath)] = True, trainer.global_step
+            if path in callback.best_k_models:
+                self._scores[callback.monitor] = callback.best_k_models[path]
+            if callback not in self._held:
+                return original(trainer, path)
+            with replaced(trainer, "save_checkpoint", skip):
+                original(trainer, path)
+
+        return ask
+
+    def take_due(self, fresh: dict[str, object]) -> dict[str, object]:
+        """Returns the metrics of the save that is made now. Only a save that a callback has weighed may be its best."""
+        unweighed = {each.monitor for each in self._all} - self._weighed
+        metrics = {name: value for name, value in fresh.items() if name not in unweighed} | self._scores
+        self.is_due, self._saved_step = False, self._trainer.global_step
+        self.pass_over()
+        return metrics
+
+    def pass_over(self) -> None:
+        self._weighed, self._scores = set(), {}
+
+    def state(self) -> dict[str, Any]:
+        wanted = {
+            os.path.relpath(path, each.dirpath)
+            for each in self._all
+            for path in (*each.best_k_models, each.best_model_path)
+            if path
+        }
+        self._steps = {path: step for path, step in self._steps.items() if path in wanted}
+        return {"steps": self._steps, "saved_at": {each.state_key: each._last_global_step_saved for each in self._all}}
+
+    def restore(self, checkpoint: dict[str, Any], own: dict[str, Any]) -> None:
+        """A logger gives each start another directory, and a callback would then forget its best."""
+        self._steps, self._saved_step = own["steps"], checkpoint["global_step"]
+        for callback in self._all:
+            callback._last_global_step_saved = own["saved_at"].get(callback.state_key, 0)
+            if state := checkpoint["callbacks"].get(callback.state_key):
+                _move(state, callback.dirpath)
+
+    def bring_back(self, run: TrainerRun) -> None:
+        """Puts each callback's best and last file where it would have left them."""
+        for callback in self._held if run.rank == 0 else ():
+            best = callback.best_model_path
+            if best and (step := self._steps.get(os.path.relpath(best, callback.dirpath))) is not None:
+                _fetch(run, step, _best_of(callback), Path(best))
+            elif best and not os.path.exists(best):
+                _log.warning("%s is from before the job used Cairn, and is not on this disk", best)
+            if callback.last_model_path:
+                _fetch(run, self._trainer.global_step, None, Path(callback.last_model_path))
+
+
+def _move(state: dict[str, Any], directory: str) -> None:
+    def moved(path: str) -> str:
+        is_within = path and Path(path).is_relative_to(state["dirpath"])
+        return os.path.join(directory, os.path.relpath(path, state["dirpath"])) if is_within else path
+
+    state["best_k_models"] = {moved(path): score for path, score in state["best_k_models"].items()}
+    state |= {name: moved(state[name]) for name in _PATHS} | {"dirpath": directory}
+
+
+def _fetch(run: TrainerRun, step: int, best: Best | None, target: Path) -> None:
+    with run.fetch(step, best) as found:
+        if found is None:
+            _log.warning("No whole checkpoint can stand for %s", target)
+            return
+        if best and found.step != step:
+            _log.warning("%s has step %s, which is the best that is whole", target, found.step)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if (found.path / FILE).is_dir():
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(found.path / FILE, target, copy_function=shutil.copyfile)
+        else:
+            os.replace(shutil.copyfile(found.path / FILE, f"{target}.part"), target)

@@ -1,0 +1,278 @@
+"""One call of `Trainer.fit`."""
+
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from cairn._arguments import Store
+from cairn._preemption import EXIT_PREEMPTED
+from cairn._trainers import record
+from cairn._trainers.held import HeldFiles
+from cairn._trainers.hooks import replaced, skip, wrapped
+from cairn._trainers.run import TrainerRun, check_options
+from cairn.lightning import _files, _launcher, _leftovers, _support
+from cairn.lightning._callbacks import Checkpointers
+from cairn.lightning._feeds import Feeds
+from cairn.torch import _random
+from cairn.torch._workers import shield
+
+_log = logging.getLogger("cairn")
+
+
+def fit(
+    trainer: Any,
+    model: Any,
+    train_dataloaders: Any = None,
+    val_dataloaders: Any = None,
+    datamodule: Any = None,
+    ckpt_path: Store | None = None,
+    weights_only: bool | None = None,
+    *,
+    store: Store,
+    name: str,
+    **options: Any,
+) -> None:
+    """Calls `trainer.fit` from the run's newest whole checkpoint, and stores the trainer's checkpoints in that run.
+
+    On SIGTERM or SIGUSR1, it saves and exits with 75. A run that has finished trains no further.
+
+    Args:
+        ckpt_path: What to go on from while the run has no checkpoint.
+        store: A path, an `s3://` or `gs://` URI, or a configuration file.
+        name: The run's name.
+        options: Those of `cairn.Run`. Without a `keep_` option, the `ModelCheckpoint`s say which checkpoints stay.
+    """
+    _support.check(trainer)
+    check_options(store, name, options)
+    arguments = {"ckpt_path": ckpt_path} | ({} if weights_only is None else {"weights_only": weights_only})
+    with ExitStack() as hooks:
+        if not trainer.fast_dev_run:
+            _Fitting(trainer, hooks, store, name, options).attach()
+        trainer.fit(model, train_dataloaders, val_dataloaders, datamodule, **arguments)
+
+
+class _Fitting:
+    """Saves only where Lightning has done all that belongs to a batch, or to an epoch, and goes on from there.
+
+    Lightning's own resume guesses what was left undone, and so skips or repeats a validation or a scheduler's step.
+    """
+
+    def __init__(self, trainer: Any, hooks: ExitStack, store: Store, name: str, options: Mapping[str, Any]) -> None:
+        self._trainer, self._hooks = trainer, hooks
+        self._store, self._name, self._options = store, name, dict(options)
+        self._lent = ExitStack()
+        self._record: record.Record | None = None
+        self._has_begun = self._has_room = self._is_resuming = self._must_save = self._has_stopped = False
+        self._metrics_before: dict[str, object] = {}
+        self._feeds = Feeds(trainer, self._signals())
+        self._run: TrainerRun
+        self._checkpointers: Checkpointers
+
+    def _signals(self) -> frozenset[int]:
+        given = self._options.get("stop_on", [signal.SIGTERM, signal.SIGUSR1])
+        signals = {given} if isinstance(given, int) else set(given)
+        if "stop_on" not in self._options and (own := _launcher.requeue_signal(self._trainer)):
+            self._options["stop_on"] = signals = signals | {own}
+        return frozenset(signals)
+
+    def attach(self) -> None:
+        trainer, loop = self._trainer, self._trainer.fit_loop
+        self._hooks.enter_context(warnings.catch_warnings())
+        for hook in (
+            wrapped(trainer._checkpoint_connector, "resume_start", self._resume),
+            wrapped(trainer.strategy, "process_dataloader", self._loader),
+            wrapped(loop, "run", self._train),
+            wrapped(loop, "on_run_start", self._begin),
+            wrapped(loop.epoch_loop, "on_run_start", self._begin_epoch),
+            wrapped(loop.epoch_loop, "on_advance_end", self._end_batch),
+            wrapped(loop.epoch_loop.val_loop, "run", self._validate),
+            wrapped(loop, "on_advance_end", self._end_epoch),
+        ):
+            self._hooks.enter_context(hook)
+
+    def _open(self) -> None:
+        """Only now has Lightning started its ranks, and taken the model's callbacks."""
+        trainer, hooks = self._trainer, self._hooks
+        _support.check_callbacks(trainer)
+        self._checkpointers = Checkpointers(trainer)
+        last, best = self._checkpointers.retention()
+        place = trainer.global_rank, trainer.world_size
+        run = TrainerRun(
+            self._store, self._name, self._options, framework="lightning", place=place, last=last, best=best
+        )
+        self._run = run
+        hooks.enter_context(run)
+        hooks.enter_context(self._lent)
+        self._checkpointers.attach(hooks)
+        if run.signals:
+            # Lightning's handlers would save in mid-step, or exit with 0.
+            hooks.enter_context(replaced(trainer._signal_connector, "register_signal_handlers", skip))
+        if not self._checkpointers and run.rank == 0:
+            _log.warning("The trainer has no ModelCheckpoint, so Cairn saves only on a signal and at the end")
+
+    def _resume(self, load: Callable[..., None], earlier: object = None, **named: Any) -> None:
+        self._open()
+        found = self._lent.enter_context(self._run.resume())
+        if found is None:
+            load(earlier, **named)
+            # From its first batch on, the job no longer needs that file.
+            self._must_save = bool(earlier)
+        else:
+            _files.read(self._trainer, load, _files.path_in(found), named.get("weights_only"))
+            self._record = record.read(self._run, found.path)
+            if self._run.rank == 0:
+                _log.warning("Resuming from step %s (%s)", found.step, found.id)
+        if checkpoint := self._trainer._checkpoint_connector._loaded_checkpoint:
+            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
+            of_loaders = (
+                checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).pop("combined_loader", [])
+            )
+            self._feeds.restore(self._record.facts["feeds"] if self._record else None, of_loaders)
+        if self._record:
+            self._checkpointers.restore(checkpoint, self._record.facts["checkpointers"])
+
+    def _loader(self, process: Callable[[Any], Any], loader: Any) -> Any:
+        if self._trainer.training:
+            return self._feeds.stand_in(process(loader))
+        shield(loader := process(loader), self._run.signals)
+        return loader
+
+    def _limits(self) -> list[int]:
+        return [self._trainer.max_epochs, self._trainer.max_steps]
+
+    def _train(self, train: Callable[[], None]) -> None:
+        trainer = self._trainer
+        if self._record and self._record.facts["stopped_short_of"] == self._limits():
+            if self._run.rank == 0:
+                _log.warning("The run %s has stopped early, at step %d", self._name, trainer.global_step)
+        else:
+            train()
+        if self._record and not self._has_begun:
+            _leftovers.restore(trainer, self._record.facts["leftovers"], is_own=False, within_epoch=False)
+        self._lent.close()
+        self._run.wait()
+        self._checkpointers.bring_back(self._run)
+        trainer.strategy.barrier()
+
+    def _begin(self, begin: Callable[[], None]) -> None:
+        begin()
+        self._lent.close()
+        self._has_begun, self._is_resuming = True, self._record is not None
+        if self._record and not self._record.facts["within_epoch"]:
+            self._go_on(self._record)
+
+    def _go_on(self, stored: record.Record) -> None:
+        loop, facts = self._trainer.fit_loop, stored.facts
+        for each in loop, loop.epoch_loop, loop.epoch_loop.val_loop:
+            each.on_iteration_done()
+        self._is_resuming = False
+        _leftovers.restore(self._trainer, facts["leftovers"], stored.is_own, facts["within_epoch"])
+        self._metrics_before = dict(self._trainer.callback_metrics)
+        if facts["within_epoch"] and stored.is_own:
+            results = loop.epoch_loop._results
+            summing = _leftovers.summing_on(results, facts["leftovers"]["sums"])
+            self._hooks.enter_context(wrapped(results, "update_metrics", summing))
+        if stored.random:
+            _random.set_states(stored.random)
+
+    def _begin_epoch(self, begin: Callable[[Any], None], fetcher: Any) -> None:
+        self._feeds.begin_epoch()
+        begin(fetcher)
+        if not self._feeds.has_begun:
+            iter(fetcher)
+            fetcher.fetched += self._trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        if self._is_resuming and self._record:
+            self._go_on(self._record)
+
+    def _validate(self, validate: Callable[[], Any]) -> Any:
+        """A loader's workers that stay draw their seed only in a process's first validation."""
+        with _random.host_preserved():
+            return validate()
+
+    def _end_batch(self, end: Callable[[Any], None], fetcher: Any) -> None:
+        end(fetcher)
+        if not self._trainer.fit_loop.epoch_loop.done:
+            self._pause(within_epoch=True, is_last=False)
+
+    def _end_epoch(self, end: Callable[[], None]) -> None:
+        self._feeds.end_epoch()
+        end()
+        trainer, loop = self._trainer, self._trainer.fit_loop
+        stops = trainer.should_stop and loop._can_stop_early
+        # A stop for any other reason, such as a limit on time, leaves the run unfinished.
+        self._has_stopped = stops and any(_has_stopped_early(each) for each in trainer.callbacks)
+        is_last = (
+            stops or 0 <= trainer.max_epochs <= trainer.current_epoch or 0 <= trainer.max_steps <= trainer.global_step
+        )
+        self._pause(within_epoch=False, is_last=is_last)
+
+    def _pause(self, within_epoch: bool, is_last: bool) -> None:
+        trainer = self._trainer
+        if not self._has_room and any(each.state for each in trainer.optimizers):
+            self._has_room = True
+            moments = (
+                value for each in trainer.optimizers for state in each.state.values() for value in state.values()
+            )
+            model = trainer.lightning_module
+            self._run.expect([*model.parameters(), *model.buffers(), *moments] if self._run.rank == 0 else [])
+        stop = not is_last and self._run.must_stop()
+        ranks = _launcher.take_over_ranks(trainer) if stop else []
+        if stop or is_last or self._must_save or self._checkpointers.is_due:
+            self._save(within_epoch, wait=stop or is_last)
+        self._checkpointers.pass_over()
+        self._metrics_before = dict(trainer.callback_metrics)
+        if stop:
+            self._exit(ranks)
+
+    def _save(self, within_epoch: bool, wait: bool) -> None:
+        trainer, self._must_save = self._trainer, False
+        # A validation's metrics stay until the next, and do not describe the weights of a later step.
+        fresh = {
+            name: each for name, each in trainer.callback_metrics.items() if each is not self._metrics_before.get(name)
+        }
+
+        def amend(checkpoint: dict[str, Any]) -> None:
+            loops = checkpoint["loops"]["fit_loop"]
+            if states := self._feeds.states_for_lightning(within_epoch):
+                loops["state_dict"]["combined_loader"] = states
+            if not within_epoch:
+                progress = loops["epoch_loop.batch_progress"]
+                progress |= {"current": dict.fromkeys(progress["current"], 0), "is_last_batch": False}
+
+        def write(files: HeldFiles) -> list[Any]:
+            _files.write(trainer, files, amend)
+            facts = {
+                "within_epoch": within_epoch,
+                "stopped_short_of": self._limits() if self._has_stopped else None,
+                "feeds": self._feeds.state(within_epoch),
+                "checkpointers": self._checkpointers.state(),
+                "leftovers": _leftovers.capture(trainer),
+            }
+            record.write(self._run, files, facts)
+            return []
+
+        metrics, weights = self._checkpointers.take_due(fresh), trainer.lightning_module.parameters()
+        self._run.save_files(trainer.global_step, write, metrics=metrics, weights=weights, wait=wait)
+
+    def _exit(self, ranks: list[Any]) -> None:
+        _log.warning("Saved step %d on a signal. Exiting with %d", self._trainer.global_step, EXIT_PREEMPTED)
+        heard = {number for each in self._run.gather(sorted(self._run.received)) for number in each}
+        self._run.close()
+        if self._run.rank == 0 and _launcher.requeue_signal(self._trainer) in heard:
+            _launcher.requeue()
+        self._hooks.callback(_launcher.await_ranks, ranks)
+        sys.exit(EXIT_PREEMPTED)
+
+
+def _has_stopped_early(callback: Any) -> bool:
+    if not _support.is_a(callback, "EarlyStopping"):
+        return False
+    return bool(
+        callback.stopped_epoch
+        or callback.wait_count >= callback.patience
+        or getattr(callback, "stopping_reason_message", None)
+    )
