@@ -86,8 +86,9 @@ esac
 trap : TERM USR1
 status=0
 # The scratch directory may be local to each node. When one rank exits, the others get 30 s to follow.
+# Slurm warns every process, and SIGUSR1 would kill a loader's worker. So all ignore it until they handle it.
 # shellcheck disable=SC2016
-srun --wait=30 sh -c 'mkdir -p "$0" && exec "$@"' "$scratch" "${command[@]}" "$@" || status=$?
+srun --wait=30 sh -c 'trap "" USR1; mkdir -p "$0" && exec "$@"' "$scratch" "${command[@]}" "$@" || status=$?
 
 if ((status == 75)); then
   echo "Saved. Requeueing job $SLURM_JOB_ID." >&2

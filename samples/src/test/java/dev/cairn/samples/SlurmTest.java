@@ -7,6 +7,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.List;
@@ -139,6 +140,62 @@ class SlurmTest {
   private boolean isOver(String job) throws IOException {
     LockSupport.parkNanos(200_000_000);
     return slurm("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").matches("COMPLETED|FAILED");
+  }
+
+  /** Lightning requeues its job by itself, and torchrun hides the 75 of its ranks. */
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      textBlock =
+          """
+    --nodes=2 | python3 | "framework": "lightning", "num_nodes": 2, "devices": 1
+    --nodes=1 | torchrun --nproc-per-node=2 --master-addr=127.0.0.1 --master-port=PORT | "framework": "transformers"
+    """)
+  void aTrainerThatIsWarnedSavesAndGoesOnAfterItsRequeue(
+      String nodes, String launcher, String settings) throws IOException {
+    environment.putAll(
+        Map.of(
+            "PYTHONPATH",
+            CHECKOUT + "/python/src",
+            "GLOO_SOCKET_IFNAME",
+            "lo",
+            "HF_HUB_OFFLINE",
+            "1",
+            "HF_HUB_DISABLE_TELEMETRY",
+            "1",
+            "MASTER_ADDR",
+            "127.0.0.1",
+            "MASTER_PORT",
+            Integer.toString(Child.freePort()),
+            "OMP_NUM_THREADS",
+            "1"));
+    Path steps = directory.resolve("steps");
+    List<String> command =
+        new ArrayList<>(
+            List.of(
+                "sbatch",
+                "--parsable",
+                nodes,
+                "--ntasks-per-node=1",
+                "--output=" + directory.resolve("trainer.log"),
+                CHECKOUT + "/samples/slurm/any.sbatch"));
+    command.addAll(
+        List.of(launcher.replace("PORT", Integer.toString(Child.freePort())).split(" ")));
+    command.add(CHECKOUT + "/python/tests/trainer_jobs.py");
+    command.add(
+        """
+      {%1$s, "max_steps": 9, "store": "%2$s/store", "local": "%2$s/local", "result": "%2$s/result",
+       "events": {"progress": "%2$s/steps", "pause": 0.7}}"""
+            .formatted(settings, directory));
+    String job = slurm(command.toArray(String[]::new));
+    Child controller = daemons.peek();
+    controller.await(() -> Files.exists(steps) || isOver(job));
+    slurm("scancel", "--signal=USR1", job);
+    controller.await(() -> isOver(job));
+
+    assertThat(log("trainer")).containsSubsequence("on a signal", "Resuming from step");
+    assertThat(slurm("scontrol", "show", "job", job)).contains("JobState=COMPLETED", "Restarts=1");
+    assertThat(Files.readAllLines(steps)).hasSize(2 * 9).endsWith("9");
   }
 
   @ParameterizedTest
