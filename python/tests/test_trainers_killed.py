@@ -27,8 +27,10 @@ JOBS = {
     "lora": {"framework": "transformers", "max_steps": STEPS, "lora": True, "save_total_limit": 3, **BEST},
     "lightning": {"framework": "lightning", "max_epochs": -1, "max_steps": STEPS},
 }
-JOBS["fsdp2"] = JOBS["lightning"] | {"model": {"shard": "distributed"}}
-JOBS["fsdp2 in one file"] = JOBS["lightning"] | {"model": {"shard": "whole"}}
+SHARDS = {"version": 2, "state_dict_type": "SHARDED_STATE_DICT", "cpu_ram_efficient_loading": False}
+JOBS["llama in shards"] = JOBS["llama"] | {"fsdp": True, "fsdp_config": SHARDS, "optim": "adamw_torch"}
+JOBS["lightning in shards"] = JOBS["lightning"] | {"model": {"shard": "distributed"}}
+JOBS["lightning whole"] = JOBS["lightning"] | {"model": {"shard": "whole"}}
 
 
 class Job:
@@ -112,12 +114,12 @@ def test_a_job_that_is_killed_five_times_and_damaged_once_ends_with_the_same_bit
     assert job.steps() == list(range(older.step + 1, STEPS + 1))
 
 
-@pytest.mark.parametrize("kind", ["fsdp2", "fsdp2 in one file"])
-def test_lightning_under_fsdp2_ends_with_the_same_bits(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["lightning in shards", "lightning whole", "llama in shards"])
+def test_a_job_under_fsdp2_ends_with_the_same_bits(tmp_path, kind):
     job = Job(kind, 2, tmp_path / "store", tmp_path)
     kill_at_random(job, 2, random.Random(1))
     assert job.finish() == unbroken(kind, 2)
-    assert any("__1_0.distcp" in name for name in cairn.list_checkpoints(job.store)[-1].files) == (kind == "fsdp2")
+    assert any("__1_0.distcp" in name for name in cairn.list_checkpoints(job.store)[-1].files) == ("shards" in kind)
 
 
 def stop(job, process, send):

@@ -86,6 +86,20 @@ def llama(lora=False):
     return model
 
 
+def allow_fsdp_on_the_cpu():
+    """Accelerate ignores the setting unless it has GPUs."""
+    from accelerate.state import AcceleratorState, DistributedType
+
+    plain = AcceleratorState.__init__
+
+    def with_fsdp(self, *arguments, fsdp_plugin=None, **named):
+        plain(self, *arguments, fsdp_plugin=fsdp_plugin, **named)
+        if fsdp_plugin:
+            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+
+    AcceleratorState.__init__ = with_fsdp
+
+
 def hugging_face(local, events, lora=False, noisy=False, stream=False, patience=None, kind=None, model=None, **args):
     import transformers
 
@@ -93,6 +107,8 @@ def hugging_face(local, events, lora=False, noisy=False, stream=False, patience=
         def on_step_end(self, args, state, control, **_):
             events(state.global_step)
 
+    if args.get("fsdp"):
+        allow_fsdp_on_the_cpu()
     usual = {"max_steps": 14, "save_steps": 2, "per_device_train_batch_size": 4, "learning_rate": 0.01}
     quiet = {"use_cpu": True, "disable_tqdm": True, "logging_steps": 1, "dataloader_pin_memory": False}
     trainer = (kind or transformers.Trainer)(

@@ -1,13 +1,13 @@
 """The training loaders' batches, from the place that Lightning's loop has come to."""
 
 import copy
-from collections.abc import Generator, Iterator, Sized
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
 import torch
 
-from cairn.torch._batches import EmptyEpochError, Epochs, Position
+from cairn.torch._batches import EmptyEpochError, Epochs, Position, length_of
 from cairn.torch._random import derive
 
 
@@ -48,9 +48,7 @@ class _Source:
         self.position = Position()
         self.epochs = Epochs(loader, self.position, signals, rank)
         self.batches: Generator[Any, None, None] | None = None
-        self.length: int | None = None
-        with suppress(TypeError, NotImplementedError):
-            self.length = len(loader) if isinstance(loader, Sized) else None
+        self.length = length_of(loader)
         # Lightning reads one batch ahead where it does not know the length.
         self.state_before_last: Any = None
 

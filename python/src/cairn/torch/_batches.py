@@ -109,6 +109,12 @@ def _needs_its_state(loader: Any) -> bool:
     return any(hasattr(each, "state_dict") for each in (loader.dataset, *samplers))
 
 
+def length_of(loader: object) -> int | None:
+    with suppress(TypeError, NotImplementedError):
+        return len(loader) if isinstance(loader, Sized) else None
+    return None
+
+
 def _is_ordinary(loader: Any) -> bool:
     """Whether a changed copy of it does what a `DataLoader` would."""
     return isinstance(loader, DataLoader) and type(loader).__iter__.__module__.startswith(("torch.", "torchdata."))
@@ -174,9 +180,7 @@ class Epochs:
         position.epoch, position.batch = position.epoch + 1, 0
 
     def _fit_length(self) -> None:
-        position, length = self._position, None
-        with suppress(TypeError, NotImplementedError):
-            length = len(self.loader) if isinstance(self.loader, Sized) and not self.has_state else None
+        position, length = self._position, None if self.has_state else length_of(self.loader)
         if position.batch and position.length and length and length != position.length:
             earlier, position.batch = position.batch, position.batch * length // position.length
             position.first_indices = None

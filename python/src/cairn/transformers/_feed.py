@@ -9,7 +9,7 @@ import torch
 from accelerate.data_loader import DataLoaderShard  # type: ignore[import-untyped]
 from torch.utils.data import IterableDataset
 
-from cairn.torch._batches import EmptyEpochError, Epochs, Position
+from cairn.torch._batches import EmptyEpochError, Epochs, Position, length_of
 from cairn.torch._random import host_preserved
 
 
@@ -35,6 +35,7 @@ class Feed:
 
     def __init__(self, loader: Any, seed: int, signals: frozenset[int], rank: int) -> None:
         self.epoch = self.batch = 0
+        self.length = length_of(loader)
 
         self._position = Position(seed=seed)
         self._batches: Iterator[Any] | None = None

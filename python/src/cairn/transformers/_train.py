@@ -151,7 +151,7 @@ class _Training:
         seed = args.seed if args.data_seed is None else args.data_seed
         self._feed = Feed(loader, seed, self._run.signals, self._run.rank)
         self._hooks.callback(self._feed.close)
-        self._seek(args, state, loader)
+        self._seek(args, state)
         if self._record:
             self._feed.restore_seeds(self._record.facts["feed"])
             _restore_callbacks(self._trainer.callback_handler.callbacks, state.stateful_callbacks)
@@ -160,10 +160,10 @@ class _Training:
         self._saves.prepare()
         return control
 
-    def _seek(self, args: Any, state: Any, loader: Any) -> None:
+    def _seek(self, args: Any, state: Any) -> None:
         epoch, steps = divmod(state.global_step, self._steps_per_epoch)
         batch = steps * args.gradient_accumulation_steps
-        if self._record and not _has_length(loader):
+        if self._record and self._feed.length is None:
             # The trainer takes all steps so far for those of one epoch.
             epoch, batch = self._record.facts["feed"]["place"]
         self._feed.seek(epoch, 0 if args.ignore_data_skip else batch)
@@ -179,7 +179,9 @@ class _Training:
 
     def _read(self, read: Callable[..., Any], batches: object, *arguments: Any, **named: Any) -> Any:
         self._restore_random()
-        self._pause(at_epoch=False)
+        # After an epoch's last batch, its evaluation is still to come.
+        if self._feed.batch != self._feed.length:
+            self._pause(at_epoch=False)
         return read(self._feed, *arguments, **named)
 
     def _restore_random(self) -> None:
@@ -230,13 +232,6 @@ class _Training:
         self._feed.close()
         self._saves.bring_back_best()
         return end(args, state, control, **named)
-
-
-def _has_length(loader: Any) -> bool:
-    try:
-        return len(loader) is not None
-    except TypeError:
-        return False
 
 
 def _restore_callbacks(callbacks: list[Any], stored: dict[str, Any]) -> None:
