@@ -3,11 +3,13 @@
 import pickle
 import shutil
 import zipfile
+from pathlib import Path
 
 import lightning.pytorch
 import pytest
 import pytorch_lightning
 import torch
+from lightning.pytorch.callbacks import BaseFinetuning, EMAWeightAveraging, ModelCheckpoint
 
 import cairn
 import trainer_jobs
@@ -85,11 +87,74 @@ def test_a_job_goes_on_from_its_checkpoint_of_before(job, tmp_path):
     assert first.steps + second.steps == [9, 10, *range(10, 19)]
 
 
+def test_the_best_file_of_before_is_kept(job, tmp_path):
+    trainer, *rest = trainer_jobs.lightning(tmp_path / "plain", Events(crash_at=15), **BEST)
+    with pytest.raises(Crash):
+        trainer.fit(*rest)
+    expected = Path(trainer.checkpoint_callback.best_model_path).read_bytes()
+    options = {"ckpt_path": trainer.checkpoint_callback.last_model_path}
+    with pytest.raises(Crash):
+        job(Events(crash_at=17), options, **BEST)
+    shutil.rmtree(tmp_path / "plain")
+    assert Path(job(None, options, **BEST).checkpoint_callback.best_model_path).read_bytes() == expected
+
+
+def test_callbacks_whose_files_have_one_name_each_get_their_best(job, tmp_path):
+    def callback(mode, **more):
+        return ModelCheckpoint(tmp_path / mode, "best", "val_loss", mode=mode, **more)
+
+    low, high = callback("min", save_top_k=2, save_last="link"), callback("max")
+    job(more=[low, high], saves={"save_top_k": -1}, max_epochs=5)
+    scores = {each.step: each.metrics["val_loss"] for each in cairn.list_checkpoints(tmp_path / "store")}
+    found = [
+        torch.load(path)["global_step"] for path in (low.best_model_path, high.best_model_path, low.last_model_path)
+    ]
+    assert found == [min(scores, key=scores.get), max(scores, key=scores.get), 30]
+    assert sorted(low.best_k_models.values()) == sorted(scores.values())[:2]
+
+
+class Unfreezing(BaseFinetuning):
+    def freeze_before_training(self, model):
+        self.freeze(model.layers[:2], train_bn=False)
+
+    def finetune_function(self, model, epoch, optimizer):
+        if epoch == 1:
+            self.make_trainable(model.layers[:2])
+
+
+class Peeking(lightning.pytorch.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        assert len(list(trainer.train_dataloader)) == 6
+
+    def on_train_end(self, trainer, model):
+        assert Path(trainer.checkpoint_callback.best_model_path).is_file()
+
+
+@pytest.mark.parametrize("kind", [Unfreezing, Peeking, EMAWeightAveraging])
+def test_what_a_callback_does_to_a_job_it_does_to_a_resumed_one(job, kind):
+    expected = digest(job(twin := Events(), store="twin", more=[kind()]).lightning_module)
+    assert len(twin.steps) == 18
+    with pytest.raises(Crash):
+        job(Events(crash_at=9), more=[kind()])
+    with pytest.raises(SystemExit, match="75"):
+        job(Events(signal_at=18), more=[kind()])
+    assert digest(job(more=[kind()]).lightning_module) == expected
+
+
+def test_a_limit_on_time_leaves_the_rest_of_the_epoch_to_the_next_start(job):
+    class Limit(lightning.pytorch.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            trainer.should_stop = trainer.global_step == 9
+
+    assert job(more=[Limit()]).global_step == 9
+    assert digest(job().lightning_module) == digest(job(store="twin").lightning_module)
+
+
 def test_a_save_of_the_scripts_own_is_written_and_the_trainer_can_be_pickled(job, tmp_path):
     class Own(lightning.pytorch.Callback):
         def on_train_epoch_end(self, trainer, model):
             trainer.save_checkpoint(tmp_path / "own.ckpt")
-            assert len(pickle.loads(pickle.dumps(trainer.train_dataloader))) == 6
+            assert len(pickle.loads(pickle.dumps(trainer.fit_loop._combined_loader.flattened))[0]) == 6
 
     job(more=[Own()])
     assert torch.load(tmp_path / "own.ckpt")["global_step"] == 18

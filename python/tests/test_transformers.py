@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import zipfile
 from datetime import timedelta
+from pathlib import Path
 
 import peft
 import pytest
@@ -106,6 +107,59 @@ def test_a_job_goes_on_from_its_checkpoints_of_before_and_keeps_their_best(job, 
     shutil.rmtree(tmp_path / "local")
     assert digest(job(second := Events(), {"resume_from_checkpoint": True}, **BEST).model) == expected
     assert (first.steps[0], second.steps[0]) == (9, 9)
+
+
+def test_a_branch_finds_the_best_in_the_run_that_it_came_from(job, tmp_path):
+    with pytest.raises(SystemExit):
+        job(Events(signal_at=9), **BEST)
+    subprocess.run([CHECKOUT / "bin/cairn", "rollback", tmp_path / "store", "latest", "--run", "branch"], check=True)
+    trainer = hugging_face(tmp_path / "local", Events(), **BEST)
+    cairn.transformers.train(trainer, tmp_path / "store", "branch")
+    assert digest(trainer.model) == digest(plain(tmp_path / "plain", **BEST).model)
+    assert Path(trainer.state.best_model_checkpoint).stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_another_metric_begins_its_own_ranking_and_spares_the_earlier_best(job, tmp_path):
+    with pytest.raises(SystemExit):
+        job(Events(signal_at=9), save_total_limit=1, **BEST)
+    (best,) = steps(cairn.list_checkpoints(tmp_path / "store"))[:-2]
+    trainer = job(save_total_limit=1, **BEST | {"metric_for_best_model": "steps_per_second"})
+    assert trainer.state.best_global_step > 9
+    assert steps(each for each in cairn.list_checkpoints(tmp_path / "store") if each.pinned) == [best]
+
+
+def test_other_settings_are_named_and_a_finished_run_refuses_them(job, caplog):
+    with pytest.raises(SystemExit):
+        job(Events(signal_at=14))
+    with pytest.raises(cairn.IncompatibleCheckpointError, match=r"learning_rate was 0\.01 and is 0\.5"):
+        job(learning_rate=0.5)
+    job(learning_rate=0.5, max_steps=15)
+    assert "goes on with its stored optimizer and schedule, though learning_rate was 0.01" in caplog.text
+
+
+class CuttingEpochs(transformers.Trainer):
+    class Cut(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_epoch_stop = state.global_step == 3
+
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        self.add_callback(self.Cut)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kind": CuttingEpochs, "max_steps": -1, "num_train_epochs": 3},
+        {"stream": True, "gradient_accumulation_steps": 4, "save_strategy": "epoch", "max_steps": 6},
+    ],
+)
+def test_epochs_that_end_between_the_trainers_counts_go_on_exactly(job, tmp_path, settings):
+    expected = digest(plain(tmp_path / "plain", **settings).model)
+    with pytest.raises(Crash):
+        job(Events(crash_at=5), **settings)
+    assert digest(job(**settings).model) == expected
+    assert digest(job(**settings).model) == expected
 
 
 def test_a_model_whose_weights_are_renamed_when_saved_keeps_them(job, tmp_path):

@@ -18,7 +18,7 @@ _ENTRY = re.compile(rb"PK\x01\x02.{42}archive/data/(\d+)", re.DOTALL)
 _DESCRIPTOR = b"PK\x07\x08"
 
 
-class Record(NamedTuple):
+class ZipEntry(NamedTuple):
     """A range of a zip archive, and the places that are to have its CRC-32."""
 
     start: int
@@ -30,7 +30,7 @@ class Outline(NamedTuple):
     """A file is its pieces, end to end."""
 
     pieces: list[bytes | Tensor]
-    records: list[Record]
+    records: list[ZipEntry]
 
 
 def size_of(piece: bytes | Tensor) -> int:
@@ -115,6 +115,6 @@ def of_torch_save(save: Callable[..., None], value: object) -> Outline | None:
     for key, after in zip(keys, sketch.written[1:], strict=True):
         storage, end = storages[key], at + storages[key].nbytes()
         outline.pieces.extend([torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), bytes(after)])
-        outline.records.append(Record(at, end, (end + len(_DESCRIPTOR), tail + entries[key] + 16)))
+        outline.records.append(ZipEntry(at, end, (end + len(_DESCRIPTOR), tail + entries[key] + 16)))
         at = end + len(after)
     return outline

@@ -2,22 +2,24 @@
 
 import inspect
 import logging
+import math
 import os
 import re
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from cairn._arguments import Store, description
-from cairn._checkpoint import Checkpoint, Restored
-from cairn._errors import CheckpointNotFoundError, CorruptCheckpointError
-from cairn._reading import list_checkpoints, restore
+from cairn._checkpoint import Checkpoint
+from cairn._preemption import EXIT_PREEMPTED
+from cairn._reading import list_checkpoints
 from cairn._run import Run
 from cairn._trainers.held import HeldFiles, make_room
 from cairn.torch import _ranks, _tensors
@@ -26,6 +28,9 @@ from cairn.torch._snapshots import gpu_of
 
 # With one, damage to the newest checkpoint would cost the whole run.
 _LEAST_KEPT = 2
+
+# The label of the best checkpoint of before Cairn. A job that has stored only that must not go on from it.
+ONLY_BEST = {"earlier": "best"}
 
 # The limits of a checkpoint's metrics.
 _MOST_METRICS = 1000
@@ -41,11 +46,25 @@ class Best(NamedTuple):
     mode: str
     most: int
 
+    def rank(self, checkpoint: Checkpoint) -> tuple[float, int] | None:
+        """Sorts the best first, and among equals the earliest."""
+        value = checkpoint.metrics.get(self.metric, math.nan)
+        return None if math.isnan(value) else (value if self.mode == "min" else -value, checkpoint.step or 0)
 
-def check_options(store: Store, name: str, options: Mapping[str, Any]) -> None:
+
+def signals_of(options: Mapping[str, Any], *more: int) -> frozenset[int]:
+    """Only the main thread can handle signals."""
+    usual = [signal.SIGTERM, signal.SIGUSR1, *more] if threading.current_thread() is threading.main_thread() else []
+    given = options.get("stop_on", usual)
+    return frozenset({given} if isinstance(given, int) else given)
+
+
+def check_options(store: Store, options: Mapping[str, Any]) -> None:
     """Names a misspelt option before the trainer has started its other ranks."""
     os.fspath(store)
-    inspect.signature(Run).bind(store, name, **options)
+    known = list(inspect.signature(Run).parameters)[2:]
+    for option in options.keys() - set(known):
+        raise TypeError(f"Cairn has no option {option}. It has {', '.join(known)}")
 
 
 class TrainerRun(Run):
@@ -63,21 +82,21 @@ class TrainerRun(Run):
         best: Sequence[Best],
     ) -> None:
         """`place` is the trainer's rank and world size. `last` applies unless the options or a file have a policy."""
-        self._framework, self._best = framework, best
+        self._framework, self.best = framework, best
         self._last = last and max(last, _LEAST_KEPT)
-        self._stores = [each for each in (store, options.get("mirror")) if each is not None]
+        self.stores = [each for each in (store, options.get("mirror")) if each is not None]
         self._finds_divergence = options.get("skip_diverged", True)
         if (given := (options.get("rank"), options.get("world_size"))) not in ((None, None), place):
             raise ValueError(f"rank and world_size are {given}, but the trainer's are {place}. Leave them out")
-        signals = (signal.SIGTERM, signal.SIGUSR1) if threading.current_thread() is threading.main_thread() else ()
-        super().__init__(store, name, **{"stop_on": signals, **options, "rank": place[0], "world_size": place[1]})
+        own: dict[str, Any] = {"stop_on": signals_of(options), "rank": place[0], "world_size": place[1]}
+        super().__init__(store, name, **{**options, **own})
         self._slots = SharedMemory(), SharedMemory()
         for slot in self._slots:
             self._resources.callback(slot.close)
         _ranks.join(self)
 
     def _open(self, settings: Mapping[str, object]) -> Any:
-        best = [{"metric": each.metric, "mode": each.mode, "count": each.most} for each in self._best]
+        best = [{"metric": each.metric, "mode": each.mode, "count": each.most} for each in self.best]
         return super()._open({**settings, "trainer_last": self._last, "trainer_best": best})
 
     @property
@@ -91,8 +110,9 @@ class TrainerRun(Run):
     def gather(self, value: object) -> list[Any]:
         return _ranks.gather(self, value)
 
-    def must_stop(self) -> bool:
-        if self.should_stop():
+    def must_stop(self, *, last_chance: bool = False) -> bool:
+        """The ranks compare only every few seconds, unless this is the last chance."""
+        if any(self.gather(self.preempted)) if last_chance else self.should_stop():
             # When the first rank exits, its launcher sends SIGTERM to the others.
             self._notice.given = True
             return True
@@ -115,7 +135,7 @@ class TrainerRun(Run):
         wait: bool,
     ) -> None:
         """`write` makes the files, and returns any further directories that have some. It may use collectives."""
-        request = description(step, _numbers(metrics, [each.metric for each in self._best]), labels)
+        request = description(step, _numbers(metrics, [each.metric for each in self.best]), labels)
         begun = self._call("begin_files")
         memory = self._slots[begun["slot"]] if begun["slot"] >= 0 else None
         files = HeldFiles(Path(begun["directory"]), memory, begun["free"])
@@ -158,42 +178,39 @@ class TrainerRun(Run):
 
         return {name for name in names if owner(name) == self.rank}
 
-    @contextmanager
-    def fetch(self, step: int | None, best: Best | None) -> Iterator[Restored | None]:
-        """Gives the checkpoint of a step. If none is whole, it gives the best, or without `best` the newest."""
-        found = [(self._stores[0], each) for each in self.checkpoints()]
-        for mirror in self._stores[1:]:
+    def stored(self) -> list[tuple[Store, Checkpoint]]:
+        """Lists the checkpoints of both stores, oldest first. A copy in the mirror comes before its original."""
+        found = [(self.stores[0], each) for each in self.checkpoints()]
+        for mirror in self.stores[1:]:
             with suppress(OSError):
-                found = [(mirror, each) for each in list_checkpoints(mirror, self.name)] + found
-        for store, candidate in _in_order(found, step, best):
-            lent = restore(store, candidate.id)
-            try:
-                restored = lent.__enter__()
-            except (CheckpointNotFoundError, CorruptCheckpointError) as error:
-                _log.warning("The checkpoint of step %s is passed over: %s", candidate.step, error)
-                continue
-            try:
-                yield restored
-            finally:
-                lent.__exit__(None, None, None)
-            return
-        yield None
+                found[:0] = [(mirror, each) for each in list_checkpoints(mirror, self.name)]
+        return sorted(found, key=lambda pair: pair[1].created_at)
 
+    def is_new(self) -> bool:
+        """Whether the run has never had a checkpoint to go on from."""
 
-def _in_order(
-    found: list[tuple[Store, Checkpoint]], step: int | None, best: Best | None
-) -> list[tuple[Store, Checkpoint]]:
-    def rank(pair: tuple[Store, Checkpoint]) -> tuple[bool, float, int]:
-        each = pair[1]
-        if best is None:
-            return each.step != step, -each.created_at.timestamp(), -(each.step or 0)
-        return each.step != step, each.metrics[best.metric] * (1 if best.mode == "min" else -1), each.step or 0
+        def counts(checkpoint: Checkpoint) -> bool:
+            return not checkpoint.labels.items() >= ONLY_BEST.items()
 
-    def counts(each: Checkpoint) -> bool:
-        value = each.metrics.get(best.metric) if best else 0
-        return not each.diverged and value is not None and value == value
+        if self.gather(self.rank == 0 and any(map(counts, self.checkpoints() or self.history())))[0]:
+            return False
+        return not self.gather(self.rank == 0 and any(counts(each) for _, each in self.stored()))[0]
 
-    return sorted((pair for pair in reversed(found) if counts(pair[1])), key=rank)
+    def spare(self, earlier: Iterable[Best]) -> None:
+        """Pins the best by a metric that an earlier start has ranked by, and this one does not."""
+        for best in earlier if self.rank == 0 else ():
+            if all(best[:2] != other[:2] for other in self.best):
+                ranked = [(rank, each.id) for each in self.checkpoints() if (rank := best.rank(each))]
+                for _, checkpoint in sorted(ranked)[:1]:
+                    self.pin(checkpoint)
+                    _log.warning(
+                        "The job no longer ranks by %s, so its best by that is pinned: %s", best.metric, checkpoint
+                    )
+
+    def exit_preempted(self, step: int) -> NoReturn:
+        if self.rank == 0:
+            _log.warning("Saved step %d on a signal. Exiting with %d", step, EXIT_PREEMPTED)
+        sys.exit(EXIT_PREEMPTED)
 
 
 def _numbers(metrics: Mapping[str, object], first: Sequence[str]) -> dict[str, float]:

@@ -2,14 +2,17 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from cairn._trainers import best
+from cairn._trainers.held import HeldFiles
 from cairn._trainers.hooks import replaced, skip, wrapped
-from cairn._trainers.run import Best, TrainerRun
+from cairn._trainers.run import ONLY_BEST, Best, TrainerRun
 from cairn.lightning._support import is_a
 
 FILE = "model.ckpt"
@@ -21,6 +24,10 @@ _log = logging.getLogger("cairn")
 
 def _best_of(callback: Any) -> Best | None:
     return Best(callback.monitor, callback.mode, max(callback.save_top_k, 1)) if callback.monitor else None
+
+
+def _files_of(callback: Any) -> list[str]:
+    return [path for path in (*callback.best_k_models, callback.best_model_path) if path]
 
 
 def _why_it_writes(callback: Any, trainer: Any) -> str | None:
@@ -38,29 +45,34 @@ class Checkpointers:
         self._trainer = trainer
         self._all = [each for each in trainer.callbacks if is_a(each, "ModelCheckpoint")]
         self._held: list[Any] = []
-        # The step of each file that the callbacks believe in, by its path within their directory.
-        self._steps: dict[str, int] = {}
+        # For each callback, the step of each file that it believes in, by its path within its directory.
+        self._steps: dict[str, dict[str, int]] = {each.state_key: {} for each in self._all}
         self._saved_step = 0
         self.is_due = False
         # The monitored metrics that the due save competes with, and those of a file that was asked for.
         self._weighed: set[str] = set()
         self._scores: dict[str, object] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._all)
-
     def retention(self) -> tuple[int | None, list[Best]]:
         keeps_all = not self._all or any(each.save_top_k == -1 for each in self._all)
-        return None if keeps_all else 1, [best for each in self._all if each.save_top_k and (best := _best_of(each))]
+        return None if keeps_all else 1, [rule for each in self._all if each.save_top_k and (rule := _best_of(each))]
 
     def attach(self, hooks: ExitStack) -> None:
+        if not self._all and self._trainer.is_global_zero:
+            _log.warning("The trainer has no ModelCheckpoint, so Cairn saves only on a signal and at the end")
         for callback in self._all:
             if not (reason := _why_it_writes(callback, self._trainer)):
                 self._held.append(callback)
+                hooks.enter_context(wrapped(callback, "file_exists", self._exists))
+                hooks.enter_context(replaced(callback, "_link_checkpoint", skip))
             elif self._trainer.is_global_zero:
                 _log.warning("%s, so the trainer writes its own files too, and training waits for that", reason)
             hooks.enter_context(wrapped(callback, "_save_topk_checkpoint", self._weighing(callback)))
             hooks.enter_context(wrapped(callback, "_save_checkpoint", self._asking(callback)))
+
+    def _exists(self, exists: Callable[..., bool], path: str, trainer: Any) -> bool:
+        """A callback gives a file another name if it finds the first one taken."""
+        return exists(path, trainer) or any(path in (*_files_of(each), each.last_model_path) for each in self._held)
 
     def _weighing(self, callback: Any) -> Callable[..., None]:
         def weigh(original: Callable[..., None], *arguments: Any, **named: Any) -> None:
@@ -75,7 +87,8 @@ class Checkpointers:
         def ask(original: Callable[..., None], trainer: Any, path: str) -> None:
             if trainer.interrupted:
                 return original(trainer, path)
-            self.is_due, self._steps[os.path.relpath(path, callback.dirpath)] = True, trainer.global_step
+            self.is_due = True
+            self._steps[callback.state_key][os.path.relpath(path, callback.dirpath)] = trainer.global_step
             if path in callback.best_k_models:
                 self._scores[callback.monitor] = callback.best_k_models[path]
             if callback not in self._held:
@@ -97,33 +110,61 @@ class Checkpointers:
         self._weighed, self._scores = set(), {}
 
     def state(self) -> dict[str, Any]:
-        wanted = {
-            os.path.relpath(path, each.dirpath)
-            for each in self._all
-            for path in (*each.best_k_models, each.best_model_path)
-            if path
-        }
-        self._steps = {path: step for path, step in self._steps.items() if path in wanted}
+        for each in self._all:
+            wanted = {os.path.relpath(path, each.dirpath) for path in _files_of(each)}
+            self._steps[each.state_key] = {
+                path: step for path, step in self._steps[each.state_key].items() if path in wanted
+            }
         return {"steps": self._steps, "saved_at": {each.state_key: each._last_global_step_saved for each in self._all}}
 
     def restore(self, checkpoint: dict[str, Any], own: dict[str, Any]) -> None:
         """A logger gives each start another directory, and a callback would then forget its best."""
-        self._steps, self._saved_step = own["steps"], checkpoint["global_step"]
+        self._steps, self._saved_step = self._steps | own["steps"], checkpoint["global_step"]
         for callback in self._all:
             callback._last_global_step_saved = own["saved_at"].get(callback.state_key, 0)
             if state := checkpoint["callbacks"].get(callback.state_key):
                 _move(state, callback.dirpath)
 
+    def adopt(self, run: TrainerRun, checkpoint: dict[str, Any]) -> None:
+        """Stores the best files that a checkpoint of before Cairn knows of, where they are on the chief's disk."""
+        for callback in self._held:
+            state = checkpoint.get("callbacks", {}).get(callback.state_key)
+            if not (callback.monitor and state and state["best_model_score"] is not None):
+                continue
+            path = Path(state["best_model_path"]).absolute()
+            step = run.gather(_step_of(path) if run.rank == 0 and path.is_file() else None)[0]
+            if step is None:
+                _log.warning("The job's best file so far, %s, is not on this disk, so Cairn cannot keep it", path)
+                continue
+
+            def link(files: HeldFiles, path: Path = path) -> list[Path]:
+                if run.rank == 0:
+                    (files.directory / FILE).symlink_to(path)
+                return []
+
+            run.save_files(
+                step, link, metrics={callback.monitor: state["best_model_score"]}, labels=ONLY_BEST, wait=True
+            )
+            _move(state, callback.dirpath)
+            self._steps[callback.state_key][os.path.relpath(state["best_model_path"], callback.dirpath)] = step
+
     def bring_back(self, run: TrainerRun) -> None:
         """Puts each callback's best and last file where it would have left them."""
         for callback in self._held if run.rank == 0 else ():
-            best = callback.best_model_path
-            if best and (step := self._steps.get(os.path.relpath(best, callback.dirpath))) is not None:
-                _fetch(run, step, _best_of(callback), Path(best))
-            elif best and not os.path.exists(best):
-                _log.warning("%s is from before the job used Cairn, and is not on this disk", best)
-            if callback.last_model_path:
-                _fetch(run, self._trainer.global_step, None, Path(callback.last_model_path))
+            path, score = callback.best_model_path, callback.best_model_score
+            if (
+                path
+                and (step := self._steps[callback.state_key].get(os.path.relpath(path, callback.dirpath))) is not None
+            ):
+                _fetch(run, best.Wanted(step, _best_of(callback), None if score is None else float(score)), path)
+            if callback.save_last:
+                usual = callback.format_checkpoint_name({}, callback.CHECKPOINT_NAME_LAST)
+                callback.last_model_path = callback.last_model_path or usual
+                _fetch(run, best.Wanted(self._trainer.global_step), callback.last_model_path)
+
+
+def _step_of(file: Path) -> int:
+    return int(torch.load(file, map_location="cpu", mmap=True, weights_only=False)["global_step"])
 
 
 def _move(state: dict[str, Any], directory: str) -> None:
@@ -135,16 +176,7 @@ def _move(state: dict[str, Any], directory: str) -> None:
     state |= {name: moved(state[name]) for name in _PATHS} | {"dirpath": directory}
 
 
-def _fetch(run: TrainerRun, step: int, best: Best | None, target: Path) -> None:
-    with run.fetch(step, best) as found:
-        if found is None:
-            _log.warning("No whole checkpoint can stand for %s", target)
-            return
-        if best and found.step != step:
-            _log.warning("%s has step %s, which is the best that is whole", target, found.step)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if (found.path / FILE).is_dir():
-            shutil.rmtree(target, ignore_errors=True)
-            shutil.copytree(found.path / FILE, target, copy_function=shutil.copyfile)
-        else:
-            os.replace(shutil.copyfile(found.path / FILE, f"{target}.part"), target)
+def _fetch(run: TrainerRun, wanted: best.Wanted, target: str) -> None:
+    with best.fetch(run, wanted) as found:
+        if found:
+            best.copy_out(found.path / FILE, Path(target))

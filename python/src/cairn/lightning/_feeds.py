@@ -80,7 +80,18 @@ class Feeds:
         self._states_of_lightning: list[Any] = []
 
     def stand_in(self, loader: Any) -> Any:
-        return loader if isinstance(loader, _Feed) else _Feed(loader, self)
+        return _Feed(loader, self)
+
+    def hide(self) -> None:
+        """Lightning's loop goes through the stand-ins. Whoever asks the trainer for its loaders gets the loaders."""
+        if (combined := self._trainer.fit_loop._combined_loader) is not None:
+            feeds = combined.flattened
+            self.withdraw()
+            combined._flattened = feeds
+
+    def withdraw(self) -> None:
+        if (combined := self._trainer.fit_loop._combined_loader) is not None:
+            combined.flattened = [each._loader if isinstance(each, _Feed) else each for each in combined.flattened]
 
     def _feeds(self) -> list[Any]:
         return list(self._trainer.fit_loop._combined_loader.flattened)

@@ -1,19 +1,16 @@
 """One call of `Trainer.fit`."""
 
 import logging
-import signal
-import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from cairn._arguments import Store
-from cairn._preemption import EXIT_PREEMPTED
 from cairn._trainers import record
 from cairn._trainers.held import HeldFiles
 from cairn._trainers.hooks import replaced, skip, wrapped
-from cairn._trainers.run import TrainerRun, check_options
+from cairn._trainers.run import TrainerRun, check_options, signals_of
 from cairn.lightning import _files, _launcher, _leftovers, _support
 from cairn.lightning._callbacks import Checkpointers
 from cairn.lightning._feeds import Feeds
@@ -47,7 +44,7 @@ def fit(
         options: Those of `cairn.Run`. Without a `keep_` option, the `ModelCheckpoint`s say which checkpoints stay.
     """
     _support.check(trainer)
-    check_options(store, name, options)
+    check_options(store, options)
     arguments = {"ckpt_path": ckpt_path} | ({} if weights_only is None else {"weights_only": weights_only})
     with ExitStack() as hooks:
         if not trainer.fast_dev_run:
@@ -63,34 +60,33 @@ class _Fitting:
 
     def __init__(self, trainer: Any, hooks: ExitStack, store: Store, name: str, options: Mapping[str, Any]) -> None:
         self._trainer, self._hooks = trainer, hooks
-        self._store, self._name, self._options = store, name, dict(options)
+        requeue = _launcher.requeue_signal(trainer)
+        signals = signals_of(options, *([requeue] if requeue else []))
+        self._store, self._name, self._options = store, name, {**options, "stop_on": signals}
         self._lent = ExitStack()
         self._record: record.Record | None = None
-        self._has_begun = self._has_room = self._is_resuming = self._must_save = self._has_stopped = False
+        self._has_begun = self._has_room = self._is_resuming = self._must_save = self._is_cut_short = False
+        self._switches: _leftovers.Switches = {}
         self._metrics_before: dict[str, object] = {}
-        self._feeds = Feeds(trainer, self._signals())
+        self._feeds = Feeds(trainer, signals)
         self._run: TrainerRun
         self._checkpointers: Checkpointers
-
-    def _signals(self) -> frozenset[int]:
-        given = self._options.get("stop_on", [signal.SIGTERM, signal.SIGUSR1])
-        signals = {given} if isinstance(given, int) else set(given)
-        if "stop_on" not in self._options and (own := _launcher.requeue_signal(self._trainer)):
-            self._options["stop_on"] = signals = signals | {own}
-        return frozenset(signals)
 
     def attach(self) -> None:
         trainer, loop = self._trainer, self._trainer.fit_loop
         self._hooks.enter_context(warnings.catch_warnings())
+        self._hooks.callback(self._feeds.withdraw)
         for hook in (
             wrapped(trainer._checkpoint_connector, "resume_start", self._resume),
             wrapped(trainer.strategy, "process_dataloader", self._loader),
+            wrapped(loop, "setup_data", self._set_up_data),
             wrapped(loop, "run", self._train),
             wrapped(loop, "on_run_start", self._begin),
             wrapped(loop.epoch_loop, "on_run_start", self._begin_epoch),
             wrapped(loop.epoch_loop, "on_advance_end", self._end_batch),
             wrapped(loop.epoch_loop.val_loop, "run", self._validate),
             wrapped(loop, "on_advance_end", self._end_epoch),
+            wrapped(loop, "on_run_end", self._end),
         ):
             self._hooks.enter_context(hook)
 
@@ -111,12 +107,10 @@ class _Fitting:
         if run.signals:
             # Lightning's handlers would save in mid-step, or exit with 0.
             hooks.enter_context(replaced(trainer._signal_connector, "register_signal_handlers", skip))
-        if not self._checkpointers and run.rank == 0:
-            _log.warning("The trainer has no ModelCheckpoint, so Cairn saves only on a signal and at the end")
 
     def _resume(self, load: Callable[..., None], earlier: object = None, **named: Any) -> None:
         self._open()
-        found = self._lent.enter_context(self._run.resume())
+        found = None if earlier and self._run.is_new() else self._lent.enter_context(self._run.resume())
         if found is None:
             load(earlier, **named)
             # From its first batch on, the job no longer needs that file.
@@ -134,6 +128,9 @@ class _Fitting:
             self._feeds.restore(self._record.facts["feeds"] if self._record else None, of_loaders)
         if self._record:
             self._checkpointers.restore(checkpoint, self._record.facts["checkpointers"])
+            self._run.spare(self._record.best)
+        elif checkpoint and found is None:
+            self._checkpointers.adopt(self._run, checkpoint)
 
     def _loader(self, process: Callable[[Any], Any], loader: Any) -> Any:
         if self._trainer.training:
@@ -141,29 +138,51 @@ class _Fitting:
         shield(loader := process(loader), self._run.signals)
         return loader
 
+    def _set_up_data(self, set_up: Callable[[], None]) -> None:
+        """A `CombinedLoader` of the user's is processed again when the loaders are reloaded."""
+        if self._trainer.fit_loop._should_reload_train_dl:
+            self._feeds.withdraw()
+        set_up()
+        self._feeds.hide()
+
     def _limits(self) -> list[int]:
         return [self._trainer.max_epochs, self._trainer.max_steps]
 
     def _train(self, train: Callable[[], None]) -> None:
-        trainer = self._trainer
-        if self._record and self._record.facts["stopped_short_of"] == self._limits():
-            if self._run.rank == 0:
-                _log.warning("The run %s has stopped early, at step %d", self._name, trainer.global_step)
+        loop = self._trainer.fit_loop
+        is_finished = self._record is not None and self._record.facts["finished_under"] == self._limits()
+        if self._record:
+            is_finished |= not self._record.facts["within_epoch"] and self._is_at_limit()
+            self._record.check_settings(self._run, _settings_of(self._trainer), is_finished)
+        if is_finished:
+            loop.setup_data()
         else:
             train()
         if self._record and not self._has_begun:
-            _leftovers.restore(trainer, self._record.facts["leftovers"], is_own=False, within_epoch=False)
-        self._lent.close()
-        self._run.wait()
-        self._checkpointers.bring_back(self._run)
-        trainer.strategy.barrier()
+            if self._run.rank == 0:
+                _log.warning("The run %s has finished, at step %d", self._name, self._trainer.global_step)
+            # What is done at the end of training, such as taking averaged weights, is in no checkpoint.
+            loop.on_run_start()
+            loop.on_run_end()
 
     def _begin(self, begin: Callable[[], None]) -> None:
+        self._switches = _leftovers.switches_of(self._trainer.lightning_module)
         begin()
         self._lent.close()
         self._has_begun, self._is_resuming = True, self._record is not None
         if self._record and not self._record.facts["within_epoch"]:
             self._go_on(self._record)
+
+    def _end(self, end: Callable[[], None]) -> None:
+        self._exit_on_notice()
+        self._checkpointers.bring_back(self._run)
+        self._exit_on_notice()
+        end()
+
+    def _exit_on_notice(self) -> None:
+        """The rest of the script would be killed. The next start finds the run finished, and does that."""
+        if self._run.must_stop(last_chance=True):
+            self._exit(_launcher.take_over_ranks(self._trainer))
 
     def _go_on(self, stored: record.Record) -> None:
         loop, facts = self._trainer.fit_loop, stored.facts
@@ -194,21 +213,31 @@ class _Fitting:
             return validate()
 
     def _end_batch(self, end: Callable[[Any], None], fetcher: Any) -> None:
+        trainer, loop = self._trainer, self._trainer.fit_loop.epoch_loop
+        # Lightning validates once more before it stops, which a job that was not stopped would not have done.
+        stops, trainer.should_stop = trainer.should_stop, False
         end(fetcher)
-        if not self._trainer.fit_loop.epoch_loop.done:
-            self._pause(within_epoch=True, is_last=False)
+        trainer.should_stop |= stops
+        self._is_cut_short = loop.done and not (loop._is_training_done or self._has_stopped_early())
+        if self._is_cut_short or not loop.done:
+            self._pause(within_epoch=True, is_last=self._is_cut_short)
 
     def _end_epoch(self, end: Callable[[], None]) -> None:
         self._feeds.end_epoch()
         end()
-        trainer, loop = self._trainer, self._trainer.fit_loop
-        stops = trainer.should_stop and loop._can_stop_early
-        # A stop for any other reason, such as a limit on time, leaves the run unfinished.
-        self._has_stopped = stops and any(_has_stopped_early(each) for each in trainer.callbacks)
-        is_last = (
-            stops or 0 <= trainer.max_epochs <= trainer.current_epoch or 0 <= trainer.max_steps <= trainer.global_step
-        )
-        self._pause(within_epoch=False, is_last=is_last)
+        if not self._is_cut_short:
+            self._pause(within_epoch=False, is_last=self._is_at_limit() or self._stops())
+
+    def _is_at_limit(self) -> bool:
+        trainer = self._trainer
+        return bool(0 <= trainer.max_epochs <= trainer.current_epoch or 0 <= trainer.max_steps <= trainer.global_step)
+
+    def _stops(self) -> bool:
+        return bool(self._trainer.should_stop and self._trainer.fit_loop._can_stop_early)
+
+    def _has_stopped_early(self) -> bool:
+        """A stop for any other reason, such as a limit on time, leaves the run unfinished."""
+        return self._stops() and any(_has_run_out_of_patience(each) for each in self._trainer.callbacks)
 
     def _pause(self, within_epoch: bool, is_last: bool) -> None:
         trainer = self._trainer
@@ -247,28 +276,35 @@ class _Fitting:
             _files.write(trainer, files, amend)
             facts = {
                 "within_epoch": within_epoch,
-                "stopped_short_of": self._limits() if self._has_stopped else None,
+                "finished_under": self._limits() if self._has_stopped_early() else None,
                 "feeds": self._feeds.state(within_epoch),
                 "checkpointers": self._checkpointers.state(),
-                "leftovers": _leftovers.capture(trainer),
+                "leftovers": _leftovers.capture(trainer, self._switches),
             }
-            record.write(self._run, files, facts)
+            record.write(self._run, files, facts, _settings_of(trainer))
             return []
 
         metrics, weights = self._checkpointers.take_due(fresh), trainer.lightning_module.parameters()
         self._run.save_files(trainer.global_step, write, metrics=metrics, weights=weights, wait=wait)
 
     def _exit(self, ranks: list[Any]) -> None:
-        _log.warning("Saved step %d on a signal. Exiting with %d", self._trainer.global_step, EXIT_PREEMPTED)
         heard = {number for each in self._run.gather(sorted(self._run.received)) for number in each}
         self._run.close()
         if self._run.rank == 0 and _launcher.requeue_signal(self._trainer) in heard:
             _launcher.requeue()
         self._hooks.callback(_launcher.await_ranks, ranks)
-        sys.exit(EXIT_PREEMPTED)
+        self._run.exit_preempted(self._trainer.global_step)
 
 
-def _has_stopped_early(callback: Any) -> bool:
+def _settings_of(trainer: Any) -> dict[str, object]:
+    """The numbers that tell one experiment from the next."""
+    known = {**getattr(trainer.datamodule, "hparams", {}), **trainer.lightning_module.hparams}
+    return {
+        str(name): each for name, each in known.items() if type(each) in (int, float) and "workers" not in str(name)
+    }
+
+
+def _has_run_out_of_patience(callback: Any) -> bool:
     if not _support.is_a(callback, "EarlyStopping"):
         return False
     return bool(

@@ -6,7 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cairn._trainers import gradients
 from cairn.torch import _tensors
+
+Switches = dict[tuple[str, str], bool]
+
+
+def switches_of(model: Any) -> Switches:
+    """Returns what a schedule of fine-tuning changes as training goes on."""
+    owners = [*model.named_modules(), *model.named_parameters()]
+    names = "training", "track_running_stats", "requires_grad"
+    return {(path, name): getattr(each, name) for path, each in owners for name in names if hasattr(each, name)}
 
 
 def _metrics_of(model: Any) -> dict[str, Any]:
@@ -24,18 +34,20 @@ def _own_buffers(trainer: Any) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def capture(trainer: Any) -> dict[str, Any]:
+def capture(trainer: Any, at_start: Switches) -> dict[str, Any]:
+    """Only what has been switched since the start is kept, so that a script may begin with other layers frozen."""
     model, loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
     # Lightning clears the gradients before it begins to accumulate. Under manual optimization, only the script knows.
     has_gradients = not model.automatic_optimization or loop._should_accumulate()
-    gradients = {name: each.grad for name, each in model.named_parameters() if has_gradients and each.grad is not None}
     sums = {
         key: {name: getattr(each, name) for name in ("value", "cumulated_batch_size") if hasattr(each, name)}
         for key, each in loop._results.items()
         if each.is_tensor and each.meta.on_epoch and not each.has_reset
     }
     return {
-        "gradients": {name: _tensors.local(each) for name, each in gradients.items()},
+        "gradients": gradients.capture(model) if has_gradients else {},
+        "switches": {key: value for key, value in switches_of(model).items() if at_start.get(key) != value},
+        "loaded_at_epoch": trainer.fit_loop._last_train_dl_reload_epoch,
         "callback_metrics": {name: each for name, each in trainer.callback_metrics.items() if isinstance(each, Tensor)},
         "buffers": _own_buffers(trainer),
         "sums": sums,
@@ -48,16 +60,18 @@ def capture(trainer: Any) -> dict[str, Any]:
 def restore(trainer: Any, stored: dict[str, Any], is_own: bool, within_epoch: bool) -> None:
     model = trainer.lightning_module
     trainer.callback_metrics.update({name: each.to(model.device) for name, each in stored["callback_metrics"].items()})
+    trainer.fit_loop._last_train_dl_reload_epoch = stored["loaded_at_epoch"]
+    owners = dict([*model.named_modules(), *model.named_parameters()])
+    for (path, name), value in stored["switches"].items():
+        if path in owners:
+            setattr(owners[path], name, value)
     if within_epoch and any(type(each).__name__ == "GradientAccumulationScheduler" for each in trainer.callbacks):
         trainer.accumulate_grad_batches = stored["accumulate_grad_batches"]
     if not is_own:
         return
     for name, buffer in stored["buffers"].items():
         model.get_buffer(name).copy_(buffer)
-    for name, gradient in stored["gradients"].items():
-        parameter = model.get_parameter(name)
-        parameter.grad = torch.empty_like(parameter)
-        _tensors.local(parameter.grad).copy_(gradient)
+    gradients.restore(model, stored["gradients"])
     for name, (count, states) in stored["metrics"].items():
         metric = model.get_submodule(name)
         metric._update_count = count

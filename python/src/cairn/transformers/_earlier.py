@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cairn._errors import CheckpointNotFoundError
-from cairn._trainers.run import Best, TrainerRun
+from cairn._trainers.run import ONLY_BEST, Best, TrainerRun
 
 STATE_FILE = "trainer_state.json"
 
 # Its presence says that what else appears in an output_dir is in a run too.
 _MARK = ".cairn"
-
-# A job that dies before it has stored the newest too must not go on from the best.
-ONLY_BEST = {"earlier": "best"}
 
 
 def state_in(directory: Path) -> Any:

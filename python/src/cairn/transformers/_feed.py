@@ -56,7 +56,8 @@ class Feed:
         self.epoch, self.batch = epoch, batch
 
     def state(self) -> dict[str, Any]:
-        return {"place": [self.epoch, self.batch], "seeds": [self._position.seed, self._position.generator_seeds]}
+        seeds = [self._position.seed, self._position.generator_seeds]
+        return {"place": [self.epoch, self.batch], "length": self.length, "seeds": seeds}
 
     def restore_seeds(self, state: dict[str, Any]) -> None:
         self._position.seed, self._position.generator_seeds = state["seeds"]

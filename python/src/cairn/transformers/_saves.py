@@ -1,16 +1,17 @@
 """Has the trainer's own code make a checkpoint, and brings the best one back at the end."""
 
 import logging
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from cairn._trainers import record
+from cairn._trainers import best, record
 from cairn._trainers.held import HeldFiles
 from cairn._trainers.hooks import replaced
 from cairn._trainers.run import Best, TrainerRun
 from cairn.transformers import _earlier, _loading, _support
+
+_SETTINGS = "learning_rate", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay", "seed", "data_seed"
 
 _log = logging.getLogger("cairn")
 
@@ -21,6 +22,12 @@ def best_of(args: Any) -> Best | None:
     return Best(
         metric if metric.startswith("eval_") else f"eval_{metric}", "max" if args.greater_is_better else "min", 1
     )
+
+
+def settings_of(trainer: Any) -> dict[str, object]:
+    """What tells one experiment from the next."""
+    known = trainer.args.to_dict()
+    return {name: known[name] for name in _SETTINGS if isinstance(known.get(name), int | float | str)}
 
 
 class Saves:
@@ -73,7 +80,7 @@ class Saves:
         def write(files: HeldFiles) -> list[Path]:
             with _loading.with_own_names(trainer):
                 directories = self._write(files, f"checkpoint-{step}")
-            record.write(self._run, files, facts())
+            record.write(self._run, files, facts(), settings_of(trainer))
             return directories
 
         self._is_due, self._saved_step = False, step
@@ -98,9 +105,8 @@ class Saves:
         trainer, state = self._trainer, self._trainer.state
         if self._best is None or state.best_metric is None:
             return
-        with self._run.fetch(state.best_global_step, self._best) as found:
+        with best.fetch(self._run, best.Wanted(state.best_global_step, self._best, state.best_metric)) as found:
             if found is None:
-                _log.warning("No whole checkpoint has %s, so the model keeps its last weights", self._best.metric)
                 return
             if trainer.args.load_best_model_at_end:
                 state.best_model_checkpoint = str(found.path)
@@ -109,6 +115,5 @@ class Saves:
             local = Path(trainer.args.output_dir, f"checkpoint-{found.step}")
             state.best_model_checkpoint = str(local)
             if trainer.args.should_save:
-                shutil.rmtree(local, ignore_errors=True)
-                shutil.copytree(found.path, local, copy_function=shutil.copyfile)
+                best.copy_out(found.path, local)
         self._run.gather(None)

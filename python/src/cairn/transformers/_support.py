@@ -21,7 +21,7 @@ _HOOKED = (
 _KNOWN_PACKAGES = "transformers.", "peft.", "trl."
 
 # These callbacks read a checkpoint only if the attribute is set.
-_UPLOADERS = {"MLflowCallback": "_log_artifacts", "ClearMLCallback": "_log_model", "TrackioCallback": ""}
+_UPLOADERS = {"MLflowCallback": "_log_artifacts", "ClearMLCallback": "_log_model"}
 
 
 def check(trainer: Any) -> None:
@@ -70,7 +70,7 @@ def why_callbacks_read(trainer: Any) -> str | None:
 
 def _reads_checkpoints(callback: Any) -> bool:
     name = type(callback).__name__
-    if getattr(callback.on_save, "__func__", None) is transformers.TrainerCallback.on_save:
+    if getattr(callback.on_save, "__func__", None) is transformers.TrainerCallback.on_save or name == "TrackioCallback":
         return False
     if name == "WandbCallback":
         return os.environ.get("WANDB_LOG_MODEL", "").lower() == "checkpoint"

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
@@ -15,15 +14,17 @@ from transformers.trainer_utils import TrainOutput
 from cairn._arguments import Store
 from cairn._checkpoint import Restored
 from cairn._errors import IncompatibleCheckpointError
-from cairn._preemption import EXIT_PREEMPTED
-from cairn._trainers import record
+from cairn._trainers import gradients, record
 from cairn._trainers.hooks import replaced, skip, wrapped
 from cairn._trainers.run import TrainerRun, check_options
 from cairn.torch import _random
 from cairn.torch._workers import shield
 from cairn.transformers import _earlier, _loading, _support
 from cairn.transformers._feed import Feed
-from cairn.transformers._saves import Saves, best_of
+from cairn.transformers._saves import Saves, best_of, settings_of
+
+# It returns the epochs and the batches that are done. transformers 4 has no such method.
+_PLACE = "_init_training_state"
 
 _log = logging.getLogger("cairn")
 
@@ -49,7 +50,7 @@ def train(
         options: Those of `cairn.Run`. Without a `keep_` option, `save_total_limit` says how many checkpoints stay.
     """
     _support.check(trainer)
-    check_options(store, name, options)
+    check_options(store, options)
     args, best = trainer.args, best_of(trainer.args)
     place, last = (args.process_index, args.world_size), max(args.save_total_limit or 0, 0) or None
     run = TrainerRun(
@@ -69,12 +70,9 @@ def _resume(
     run: TrainerRun, lent: ExitStack, args: Any, earlier: bool | str | os.PathLike[str] | None
 ) -> Restored | None:
     output = Path(args.output_dir)
-    found = lent.enter_context(run.resume())
-    is_begun = found is not None and not (earlier and found.labels.items() >= _earlier.ONLY_BEST.items())
-    if not is_begun and (directory := _earlier.choose(run, output, earlier)):
-        lent.close()
+    if run.is_new() and (directory := _earlier.choose(run, output, earlier)):
         _earlier.adopt(run, directory, best_of(args))
-        found = lent.enter_context(run.resume())
+    found = lent.enter_context(run.resume())
     if found and _earlier.STATE_FILE not in found.files:
         raise IncompatibleCheckpointError(f"{found.id} is no checkpoint of a Trainer. Give this job another run's name")
     if args.should_save:
@@ -99,7 +97,8 @@ class _Training:
         self._resumed_step = (found.step or 0) if found else None
         self._record = record.read(run, found.path) if found else None
         self._saves = Saves(trainer, run)
-        self._stopped_early = False
+        self._is_finished = False
+        self._trainers_place: tuple[int, int] | None = None
         self._has_room = self._skips_evaluation = False
         self._is_first_epoch = True
         self._epochs = self._steps_per_epoch = self._first_step = self._looked_at = 0
@@ -119,6 +118,7 @@ class _Training:
             replaced(trainer, "_load_rng_state", skip) if self._record else nullcontext(),
             wrapped(trainer, "_load_optimizer_and_scheduler", _loading.load_optimizer),
             wrapped(trainer, "set_initial_training_values", self._plan),
+            wrapped(trainer, _PLACE, self._place) if hasattr(trainer, _PLACE) else nullcontext(),
             wrapped(trainer, "get_batch_samples", self._read),
             wrapped(trainer, "get_eval_dataloader", self._shielded),
             wrapped(trainer, "evaluate", self._evaluate),
@@ -137,11 +137,24 @@ class _Training:
         """The trainer would take one more step after its last, and forgets that it has stopped early."""
         self._epochs, *values = plan(*arguments, **named)
         self._steps_per_epoch, max_steps = values[0], values[-1]
-        has_stopped = self._record is not None and self._record.facts["stopped_short_of"] == max_steps
+        has_stopped = self._record is not None and self._record.facts["finished_under"] == max_steps
         is_finished = has_stopped or (self._resumed_step is not None and self._resumed_step >= max_steps)
+        if self._record:
+            self._record.check_settings(self._run, settings_of(self._trainer), is_finished)
         if is_finished and self._run.rank == 0:
             _log.warning("The run %s has finished, at step %s", self._run.name, self._resumed_step)
         return 0 if is_finished else self._epochs, *values
+
+    def _place(self, place: Callable[..., tuple[int, int]], *arguments: Any, **named: Any) -> tuple[int, int]:
+        """The trainer works its place out from its step, which is wrong if a callback has cut an epoch short."""
+        epoch, batch = place(*arguments, **named)
+        facts = self._record.facts if self._record else None
+        if facts and facts["feed"]["length"] and facts["steps_per_epoch"] == self._steps_per_epoch:
+            epoch, batch = facts["feed"]["place"]
+            if batch == facts["feed"]["length"] or self._trainer.args.ignore_data_skip:
+                epoch, batch = epoch + batch // facts["feed"]["length"], 0
+            self._trainers_place = epoch, batch
+        return epoch, batch
 
     def _begin(self, begin: Callable[..., Any], args: Any, state: Any, control: Any, **named: Any) -> Any:
         state.num_train_epochs, state.best_model_checkpoint = self._epochs, None
@@ -154,7 +167,12 @@ class _Training:
         self._seek(args, state)
         if self._record:
             self._feed.restore_seeds(self._record.facts["feed"])
-            _restore_callbacks(self._trainer.callback_handler.callbacks, state.stateful_callbacks)
+            gradients.restore(self._trainer.model, self._record.facts["gradients"] if self._record.is_own else {})
+            if self._record.best == self._run.best:
+                _restore_callbacks(self._trainer.callback_handler.callbacks, state.stateful_callbacks)
+            else:
+                self._run.spare(self._record.best)
+                state.best_metric = state.best_global_step = None
         self._skips_evaluation = self._record is not None and args.eval_on_start
         control = begin(args, state, control, **named)
         self._saves.prepare()
@@ -162,7 +180,7 @@ class _Training:
 
     def _seek(self, args: Any, state: Any) -> None:
         epoch, steps = divmod(state.global_step, self._steps_per_epoch)
-        batch = steps * args.gradient_accumulation_steps
+        epoch, batch = self._trainers_place or (epoch, steps * args.gradient_accumulation_steps)
         if self._record and self._feed.length is None:
             # The trainer takes all steps so far for those of one epoch.
             epoch, batch = self._record.facts["feed"]["place"]
@@ -182,7 +200,8 @@ class _Training:
         # After an epoch's last batch, its evaluation is still to come.
         if self._feed.batch != self._feed.length:
             self._pause(at_epoch=False)
-        return read(self._feed, *arguments, **named)
+        # A callback may have asked for that in its on_save.
+        return read(iter(()) if self._trainer.control.should_training_stop else self._feed, *arguments, **named)
 
     def _restore_random(self) -> None:
         states, self._random = self._random, None
@@ -202,12 +221,21 @@ class _Training:
         stop = self._run.must_stop()
         self._saves.save(self._facts, always=stop)
         if stop:
-            _log.warning("Saved step %d on a signal. Exiting with %d", step, EXIT_PREEMPTED)
-            sys.exit(EXIT_PREEMPTED)
+            self._run.exit_preempted(step)
+
+    def _exit_on_notice(self) -> None:
+        """The rest of the script would be killed. The next start finds the run finished, and does that."""
+        if self._run.must_stop(last_chance=True):
+            self._run.exit_preempted(self._trainer.state.global_step)
 
     def _facts(self) -> dict[str, object]:
-        short_of = self._trainer.state.max_steps if self._stopped_early else None
-        return {"feed": self._feed.state(), "stopped_short_of": short_of}
+        return {
+            "feed": self._feed.state(),
+            "steps_per_epoch": self._steps_per_epoch,
+            "finished_under": self._trainer.state.max_steps if self._is_finished else None,
+            # A stream's last batches may be too few for a step.
+            "gradients": gradients.capture(self._trainer.model),
+        }
 
     def _shielded(self, make: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         shield(loader := make(*arguments, **named), self._run.signals)
@@ -223,14 +251,17 @@ class _Training:
         with _random.host_preserved() if trainer.args.dataloader_persistent_workers else nullcontext():
             metrics = evaluate(*arguments, **named)
         # A stop for any other reason, such as a limit on time, leaves the run unfinished.
-        self._stopped_early |= trainer.control.should_training_stop and not was_stopping
+        self._is_finished |= trainer.control.should_training_stop and not was_stopping
         return metrics
 
     def _end(self, end: Callable[..., Any], args: Any, state: Any, control: Any, **named: Any) -> Any:
+        self._is_finished |= not control.should_training_stop
         if state.global_step != self._first_step:
             self._saves.save(self._facts, always=True)
         self._feed.close()
+        self._exit_on_notice()
         self._saves.bring_back_best()
+        self._exit_on_notice()
         return end(args, state, control, **named)
 
 
