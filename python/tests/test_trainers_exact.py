@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from conftest import CHECKOUT
 from trainer_jobs import Crash, Events, run
 
 pytestmark = pytest.mark.usefixtures("signals_restored")
@@ -68,3 +69,10 @@ def test_a_generated_job_that_is_stopped_at_random_ends_with_the_bits_of_its_twi
     assert last.steps[0] == step + 1 if end.type is SystemExit else last.steps[0] <= step
     assert job("store", again := Events()) == expected
     assert again.steps == []
+
+
+@pytest.mark.parametrize("framework", ["transformers", "lightning"])
+def test_what_release_0_3_0_stored_resumes(tmp_path, framework):
+    shutil.copytree(CHECKOUT / "tests/release/fixtures/0.3.0" / framework, tmp_path / "store")
+    run(framework, tmp_path / "store", tmp_path / "local", events := Events(), {"must_resume": True})
+    assert events.steps == list(range(6, 15 if framework == "transformers" else 19))
