@@ -138,6 +138,7 @@ class ArchitectureTest {
               "dev.cairn.config",
               "dev.cairn.tensors",
               "com.fasterxml.jackson.core..",
+              "com.sun.net.httpserver",
               "picocli"),
           module(
               "tests/support",
