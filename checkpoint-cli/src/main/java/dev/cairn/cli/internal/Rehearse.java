@@ -11,6 +11,7 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.cli.internal.output.JsonText;
 import dev.cairn.internal.handover.Staging;
 import java.io.IOException;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import picocli.CommandLine.Command;
 
@@ -32,7 +33,8 @@ final class Rehearse extends Subcommand {
       StorageMetadata saved = storage.list().get(0);
       terminal().out().println(JsonText.of(false, out -> JsonText.metadata(out, saved)));
     }
-    HttpServer server = HttpServer.create(new InetSocketAddress(LOOPBACK, 0), 0);
+    HttpServer server =
+        HttpServer.create(new InetSocketAddress(InetAddress.getAllByName(LOOPBACK)[0], 0), 0);
     server.createContext("/", Rehearse::answerAsEmptyBucket);
     server.start();
     String port = String.valueOf(server.getAddress().getPort());
