@@ -61,6 +61,9 @@ public final class CairnCommand {
           Rehearse.class,
           Completion.class);
 
+  /** Neither a failure that was foreseen, nor a difference that {@code diff} has found. */
+  private static final int CRASHED = 4;
+
   @Option(
       names = {"-v", "--verbose"},
       scope = CommandLine.ScopeType.INHERIT,
@@ -111,7 +114,13 @@ public final class CairnCommand {
         return CommandLine.ExitCode.USAGE;
       }
     }
-    int status = execute(terminal, args);
+    int status;
+    try {
+      status = execute(terminal, args);
+    } catch (OutOfMemoryError e) {
+      terminal.note("cairn: Out of memory. Give it more, as with JAVA_OPTS=-Xmx2g");
+      return CRASHED;
+    }
     Optional<String> lost = terminal.lostOutput();
     lost.ifPresent(reason -> terminal.note("cairn: " + reason));
     return lost.isPresent() ? CommandLine.ExitCode.SOFTWARE : status;

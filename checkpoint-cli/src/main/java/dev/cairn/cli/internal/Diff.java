@@ -49,7 +49,7 @@ final class Diff extends Subcommand {
               terminal());
     }
     if (json) {
-      terminal().print(DiffJson.of(diff));
+      terminal().json(false, out -> DiffJson.write(diff, out));
     } else {
       section(
           List.of("METADATA", "BEFORE", "AFTER"),

@@ -1,11 +1,9 @@
 package dev.cairn.cli.internal;
 
-import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonGenerator;
 import dev.cairn.tensors.CheckpointDiff;
 import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;
-import java.io.StringWriter;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -13,31 +11,27 @@ import org.jspecify.annotations.Nullable;
 final class DiffJson {
   private DiffJson() {}
 
-  static String of(CheckpointDiff diff) throws IOException {
-    StringWriter text = new StringWriter();
-    try (JsonGenerator out = new JsonFactory().createGenerator(text)) {
+  static void write(CheckpointDiff diff, JsonGenerator out) throws IOException {
+    out.writeStartObject();
+    out.writeBooleanField("equal", diff.isEqual());
+    write(out, "metadata", diff.metadata());
+    write(out, "files", diff.files());
+    out.writeArrayFieldStart("tensors");
+    for (CheckpointDiff.TensorChange change : diff.tensors()) {
       out.writeStartObject();
-      out.writeBooleanField("equal", diff.isEqual());
-      write(out, "metadata", diff.metadata());
-      write(out, "files", diff.files());
-      out.writeArrayFieldStart("tensors");
-      for (CheckpointDiff.TensorChange change : diff.tensors()) {
-        out.writeStartObject();
-        out.writeStringField("family", change.family());
-        out.writeStringField("name", change.name());
-        write(out, "before", change.before());
-        write(out, "after", change.after());
-        out.writeBooleanField("equal", change.equal());
-        out.writeNumberField("largest_change", change.largestChange());
-        out.writeNumberField("relative_change", change.relativeChange());
-        out.writeNumberField("nan_before", change.nanBefore());
-        out.writeNumberField("nan_after", change.nanAfter());
-        out.writeEndObject();
-      }
-      out.writeEndArray();
+      out.writeStringField("family", change.family());
+      out.writeStringField("name", change.name());
+      write(out, "before", change.before());
+      write(out, "after", change.after());
+      out.writeBooleanField("equal", change.equal());
+      out.writeNumberField("largest_change", change.largestChange());
+      out.writeNumberField("relative_change", change.relativeChange());
+      out.writeNumberField("nan_before", change.nanBefore());
+      out.writeNumberField("nan_after", change.nanAfter());
       out.writeEndObject();
     }
-    return text.toString();
+    out.writeEndArray();
+    out.writeEndObject();
   }
 
   private static void write(

@@ -49,7 +49,7 @@ class LargeTensorsTest {
               scope,
               (shard, out) -> {
                 for (long left = shard.dataBytes(); left > 0; left -= MIB) {
-                  out.write(mib.clear());
+                  out.write(mib.clear().limit((int) Math.min(MIB, left)));
                 }
               });
       scope.commit();
@@ -63,6 +63,31 @@ class LargeTensorsTest {
             Child.java(Cairn.class, List.of("-Xmx128m", "-XX:TieredStopAtLevel=4"), arguments))) {
       return cairn.expect(status).out();
     }
+  }
+
+  @Test
+  void aHundredThousandTensorsFitASmallHeapAndTooManySourcesAreNoDifference() throws IOException {
+    List<TensorInfo> tensors =
+        IntStream.range(0, 100_000)
+            .mapToObj(
+                n ->
+                    TensorInfo.of(
+                        "model.layers.%s.experts.%s.weight".formatted(n / 100, n % 100),
+                        "F32",
+                        2,
+                        2))
+            .toList();
+    String store = directory.resolve("store").toString();
+    try (StorageManager storage = StorageManager.open(store)) {
+      store(storage, "a", tensors, 2);
+      store(storage, "b", tensors, 4);
+    }
+    in128Mib(0, "average", store, "a", "b", "--id", "mean");
+    assertThat(in128Mib(1, "diff", store, "a", "mean"))
+        .containsPattern("layers.999.experts.99.weight +model +1.00 +0.500");
+    assertThat(in128Mib(1, "diff", store, "a", "b", "--json"))
+        .contains("layers.999.experts.99.weight");
+    in128Mib(4, "average", store, "a", "b", "a", "b", "a", "b", "a", "b");
   }
 
   @Test

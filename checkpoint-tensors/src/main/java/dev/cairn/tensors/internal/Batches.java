@@ -21,6 +21,9 @@ public final class Batches {
     }
   }
 
+  /** Each chunk of a batch costs a few objects while it is read. */
+  private static final int MOST_CHUNKS = 4096;
+
   private Batches() {}
 
   /**
@@ -36,7 +39,8 @@ public final class Batches {
       TensorInfo tensor = addressable(given);
       int each = elementBytes.applyAsInt(tensor);
       for (Region region : tensor.whole().chunks(maxBytes / each)) {
-        if (region.elements() * each > room) {
+        if (region.elements() * each > room
+            || (!batches.isEmpty() && batches.get(batches.size() - 1).size() == MOST_CHUNKS)) {
           batches.add(new ArrayList<>());
           room = maxBytes;
         }

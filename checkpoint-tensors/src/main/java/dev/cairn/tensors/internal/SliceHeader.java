@@ -101,18 +101,22 @@ public record SliceHeader(List<Slice> slices, Map<String, String> metadata, bool
       boolean mustHavePlaces =
           places != null && FileNames.parse(file).filter(FileNames.Parsed::slices).isPresent();
       List<Slice> slices = new ArrayList<>();
+      // A header may have 200,000 tensors, and a few shapes. Checkpoints that are compared have the
+      // same names.
+      Map<Region, Region> regions = new HashMap<>();
       for (SafetensorsHeader.Tensor tensor : header.tensors()) {
         List<Long> shape = tensor.shape();
         Map<String, List<Long>> own =
             (places == null || !(mustHavePlaces || places.containsKey(tensor.name())))
                 ? Map.of(OFFSETS, Collections.nCopies(shape.size(), 0L), GLOBAL_SHAPE, shape)
                 : places.getOrDefault(tensor.name(), Map.of());
+        Region region = regions.computeIfAbsent(regionOf(tensor, own.get(OFFSETS)), first -> first);
         slices.add(
             new Slice(
-                tensor.name(),
-                tensor.dtype(),
-                regionOf(tensor, own.get(OFFSETS)),
-                own.get(GLOBAL_SHAPE),
+                tensor.name().intern(),
+                tensor.dtype().intern(),
+                region,
+                shape.equals(own.get(GLOBAL_SHAPE)) ? region.shape() : own.get(GLOBAL_SHAPE),
                 file,
                 header.dataStart() + tensor.offset()));
       }

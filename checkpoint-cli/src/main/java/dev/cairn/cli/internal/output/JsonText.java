@@ -8,6 +8,7 @@ import com.fasterxml.jackson.core.json.JsonWriteFeature;
 import dev.cairn.StorageMetadata;
 import java.io.IOException;
 import java.io.StringWriter;
+import java.io.Writer;
 import java.util.Map;
 import java.util.OptionalLong;
 
@@ -27,10 +28,16 @@ public final class JsonText {
 
   public static String of(boolean pretty, Content content) throws IOException {
     StringWriter text = new StringWriter();
-    try (JsonGenerator out = FACTORY.createGenerator(text)) {
+    write(text, pretty, content);
+    return text.toString();
+  }
+
+  /** Leaves the writer open. */
+  static void write(Writer text, boolean pretty, Content content) throws IOException {
+    try (JsonGenerator out =
+        FACTORY.createGenerator(text).disable(JsonGenerator.Feature.AUTO_CLOSE_TARGET)) {
       content.write(pretty ? out.useDefaultPrettyPrinter() : out);
     }
-    return text.toString();
   }
 
   public static void step(JsonGenerator out, String field, OptionalLong step) throws IOException {

@@ -149,7 +149,13 @@ public final class Terminal implements ProgressListener {
 
   /** Prints JSON, with a line for each field. */
   public void json(JsonText.Content content) throws IOException {
-    JsonText.of(true, content).lines().forEach(this::print);
+    json(true, content);
+  }
+
+  public synchronized void json(boolean pretty, JsonText.Content content) throws IOException {
+    clearBar();
+    JsonText.write(out, pretty, content);
+    out.println();
   }
 
   @Override
