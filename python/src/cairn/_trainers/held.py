@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cairn._trainers import formats
 from cairn._trainers.hooks import wrapped
-from cairn.torch import _cuda, _tensors
+from cairn.torch import _cuda, _formats, _tensors
 from cairn.torch._memory import SharedMemory
 from cairn.torch._snapshots import USABLE, gpu_of
 
@@ -62,14 +61,14 @@ class HeldFiles:
             yield
 
     def _torch_save(self, save: Callable[..., None], obj: object, f: object, *more: Any, **named: Any) -> None:
-        if more or named or not self._hold(f, lambda: formats.of_torch_save(save, obj)):
+        if more or named or not self._hold(f, lambda: _formats.of_torch_save(save, obj)):
             save(obj, f, *more, **named)
 
     def _save_file(self, save: Callable[..., None], tensors: Any, filename: object, metadata: Any = None) -> None:
-        if not self._hold(filename, lambda: formats.of_safetensors(tensors, metadata)):
+        if not self._hold(filename, lambda: _formats.of_safetensors(tensors, metadata)):
             save(tensors, filename, metadata)
 
-    def _hold(self, path: object, outline_of: Callable[[], formats.Outline | None]) -> bool:
+    def _hold(self, path: object, outline_of: Callable[[], _formats.Outline | None]) -> bool:
         if not (self._memory and isinstance(path, str | os.PathLike) and Path(path).is_relative_to(self.directory)):
             return False
         name = Path(path).relative_to(self.directory).as_posix()
@@ -78,7 +77,7 @@ class HeldFiles:
             _log.warning("Cairn cannot take a snapshot of %s, so training waits while it is written", name)
             return False
         start = self._end + -self._end % _ALIGNMENT
-        end = start + sum(map(formats.size_of, outline.pieces))
+        end = start + sum(map(_formats.size_of, outline.pieces))
         if not self._reserve(self._memory, end, outline):
             _log.warning("There is no memory for a snapshot of %s, so training waits while it is written", name)
             return False
@@ -90,7 +89,7 @@ class HeldFiles:
         self.held[name], self._end = {"name": name, "start": start, "end": end, "records": records}, end
         return True
 
-    def _reserve(self, memory: SharedMemory, size: int, outline: formats.Outline) -> bool:
+    def _reserve(self, memory: SharedMemory, size: int, outline: _formats.Outline) -> bool:
         earlier = memory.size
         try:
             fits = make_room(
@@ -104,7 +103,7 @@ class HeldFiles:
 
 
 @torch.no_grad()
-def _copy(outline: formats.Outline, memory: SharedMemory, at: int) -> None:
+def _copy(outline: _formats.Outline, memory: SharedMemory, at: int) -> None:
     copies = []
     for piece in outline.pieces:
         source = piece if isinstance(piece, Tensor) else _tensors.from_bytes(piece)

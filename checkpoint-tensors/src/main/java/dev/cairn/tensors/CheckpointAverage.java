@@ -9,19 +9,20 @@ import dev.cairn.Ranks;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
+import dev.cairn.internal.shared.TensorFamilies;
 import dev.cairn.tensors.internal.Batches;
 import dev.cairn.tensors.internal.Buffers;
 import dev.cairn.tensors.internal.FileNames;
 import dev.cairn.tensors.internal.FloatFormat;
+import dev.cairn.tensors.internal.LoaderFiles;
 import dev.cairn.tensors.internal.Models;
 import dev.cairn.tensors.internal.Progress;
 import java.io.IOException;
-import java.io.InputStream;
 import java.nio.ByteBuffer;
-import java.nio.channels.Channels;
 import java.nio.channels.WritableByteChannel;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -48,11 +49,13 @@ public final class CheckpointAverage {
 
   private final List<Checkpoint> sources;
   private final Checkpoint last;
+  private final boolean allowsDifferences;
   private final Map<String, List<Tensors>> families = new TreeMap<>();
   private final Buffers buffers = new Buffers(2, BATCH_BYTES);
   private double[] sums = new double[0];
 
-  private CheckpointAverage(List<Checkpoint> sources) {
+  private CheckpointAverage(List<Checkpoint> sources, boolean allowsDifferences) {
+    this.allowsDifferences = allowsDifferences;
     this.sources = List.copyOf(sources);
     this.last = sources.get(sources.size() - 1);
   }
@@ -60,8 +63,9 @@ public final class CheckpointAverage {
   /**
    * Averages the family {@code model}, and any named like {@code critic.model}. Floating-point
    * tensors are summed in double, and stored in the type that the last source has. Any other must
-   * be the same in all, except a batch norm's count of batches, which is the last source's. So are
-   * the configuration and tokenizer files at the top. Optimizer state is left out.
+   * be the same in all, except a count of batches or of averaged models, which is the last
+   * source's. So are the configurations, tokenizers and code, at any depth. Optimizer state is left
+   * out.
    *
    * <p>The result is {@linkplain StorageMetadata#partial partial}, and its label {@code
    * cairn.average_of} has the sources' ids, with a slash between them.
@@ -72,12 +76,28 @@ public final class CheckpointAverage {
    *     sources
    * @throws CheckpointExistsException if the id is taken
    * @throws IOException naming the tensor, if the sources differ in their tensors' names or shapes,
-   *     or in integers, or if a mean is NaN or too large for its type; or as {@link
-   *     Tensors#read(List)} does. Nothing was committed.
+   *     in integers, in a configuration or a tokenizer, or are LoRA adapters that began apart; if a
+   *     mean is NaN or too large for its type; or as {@link Tensors#read(List)} does. Nothing was
+   *     committed.
    */
   public static StorageMetadata store(
       StorageManager storage, String storageId, List<Checkpoint> sources, ProgressListener listener)
       throws IOException {
+    return of(storageId, sources, false).commit(storage, storageId, listener);
+  }
+
+  /**
+   * Does as {@link #store} does, but only warns of configurations, tokenizers and adapters that
+   * differ.
+   */
+  public static StorageMetadata storeDespiteDifferences(
+      StorageManager storage, String storageId, List<Checkpoint> sources, ProgressListener listener)
+      throws IOException {
+    return of(storageId, sources, true).commit(storage, storageId, listener);
+  }
+
+  private static CheckpointAverage of(
+      String storageId, List<Checkpoint> sources, boolean allowsDifferences) {
     if (sources.size() < 2) {
       throw new IllegalArgumentException("An average needs at least two checkpoints");
     } else if (StorageMetadata.builder(storageId).build().run().isPresent()) {
@@ -85,12 +105,14 @@ public final class CheckpointAverage {
           storageId + " is the id of a run's checkpoint, which a resume could pick");
     }
 
-    return new CheckpointAverage(sources).commit(storage, storageId, listener);
+    return new CheckpointAverage(sources, allowsDifferences);
   }
 
   private StorageMetadata commit(StorageManager storage, String id, ProgressListener listener)
       throws IOException {
     ShardLayout layout = layOut();
+    checkKinship();
+    nameWhatIsLeftOut();
     Progress progress =
         new Progress(
             listener,
@@ -107,16 +129,45 @@ public final class CheckpointAverage {
               progress.add(out.write(mean(requireNonNull(families.get(shard.family())), batch)));
             }
           });
-      for (Map.Entry<String, Long> file : last.metadata().resources().entrySet()) {
-        if (file.getKey().matches("[^/]+(?<!\\.index)\\.(json|txt|model|tiktoken|jinja)")) {
-          try (InputStream in = Channels.newInputStream(last.newChannel(file.getKey()));
-              WritableByteChannel out = scope.newChannel(file.getKey(), file.getValue())) {
-            in.transferTo(Channels.newOutputStream(out));
-          }
+      for (String name : LoaderFiles.all(last)) {
+        try (WritableByteChannel out =
+            scope.newChannel(name, requireNonNull(last.metadata().resources().get(name)))) {
+          LoaderFiles.copy(last, name, out);
         }
       }
-
       return scope.commit();
+    }
+  }
+
+  private void checkKinship() throws IOException {
+    List<String> differences = new ArrayList<>(Kinship.differentFiles(sources));
+    for (List<Tensors> family : families.values()) {
+      differences.addAll(Kinship.distantAdapters(family));
+    }
+    String said = String.join(". ", differences.subList(0, Math.min(5, differences.size())));
+    if (allowsDifferences && !differences.isEmpty()) {
+      log.warn("The sources differ, and the last one's files are taken. {}", said);
+    } else if (!differences.isEmpty()) {
+      throw new IOException(
+          "The sources are not of one model. %s. To go on all the same, give --allow-differences, or call storeDespiteDifferences"
+              .formatted(said));
+    }
+  }
+
+  private void nameWhatIsLeftOut() {
+    Set<String> taken = new HashSet<>(LoaderFiles.all(last));
+    List<String> left =
+        last.metadata().resources().keySet().stream()
+            .filter(name -> !name.endsWith("/") && !taken.contains(name))
+            .map(name -> TensorFamilies.byName(name).orElse(name))
+            .filter(name -> !families.containsKey(name) && !name.endsWith("optimizer"))
+            .distinct()
+            .toList();
+    if (!left.isEmpty()) {
+      log.warn(
+          "The average leaves out {}{}, which are no models by their names",
+          left.subList(0, Math.min(20, left.size())),
+          left.size() > 20 ? " and more" : "");
     }
   }
 
@@ -125,22 +176,18 @@ public final class CheckpointAverage {
     for (Checkpoint source : sources) {
       Tensors.families(source).stream().filter(Models::isModel).forEach(names::add);
     }
-    List<String> others =
-        Tensors.families(last).stream()
-            .filter(family -> !Models.isModel(family) && !family.endsWith("optimizer"))
-            .toList();
-    if (!names.isEmpty() && !others.isEmpty()) {
-      log.warn("The average leaves out {}, which are not models by their names", others);
-    }
-    ShardLayout layout = new ShardLayout(Ranks.single(), MAX_SHARD_BYTES);
+    ShardLayout layout =
+        new ShardLayout(
+            Ranks.single(),
+            names.stream().anyMatch(Models::isAdapter) ? Long.MAX_VALUE : MAX_SHARD_BYTES);
     for (String family : names.isEmpty() ? Set.of(FileNames.MODEL) : names) {
       List<Tensors> all = new ArrayList<>();
       for (Checkpoint source : sources) {
-        all.add(Tensors.of(source, family));
+        all.add(Tensors.model(source, family, null));
       }
       Tensors newest = all.get(all.size() - 1);
       for (Tensors other : all) {
-        other.family.requireComplete();
+
         checkAlike(other, newest);
       }
       families.put(family, all);
@@ -160,7 +207,7 @@ public final class CheckpointAverage {
     return layout;
   }
 
-  private static boolean isFloat(TensorInfo tensor) {
+  static boolean isFloat(TensorInfo tensor) {
     return FloatFormat.of(tensor.dtype()).isPresent();
   }
 
@@ -273,6 +320,7 @@ public final class CheckpointAverage {
       String name = parts.get(i).tensor().name();
       if (!isFloat(parts.get(i).tensor())
           && !name.endsWith("num_batches_tracked")
+          && !name.endsWith("n_averaged")
           && !parts.get(i).buffer().equals(kept.get(i).buffer())) {
         throw new IOException(
             "%s differs between %s and %s, and is of %s. Integers cannot be averaged, nor any type but F64, F32, F16 and BF16"

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import dev.cairn.Draft;
 import dev.cairn.Ranks;
 import dev.cairn.internal.shared.SafetensorsHeader;
+import dev.cairn.internal.task.Io;
 import dev.cairn.tensors.internal.FileNames;
 import dev.cairn.tensors.internal.NewFiles;
 import dev.cairn.tensors.internal.ShardIndex;
@@ -236,11 +237,17 @@ public final class ShardLayout {
    * @throws IllegalStateException if the layout is for several ranks
    */
   public void writeTo(Path directory, Content content) throws IOException {
+    writeTo(directory, files -> {}, content);
+  }
+
+  /** Lets the caller add files, which get their names before the tensors' files do. */
+  void writeTo(Path directory, Io.Task<NewFiles> others, Content content) throws IOException {
     if (writers.worldSize() > 1) {
       throw new IllegalStateException("Several ranks can write only into a draft");
     }
     try (NewFiles files = new NewFiles(directory)) {
-      files.refuseIfAny(families.keySet());
+      files.makeWayFor(families.keySet());
+      others.run(files);
       write(ownShards, files::write, content);
       files.publish();
     }

@@ -7,10 +7,14 @@ import dev.cairn.ProgressListener;
 import dev.cairn.Ranks;
 import dev.cairn.tensors.internal.Batches;
 import dev.cairn.tensors.internal.Buffers;
+import dev.cairn.tensors.internal.ConfigFile;
 import dev.cairn.tensors.internal.FileNames;
 import dev.cairn.tensors.internal.FloatFormat;
+import dev.cairn.tensors.internal.LoaderFiles;
 import dev.cairn.tensors.internal.Models;
+import dev.cairn.tensors.internal.NewFiles;
 import dev.cairn.tensors.internal.Parallel;
+import dev.cairn.tensors.internal.Precision;
 import dev.cairn.tensors.internal.Progress;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -22,8 +26,11 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Writes a checkpoint's model as whole tensors in Hugging Face's layout, verified and streamed.
@@ -33,12 +40,14 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  */
 public final class TensorExport {
+  private static final Logger log = LoggerFactory.getLogger(TensorExport.class);
   private static final int BATCH_BYTES = 32 << 20;
 
   private final Checkpoint checkpoint;
-  private String family = FileNames.MODEL;
+  private @Nullable String family;
+  private @Nullable String prefix;
   private @Nullable Predicate<String> only;
-  private @Nullable String dtype;
+  private @Nullable FloatFormat dtype;
   private long maxShardBytes = 5_000_000_000L;
   private boolean withOptimizer;
   private ProgressListener listener = (id, done, total) -> {};
@@ -53,21 +62,33 @@ public final class TensorExport {
   }
 
   /**
-   * Exports this family as the model, such as {@code critic.model}. The default is {@code model}.
+   * Exports this family as the model, such as {@code critic.model}. The default is {@code model},
+   * or else the only model.
    */
   public TensorExport family(String family) {
     this.family = requireNonNull(family);
     return this;
   }
 
-  /** Exports only the tensors whose names match. */
+  /**
+   * Exports the tensors whose names start with this, without it. By default, the model in a state
+   * dict of PyTorch DCP's loses its key, such as {@code app.model.}. An empty prefix keeps all
+   * names.
+   */
+  public TensorExport prefix(String prefix) {
+    this.prefix = requireNonNull(prefix);
+    return this;
+  }
+
+  /** Exports only the tensors whose stored names match. */
   public TensorExport only(Predicate<String> names) {
     this.only = requireNonNull(names);
     return this;
   }
 
   /**
-   * Converts the tensors of these four types to one of them. Any other keeps its type.
+   * Converts the tensors of these four types to one of them. Any other keeps its type, and so does
+   * one that 16 bits would spoil, such as a router's bias or a quantization's scale.
    *
    * @throws IllegalArgumentException unless it is {@code F64}, {@code F32}, {@code F16} or {@code
    *     BF16}
@@ -77,7 +98,7 @@ public final class TensorExport {
       throw new IllegalArgumentException(
           "Tensors can be converted to F64, F32, F16 or BF16, but not to " + dtype);
     }
-    this.dtype = dtype;
+    this.dtype = FloatFormat.valueOf(dtype);
     return this;
   }
 
@@ -113,25 +134,25 @@ public final class TensorExport {
    * @throws IOException as {@link Tensors#read(List)} does
    */
   public void writeTo(Path directory) throws IOException {
+    Set<String> families = Tensors.families(checkpoint);
+    String model = family != null ? family : onlyModelOf(families);
+    String name = Models.isNamedForLoader(model) ? FileNames.baseOf(model) : FileNames.MODEL;
     Map<String, Tensors> sources =
-        new LinkedHashMap<>(Map.of(FileNames.MODEL, Tensors.of(checkpoint, family)));
-    if (withOptimizer
-        && Tensors.families(checkpoint).contains(Models.optimizerOf(family))
-        && !family.equals(Models.optimizerOf(family))) {
-      sources.put(
-          Models.optimizerOf(FileNames.MODEL), Tensors.of(checkpoint, Models.optimizerOf(family)));
+        new LinkedHashMap<>(Map.of(name, Tensors.model(checkpoint, model, prefix)));
+    String optimizer = Models.optimizerOf(model);
+    if (withOptimizer && families.contains(optimizer) && !model.equals(optimizer)) {
+      sources.put(Models.optimizerOf(FileNames.MODEL), Tensors.model(checkpoint, optimizer, ""));
     } else if (withOptimizer
-        && Tensors.of(checkpoint, family).list().stream()
+        && requireNonNull(sources.get(name)).list().stream()
             .map(TensorInfo::name)
             .noneMatch(Models::isOptimizerState)) {
       throw new IllegalArgumentException(
           "There is no optimizer state in the safetensors files of " + checkpoint);
     }
-    ShardLayout layout = new ShardLayout(Ranks.single(), maxShardBytes);
+    ShardLayout layout =
+        new ShardLayout(Ranks.single(), Models.isAdapter(model) ? Long.MAX_VALUE : maxShardBytes);
     for (Map.Entry<String, Tensors> source : sources.entrySet()) {
-      source.getValue().family.requireComplete();
-      List<TensorInfo> tensors =
-          source.getValue().list().stream().filter(this::isWanted).map(this::converted).toList();
+      List<TensorInfo> tensors = select(source.getValue());
       if (!tensors.isEmpty()) {
         layout.add(
             source.getKey(),
@@ -144,7 +165,7 @@ public final class TensorExport {
     if (layout.ownShards().isEmpty()) {
       throw new IllegalArgumentException(
           "No tensor of %s in %s is selected. Optimizer state is only if it is asked for"
-              .formatted(family, checkpoint));
+              .formatted(model, checkpoint));
     }
     Progress progress =
         new Progress(
@@ -154,19 +175,69 @@ public final class TensorExport {
     Buffers buffers = new Buffers(2, BATCH_BYTES);
     layout.writeTo(
         directory,
+        files -> addLoaderFiles(model, files),
         (shard, out) ->
             stream(requireNonNull(sources.get(shard.family())), shard, out, buffers, progress));
   }
 
-  private boolean isWanted(TensorInfo tensor) {
-    return (withOptimizer || !Models.isOptimizerState(tensor.name()))
-        && (only == null || only.test(tensor.name()));
+  private static String onlyModelOf(Set<String> families) {
+    List<String> models = families.stream().filter(Models::isModel).toList();
+    return models.size() == 1 ? models.get(0) : FileNames.MODEL;
   }
 
-  private TensorInfo converted(TensorInfo tensor) {
-    return dtype == null || FloatFormat.of(tensor.dtype()).isEmpty()
-        ? tensor
-        : new TensorInfo(tensor.name(), dtype, tensor.shape());
+  /** Returns the tensors to write, each in the type that it is to have. */
+  private List<TensorInfo> select(Tensors source) throws IOException {
+    List<TensorInfo> wanted = new ArrayList<>();
+    for (TensorInfo tensor : source.list()) {
+      if ((withOptimizer || !Models.isOptimizerState(tensor.name()))
+          && (only == null || only.test(source.storedName(tensor.name())))) {
+        wanted.add(tensor);
+      }
+    }
+    FloatFormat type = dtype;
+    if (type == null) {
+      return wanted;
+    }
+    Precision precision =
+        new Precision(
+            source.list().stream()
+                .filter(tensor -> !Models.isOptimizerState(tensor.name()))
+                .toList());
+    List<String> kept =
+        wanted.stream()
+            .filter(tensor -> precision.keeps(tensor, type))
+            .map(TensorInfo::name)
+            .toList();
+    if (!kept.isEmpty()) {
+      log.warn(
+          "{} tensors need their precision and keep their type, among them {}",
+          kept.size(),
+          kept.subList(0, Math.min(5, kept.size())));
+    }
+    return wanted.stream()
+        .map(
+            tensor ->
+                FloatFormat.of(tensor.dtype()).isEmpty() || precision.keeps(tensor, type)
+                    ? tensor
+                    : new TensorInfo(tensor.name(), type.name(), tensor.shape()))
+        .toList();
+  }
+
+  private void addLoaderFiles(String model, NewFiles files) throws IOException {
+    for (String stored : LoaderFiles.of(checkpoint, model)) {
+      String name = FileNames.baseOf(stored);
+      if (files.has(name)) {
+        log.warn("The directory has a {} already, which stays", name);
+      } else if (dtype != null && name.equals(LoaderFiles.CONFIG) && !Models.isAdapter(model)) {
+        byte[] config = ConfigFile.withType(checkpoint, stored, dtype);
+        files.write(name, config.length, out -> out.write(ByteBuffer.wrap(config)));
+      } else {
+        files.write(
+            name,
+            requireNonNull(checkpoint.metadata().resources().get(stored)),
+            out -> LoaderFiles.copy(checkpoint, stored, out));
+      }
+    }
   }
 
   /** Reads each batch while the one before it is written. */

@@ -9,6 +9,7 @@ import dev.cairn.tensors.internal.BatchRead;
 import dev.cairn.tensors.internal.Family;
 import dev.cairn.tensors.internal.FileNames;
 import dev.cairn.tensors.internal.FloatFormat;
+import dev.cairn.tensors.internal.StateDict;
 import dev.cairn.tensors.internal.StoredTensor;
 import dev.cairn.tensors.internal.TensorFiles;
 import java.io.IOException;
@@ -21,6 +22,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.SortedSet;
 import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Named tensors in a checkpoint or a directory, whether they are in one file, in Hugging Face's
@@ -89,6 +91,17 @@ public final class Tensors {
         Family.open(new TensorFiles.InDirectory(directory.toAbsolutePath()), family));
   }
 
+  /**
+   * Opens a family that must be complete, and finds the model in it unless a prefix says where that
+   * is.
+   */
+  static Tensors model(Checkpoint checkpoint, String name, @Nullable String prefix)
+      throws IOException {
+    Family family = of(checkpoint, name).family;
+    family.requireComplete();
+    return new Tensors(family.within(prefix == null ? StateDict.prefixOfModel(family) : prefix));
+  }
+
   /** Returns the names of a checkpoint's families. */
   public static SortedSet<String> families(Checkpoint checkpoint) throws IOException {
     return FileNames.families(new TensorFiles.InCheckpoint(checkpoint));
@@ -113,6 +126,11 @@ public final class Tensors {
         .find(name)
         .orElseThrow(
             () -> new IllegalArgumentException("There is no tensor " + name + " in " + this));
+  }
+
+  /** Returns the name that a tensor has in its files, with any prefix. */
+  String storedName(String name) throws IOException {
+    return stored(name).pieces().get(0).slice().name();
   }
 
   /** Returns the names of the files that a tensor is read from. */

@@ -14,6 +14,7 @@ import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.StorageExtension;
 import java.io.IOException;
 import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -109,6 +110,23 @@ class ToolsTest {
     assertThatThrownBy(() -> both.writeTo(directory.resolve("damaged")))
         .isInstanceOf(CorruptCheckpointException.class);
     assertThat(directory.resolve("damaged")).isEmptyDirectory();
+  }
+
+  @Test
+  void anExportRemovesWhatAKilledOneHasLeft(StorageManager storage) throws IOException {
+    Checkpoint saved = Grids.store(storage, "a", Grids.floats("w", 1));
+    List<String> unfinished = new ArrayList<>();
+    TensorExport.of(saved)
+        .progress(
+            (id, done, total) ->
+                unfinished.addAll(List.of(directory.resolve("first").toFile().list())))
+        .writeTo(directory.resolve("first"));
+    Path again = Files.createDirectory(directory.resolve("again"));
+    Files.createFile(again.resolve(unfinished.get(0)));
+    Path anothers = Files.createFile(again.resolve(unfinished.get(0).replace("model", "critic")));
+    TensorExport.of(saved).writeTo(again);
+    assertThat(again.toFile().list())
+        .containsExactlyInAnyOrder("model.safetensors", anothers.getFileName().toString());
   }
 
   @Test

@@ -2,6 +2,7 @@ package dev.cairn.cli.internal;
 
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
 import dev.cairn.tensors.CheckpointAverage;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -30,6 +31,12 @@ final class Average extends Subcommand {
       description = "The id to use. The default is a new UUID.")
   private String newId = UUID.randomUUID().toString();
 
+  @Option(
+      names = "--allow-differences",
+      description =
+          "Go on if configurations, tokenizers or LoRA adapters differ. The last source's files are taken.")
+  private boolean allowsDifferences;
+
   @Mixin private final Choice choice = new Choice();
 
   @Override
@@ -39,9 +46,12 @@ final class Average extends Subcommand {
       for (String id : ids) {
         sources.add(storage.checkpoint(choice.resolveExactly(storage, id)));
       }
-      terminal()
-          .print(
-              CheckpointAverage.store(storage, checkNewId(newId), sources, terminal()).storageId());
+      StorageMetadata mean =
+          allowsDifferences
+              ? CheckpointAverage.storeDespiteDifferences(
+                  storage, checkNewId(newId), sources, terminal())
+              : CheckpointAverage.store(storage, checkNewId(newId), sources, terminal());
+      terminal().print(mean.storageId());
     }
     return 0;
   }

@@ -3,7 +3,6 @@ package dev.cairn.cli.internal;
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import dev.cairn.tensors.TensorExport;
-import dev.cairn.tensors.TensorInfo;
 import dev.cairn.tensors.Tensors;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -11,6 +10,9 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
@@ -23,7 +25,7 @@ import picocli.CommandLine.Parameters;
 @Command(
     name = "export",
     description =
-        "Writes a checkpoint's model as whole tensors: model.safetensors, or shards with an index. It overwrites nothing.",
+        "Writes a checkpoint's model as whole tensors: model.safetensors, or shards with an index, and the files that its loader needs. It overwrites nothing.",
     footer = "  cairn export s3://bucket/exp-7 latest ./model --dtype bf16")
 final class Export extends Subcommand {
   private static final Map<String, String> TYPES =
@@ -79,8 +81,16 @@ final class Export extends Subcommand {
   @Option(
       names = "--family",
       paramLabel = "NAME",
-      description = "Export these files as the model, such as critic.model. Default: model.")
-  private String family = "model";
+      description =
+          "Export these files as the model, such as critic.model. Default: model, or the only model.")
+  private @Nullable String family;
+
+  @Option(
+      names = "--prefix",
+      paramLabel = "TEXT",
+      description =
+          "Export the tensors whose names start with this, without it. Default: the model's key in a state dict of DCP's.")
+  private @Nullable String prefix;
 
   @Option(names = "--optimizer", description = "Also export the optimizer's state.")
   private boolean optimizer;
@@ -121,20 +131,30 @@ final class Export extends Subcommand {
   private int export(Checkpoint checkpoint) throws IOException {
     TensorExport export =
         TensorExport.of(checkpoint)
-            .family(family)
             .withOptimizer(optimizer)
             .maxShardBytes(maxShardBytes)
             .progress(terminal());
+    Optional.ofNullable(family).ifPresent(export::family);
+    Optional.ofNullable(prefix).ifPresent(export::prefix);
     if (dtype != null) {
       export.dtype(
           TYPES.getOrDefault(dtype.toLowerCase(Locale.ROOT), dtype.toUpperCase(Locale.ROOT)));
     }
     if (!globs.isEmpty()) {
-      List<String> names =
-          Tensors.of(checkpoint, family).list().stream().map(TensorInfo::name).toList();
-      export.only(Globs.anyOf(globs, Globs::ofNames, names, checkpoint));
+      export.only(Globs.anyOf(globs, Globs::ofNames, tensorsIn(checkpoint), checkpoint));
     }
     export.writeTo(directory);
     return 0;
+  }
+
+  /** Returns the names among which a glob must match. */
+  private List<String> tensorsIn(Checkpoint checkpoint) throws IOException {
+    Set<String> all = Tensors.families(checkpoint);
+    boolean isKnown = family != null || all.isEmpty() || all.contains("model");
+    List<String> names = new ArrayList<>();
+    for (String each : isKnown ? Set.of(Objects.toString(family, "model")) : all) {
+      Tensors.of(checkpoint, each).list().forEach(tensor -> names.add(tensor.name()));
+    }
+    return names;
   }
 }

@@ -11,6 +11,8 @@ import java.util.function.Predicate;
 
 /** Patterns as a shell has them. */
 final class Globs {
+  private static final int MOST_LISTED = 20;
+
   private Globs() {}
 
   /** Matches files, at any depth if the glob has no slash, and all that a directory holds. */
@@ -27,6 +29,16 @@ final class Globs {
       }
       return false;
     };
+  }
+
+  /**
+   * Also matches a file by its name without the extension, so that one word serves for every
+   * trainer.
+   */
+  static Predicate<String> ofFilesOrStems(String glob) {
+    Predicate<String> matches = ofFiles(glob);
+    return matches.or(
+        name -> matches.test(name.replaceFirst("(?<=[^/])\\.(pt|pth|bin|ckpt|pkl)$", "")));
   }
 
   /** Matches names that are no paths. {@code *} and {@code ?} match dots and slashes too. */
@@ -50,7 +62,13 @@ final class Globs {
     List<Predicate<String>> filters = globs.stream().map(kind).toList();
     for (int i = 0; i < globs.size(); i++) {
       if (names.stream().noneMatch(filters.get(i))) {
-        throw new IOException("Nothing in " + place + " matches " + globs.get(i));
+        throw new IOException(
+            "Nothing in %s matches %s. It has %s%s"
+                .formatted(
+                    place,
+                    globs.get(i),
+                    String.join(", ", names.stream().sorted().limit(MOST_LISTED).toList()),
+                    names.size() > MOST_LISTED ? " and more" : ""));
       }
     }
     return filters.stream().reduce(Predicate::or).orElse(name -> true);

@@ -100,7 +100,7 @@ final class Slim extends Subcommand {
     Set<String> names = new HashSet<>(sizes.keySet());
     names.addAll(families.keySet());
     sizes.keySet().forEach(name -> TensorFamilies.byName(name).ifPresent(names::add));
-    Predicate<String> matches = Globs.anyOf(globs, Globs::ofFiles, names, source);
+    Predicate<String> matches = Globs.anyOf(globs, Globs::ofFilesOrStems, names, source);
     Map<String, Boolean> withItsFamily = new HashMap<>();
     families.forEach(
         (family, files) ->

@@ -122,8 +122,9 @@ class TensorCommandsTest {
         "1.5 kB",
         "--optimizer");
     assertThat(directory.resolve("b").toFile().list())
-        .hasSize(6)
-        .contains("model.safetensors.index.json", "optimizer-00002-of-00002.safetensors");
+        .hasSize(7)
+        .contains(
+            "config.json", "model.safetensors.index.json", "optimizer-00002-of-00002.safetensors");
 
     assertThat(cairn(1, "export", store, "latest", directory.resolve("a")))
         .contains("model.safetensors: already exists");

@@ -2,6 +2,7 @@ package dev.cairn.tensors.internal;
 
 import dev.cairn.internal.shared.TensorFamilies;
 import dev.cairn.tensors.MalformedTensorsException;
+import dev.cairn.tensors.TensorInfo;
 import java.io.BufferedInputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -60,7 +61,12 @@ public final class Family {
 
   public static Family open(TensorFiles files, String family) throws IOException {
     FileNames own = new FileNames(family);
-    Set<String> present = files.namesIn(FileNames.directoryOf(family));
+    Set<String> present = new TreeSet<>(files.namesIn(FileNames.directoryOf(family)));
+    if (present.contains(own.single())
+        && present.contains(own.index())
+        && ShardIndex.isOrphan(files, own.index())) {
+      present.remove(own.index());
+    }
     TensorFamilies.Index index =
         present.contains(own.index()) ? ShardIndex.read(files, own.index()) : NO_INDEX;
     Set<String> indexed = Set.copyOf(index.shards().values());
@@ -137,7 +143,7 @@ public final class Family {
       advice = ". Name one of the families that it has: " + String.join(", ", others);
     } else if (!pickles.isEmpty()) {
       advice =
-          ". Of those, %s looks like a pickle, which can run code and is never opened. Load the model in PyTorch, and save it as safetensors"
+          ". Of those, %s looks like a pickle, which can run code and is never opened. This converts it, and runs none of its code: cairn.torch.to_safetensors(PATH, DIRECTORY)"
               .formatted(String.join(" or ", pickles));
     }
     return new NoSuchFileException(
@@ -175,6 +181,43 @@ public final class Family {
         headers.putAll(copies);
       }
     }
+  }
+
+  /**
+   * Returns the tensors whose names start with a prefix, without that. The optimizer's stay as they
+   * are.
+   */
+  public Family within(String prefix) throws IOException {
+    if (prefix.isEmpty()) {
+      return this;
+    }
+    Map<String, StoredTensor> tensors = new LinkedHashMap<>();
+    all()
+        .forEach(
+            (name, tensor) -> {
+              if (name.startsWith(prefix)) {
+                TensorInfo info =
+                    new TensorInfo(
+                        name.substring(prefix.length()),
+                        tensor.info().dtype(),
+                        tensor.info().shape());
+                tensors.put(
+                    info.name(), new StoredTensor(info, tensor.pieces(), tensor.overlaps()));
+              } else if (Models.isOptimizerState(name)) {
+                tensors.put(name, tensor);
+              }
+            });
+    Family part = new Family(files, names, NO_INDEX);
+    part.headers.putAll(headers);
+    part.all = tensors;
+    return part;
+  }
+
+  /** Cairn's own slices record their tensors' shapes, and DCP's do not. */
+  boolean isWrittenByDcp() throws IOException {
+    return all().values().stream()
+        .flatMap(tensor -> tensor.pieces().stream())
+        .anyMatch(piece -> piece.slice().globalShape() == null);
   }
 
   private Family loaded() throws IOException {
@@ -226,9 +269,7 @@ public final class Family {
     if (unlisted) {
       new MissingSlices(files, names, slices().values()).refuse();
     }
-    if (all().values().stream()
-        .flatMap(tensor -> tensor.pieces().stream())
-        .anyMatch(piece -> piece.slice().globalShape() == null)) {
+    if (isWrittenByDcp()) {
       long bytes = all().values().stream().mapToLong(tensor -> tensor.info().bytes()).sum();
       if (bytes < indexedBytes) {
         throw new MalformedTensorsException(

@@ -29,6 +29,9 @@ public record FileNames(String family) {
   public static final String EXTENSION = ".safetensors";
   static final String INDEX = EXTENSION + ".index.json";
 
+  /** The family of weights in another type. Its index has the variant's name at its end. */
+  static final String VARIANT = "(?:model\\.(?:fp16|bf16|fp32)|diffusion_pytorch_model\\.[^./]+)";
+
   private static final String HEADERS = ".slice-headers";
   private static final Pattern NUMBERS =
       Pattern.compile(
@@ -100,6 +103,10 @@ public record FileNames(String family) {
     return name.substring(0, name.lastIndexOf('/') + 1);
   }
 
+  public static String baseOf(String name) {
+    return name.substring(directoryOf(name).length());
+  }
+
   /** Returns the family that a file belongs to by its name, unless that is one of pickles. */
   static Optional<String> familyOf(String name) {
     return TensorFamilies.byName(name)
@@ -116,7 +123,10 @@ public record FileNames(String family) {
   }
 
   public String index() {
-    return family + INDEX;
+    int dot = family.lastIndexOf('.');
+    return baseOf(family).matches(VARIANT)
+        ? family.substring(0, dot) + EXTENSION + ".index" + family.substring(dot) + ".json"
+        : family + INDEX;
   }
 
   public String headers() {

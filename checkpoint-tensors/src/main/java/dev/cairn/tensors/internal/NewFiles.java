@@ -13,6 +13,8 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -22,6 +24,8 @@ import org.slf4j.LoggerFactory;
  */
 public final class NewFiles implements Closeable {
   private static final Logger log = LoggerFactory.getLogger(NewFiles.class);
+
+  private static final Pattern HIDDEN = Pattern.compile("(?s)\\.cairn-tmp-(.+\\..+)-[0-9a-f]{8}");
 
   private final Path directory;
   private final Map<Path, Path> hidden = new LinkedHashMap<>();
@@ -43,8 +47,11 @@ public final class NewFiles implements Closeable {
     }
   }
 
-  /** An old shard beside new ones would be taken for one of them, so that is refused too. */
-  public void refuseIfAny(Set<String> families) throws IOException {
+  /**
+   * Refuses a directory that has a file of these families, and removes what a killed writer has
+   * left of them. An old shard beside new ones would be taken for one of them.
+   */
+  public void makeWayFor(Set<String> families) throws IOException {
     for (String family : families) {
       String below = FileNames.directoryOf(family);
       if (Files.isDirectory(LocalFiles.resolve(directory, below))) {
@@ -52,16 +59,29 @@ public final class NewFiles implements Closeable {
           if (new FileNames(family).owns(name)) {
             throw new FileAlreadyExistsException(directory.resolve(name).toString());
           }
+          Matcher unfinished = HIDDEN.matcher(FileNames.baseOf(name));
+          if (unfinished.matches() && isLeftFrom(family, below + unfinished.group(1))) {
+            Files.deleteIfExists(directory.resolve(name));
+          }
         }
       }
     }
+  }
+
+  private static boolean isLeftFrom(String family, String name) {
+    return FileNames.familyOf(name).map(family::equals).orElse(Models.isNamedForLoader(family));
+  }
+
+  public boolean has(String name) throws IOException {
+    return Files.exists(LocalFiles.resolve(directory, name));
   }
 
   public void write(String name, long size, Content content) throws IOException {
     Path target = LocalFiles.resolve(directory, name);
     Path temporary =
         Files.createDirectories(requireNonNull(target.getParent()))
-            .resolve(".cairn-tmp-" + UUID.randomUUID());
+            .resolve(
+                ".cairn-tmp-%s-%08x".formatted(target.getFileName(), UUID.randomUUID().hashCode()));
     try (SyncedFile out = create(target, temporary)) {
       content.writeTo(out);
       if (out.size() != size) {

@@ -14,6 +14,8 @@ import java.util.TreeSet;
 public final class ShardIndex {
   private static final JsonFactory JSON = new JsonFactory();
 
+  private static final String PLAIN_NAME = "[^/\\\\:\\p{Cntrl}]+";
+
   private ShardIndex() {}
 
   /** Takes the path of each tensor's shard. */
@@ -37,6 +39,25 @@ public final class ShardIndex {
     return bytes.toByteArray();
   }
 
+  /**
+   * Returns whether none of an index's shards is there. {@code save_pretrained} leaves such a one.
+   */
+  static boolean isOrphan(TensorFiles files, String index) throws IOException {
+    try {
+      return TensorFamilies.readIndex(files::open, index, files.size(index))
+          .shards()
+          .values()
+          .stream()
+          .distinct()
+          .noneMatch(
+              shard ->
+                  !shard.matches(PLAIN_NAME) || files.has(FileNames.directoryOf(index) + shard));
+    } catch (IllegalArgumentException e) {
+      // Reading it says what is wrong with it.
+      return false;
+    }
+  }
+
   /** Returns the path of each tensor's shard, which is a file beside the index. */
   static TensorFamilies.Index read(TensorFiles files, String index) throws IOException {
     String where = index + " in " + files;
@@ -49,7 +70,7 @@ public final class ShardIndex {
     Map<String, String> shards = new LinkedHashMap<>(found.shards());
     String directory = FileNames.directoryOf(index);
     for (String shard : new TreeSet<>(shards.values())) {
-      if (!shard.matches("[^/\\\\:\\p{Cntrl}]+") || !files.has(directory + shard)) {
+      if (!shard.matches(PLAIN_NAME) || !files.has(directory + shard)) {
         throw new MalformedTensorsException(
             where + " names " + shard + ", which is not a file beside it");
       }
