@@ -80,8 +80,8 @@ def test_the_gpu_check_runs_on_the_cpu():
     assert lines[-1].endswith("met")
 
 
-def first_epoch(log):
-    return re.findall(r"^Epoch (\d+):", log.read_text(), re.MULTILINE)[:1]
+def epochs_in(log):
+    return re.findall(r"^Epoch (\d+):", log.read_text(), re.MULTILINE)
 
 
 def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(store, tmp_path):
@@ -90,8 +90,9 @@ def test_the_classifier_killed_20_times_ends_with_the_bits_of_an_unbroken_run(st
     for _ in range(20):
         (log := tmp_path / "log").write_text("")
         started = Ranks(1, *job, log=log)
-        eventually(lambda: first_epoch(log))
-        resumed_from.update(first_epoch(log))
+        # However slow the machine is, each start gets further than the last.
+        eventually(lambda: len(epochs_in(log)) > 1)
+        resumed_from.add(epochs_in(log)[0])
         time.sleep(delays.uniform(0, 0.8))
         if delays.random() < 0.5:
             for child in children(started.processes[0].pid):

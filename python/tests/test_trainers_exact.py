@@ -12,7 +12,7 @@ from trainer_jobs import Crash, Events, run
 
 pytestmark = pytest.mark.usefixtures("signals_restored")
 
-SEEDS = range(*map(int, os.environ.get("CAIRN_TEST_JOBS", "6").split(":")))
+SEEDS = range(*map(int, os.environ.get("CAIRN_TEST_JOBS", "3").split(":")))
 
 
 def of_hugging_face(pick):

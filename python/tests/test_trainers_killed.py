@@ -1,6 +1,7 @@
 """Both trainers under real kills, signals and launchers."""
 
 import functools
+import itertools
 import json
 import os
 import random
@@ -100,8 +101,15 @@ def damage(store, checkpoint, minio):
     subprocess.run(command, input=bytes(checkpoint.files[largest]), env=os.environ | account, check=True)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("kind", ["llama", "lora", "lightning"])
+SAMPLE = ("minio", "llama", 2), ("disk", "lora", 1), ("disk", "lightning", 2)
+CASES = itertools.product(["disk", "minio"], ["llama", "lora", "lightning"], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("store", "kind", "ranks"),
+    [pytest.param(*case, marks=[] if case in SAMPLE else pytest.mark.torture) for case in CASES],
+    indirect=["store"],
+)
 def test_a_job_that_is_killed_five_times_and_damaged_once_ends_with_the_same_bits(
     store, tmp_path, request, kind, ranks
 ):
@@ -114,7 +122,9 @@ def test_a_job_that_is_killed_five_times_and_damaged_once_ends_with_the_same_bit
     assert job.steps() == list(range(older.step + 1, STEPS + 1))
 
 
-@pytest.mark.parametrize("kind", ["lightning in shards", "lightning whole", "llama in shards"])
+@pytest.mark.parametrize(
+    "kind", ["lightning in shards", "llama in shards", pytest.param("lightning whole", marks=pytest.mark.torture)]
+)
 def test_a_job_under_fsdp2_ends_with_the_same_bits(tmp_path, kind):
     job = Job(kind, 2, tmp_path / "store", tmp_path)
     kill_at_random(job, 2, random.Random(1))
@@ -143,7 +153,7 @@ def test_lightning_starts_its_own_ranks_and_a_signal_to_the_first_stops_both(tmp
     assert (tmp_path / "result").read_text() == unbroken("lightning", 2)
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+@pytest.mark.parametrize("launcher", ["torchrun", pytest.param("accelerate", marks=pytest.mark.torture)])
 def test_a_trainer_saves_when_its_launcher_gets_sigterm(tmp_path, start, launcher):
     job = Job("llama", 2, tmp_path / "store", tmp_path)
     # On a CPU, Accelerate starts several ranks only through mpirun, or through torchrun as if for GPUs.

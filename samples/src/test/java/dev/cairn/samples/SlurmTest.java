@@ -143,6 +143,7 @@ class SlurmTest {
   }
 
   /** Lightning requeues its job by itself, and torchrun hides the 75 of its ranks. */
+  @Tag("torture")
   @ParameterizedTest
   @CsvSource(
       delimiter = '|',

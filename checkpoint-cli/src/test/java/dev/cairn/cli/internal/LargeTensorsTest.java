@@ -66,6 +66,7 @@ class LargeTensorsTest {
   }
 
   @Test
+  @Tag("torture")
   void aHundredThousandTensorsFitASmallHeapAndTooManySourcesAreNoDifference() throws IOException {
     List<TensorInfo> tensors =
         IntStream.range(0, 100_000)
