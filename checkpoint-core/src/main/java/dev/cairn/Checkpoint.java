@@ -2,6 +2,7 @@ package dev.cairn;
 
 import dev.cairn.internal.io.Interrupts;
 import dev.cairn.internal.read.DirectoryRestore;
+import dev.cairn.internal.read.Hold;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.read.ReadersDirectory;
 import dev.cairn.internal.task.Io;
@@ -19,7 +20,8 @@ import java.util.function.Predicate;
  *
  * <p>Every method checks sizes and checksums. Damage is a {@link CorruptCheckpointException} that
  * names the file. A checkpoint that is deleted meanwhile gives {@link CheckpointNotFoundException}.
- * A name that is not among the files gives {@link NoSuchFileException}.
+ * Retention spares it during a restore, and during {@link StorageManager#read}. A name that is not
+ * among the files gives {@link NoSuchFileException}.
  *
  * <pre>{@code
  * Checkpoint checkpoint = storage.checkpoint("baseline");
@@ -30,8 +32,16 @@ import java.util.function.Predicate;
 public final class Checkpoint {
   private final OpenCheckpoint open;
 
+  /** A run that resumes needs no lease, since it is the one that would delete. */
+  private final boolean resuming;
+
   Checkpoint(OpenCheckpoint open) {
+    this(open, false);
+  }
+
+  private Checkpoint(OpenCheckpoint open, boolean resuming) {
     this.open = open;
+    this.resuming = resuming;
   }
 
   /** Returns the metadata, as it was when the checkpoint was opened. */
@@ -109,8 +119,7 @@ public final class Checkpoint {
 
   /** Verifies the files whose names match, and presents them as a directory. */
   public RestoreScope restorePath(Predicate<String> include) throws IOException {
-    return Interrupts.during(
-        () -> new RestoreScope(metadata(), ReadersDirectory.of(open, include)));
+    return held(() -> new RestoreScope(metadata(), ReadersDirectory.of(open, include)));
   }
 
   /**
@@ -125,8 +134,7 @@ public final class Checkpoint {
 
   /** Copies the files whose names match, as {@link #restoreTo(Path)} does. */
   public void restoreTo(Path directory, Predicate<String> include) throws IOException {
-    Interrupts.run(
-        () -> new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), false));
+    restore(directory, include, false);
   }
 
   /**
@@ -136,8 +144,24 @@ public final class Checkpoint {
    * @throws FileAlreadyExistsException if a file is there with other content
    */
   public void restoreMissingTo(Path directory, Predicate<String> include) throws IOException {
-    Interrupts.run(
-        () -> new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), true));
+    restore(directory, include, true);
+  }
+
+  private void restore(Path directory, Predicate<String> include, boolean onlyMissing)
+      throws IOException {
+    held(
+        () -> {
+          new DirectoryRestore(open, include).copyTo(directory.toAbsolutePath(), onlyMissing);
+          return directory;
+        });
+  }
+
+  <T> T held(Io.Call<T> reading) throws IOException {
+    return Interrupts.during(resuming ? reading : () -> Hold.during(open, reading));
+  }
+
+  static <T> Io.Mapping<OpenCheckpoint, T> resuming(Run.Loader<T> loader) {
+    return open -> loader.load(new Checkpoint(open, true));
   }
 
   static <T> Io.Mapping<OpenCheckpoint, T> loading(Run.Loader<T> loader) {

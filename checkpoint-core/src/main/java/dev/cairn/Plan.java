@@ -36,6 +36,14 @@ public final class Plan {
       return verdict.stays();
     }
 
+    /**
+     * Returns whether it goes only because a copy {@linkplain RetentionPolicy#withoutOptimizer
+     * without its optimizer's state} takes its place.
+     */
+    public boolean slims() {
+      return verdict.slims();
+    }
+
     /** Returns why, for people. The wording may change. */
     public String reason() {
       return verdict.reason();
@@ -43,7 +51,7 @@ public final class Plan {
 
     @Override
     public String toString() {
-      return (stays() ? "keep " : "remove ") + name() + ": " + reason();
+      return (stays() ? "keep " : slims() ? "slim " : "remove ") + name() + ": " + reason();
     }
   }
 
@@ -71,8 +79,9 @@ public final class Plan {
   }
 
   /**
-   * Removes what does not stay. A checkpoint that has since been pinned, given a metric or replaced
-   * is spared. One failure does not stop the other removals.
+   * Removes what does not stay. A checkpoint that is being read is spared, and so is one that has
+   * since been pinned, given an alias or a metric, or replaced. One failure does not stop the other
+   * removals.
    *
    * @return the names of what was removed
    * @throws IOException the first failure, with the later ones suppressed

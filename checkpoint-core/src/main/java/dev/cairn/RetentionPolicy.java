@@ -55,7 +55,7 @@ public final class RetentionPolicy {
 
   /** Returns a policy with the caller's own logic. */
   public static RetentionPolicy of(Rule rule) {
-    return new RetentionPolicy(new Policy(rule::keep, List.of(), Set.of(), true, false));
+    return new RetentionPolicy(Policy.of(rule::keep));
   }
 
   /** Keeps everything. */
@@ -164,6 +164,23 @@ public final class RetentionPolicy {
     return new RetentionPolicy(policy.plus(other.policy));
   }
 
+  /**
+   * Keeps what this policy keeps, but drops the optimizer's state from those of a run's checkpoints
+   * that nothing else keeps whole. The {@linkplain StorageMetadata#partial partial} copy that
+   * replaces one stays in the run under a longer id, and no resume picks it.
+   *
+   * <pre>{@code
+   * last(2).plus(best(3, "val_loss", MIN).plus(everySteps(10_000)).withoutOptimizer())
+   * }</pre>
+   *
+   * <p>The files that go are those named {@code optimizer} or {@code optim}, with any number, shard
+   * or usual extension, and those that the checkpoint's label {@code optimizer_state} names. A
+   * checkpoint with none stays whole.
+   */
+  public RetentionPolicy withoutOptimizer() {
+    return new RetentionPolicy(policy.withoutOptimizer());
+  }
+
   /** Applies this policy for each value of a label, and once more to those without the label. */
   public RetentionPolicy perLabel(String key) {
     return new RetentionPolicy(
@@ -188,7 +205,7 @@ public final class RetentionPolicy {
    * Returns the ids that this policy keeps, each with the reason, given checkpoints oldest first.
    */
   public Map<String, String> keep(List<StorageMetadata> checkpoints, Instant now) {
-    return policy.keep(checkpoints, now);
+    return policy.reasons(checkpoints, now);
   }
 
   /** Returns the names of the metrics that this policy ranks by. */

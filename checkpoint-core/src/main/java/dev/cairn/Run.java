@@ -180,7 +180,7 @@ public final class Run implements Closeable {
               + ranks()
               + ". Call resumeOnAllRanks on every rank");
     }
-    return run.resumes.latest(Checkpoint.loading(loader), false);
+    return run.resumes.latest(Checkpoint.resuming(loader), false);
   }
 
   /**
@@ -190,7 +190,7 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if the loader fails on one or a rank does not answer
    */
   public <T> Optional<T> resumeOnAllRanks(Loader<T> loader) throws IOException {
-    return Interrupts.during(() -> run.resumes.latest(Checkpoint.loading(loader), true));
+    return Interrupts.during(() -> run.resumes.latest(Checkpoint.resuming(loader), true));
   }
 
   /**
@@ -205,7 +205,7 @@ public final class Run implements Closeable {
    * @throws IllegalArgumentException if it is {@linkplain StorageMetadata#partial partial}
    */
   public <T> T resumeFrom(String storageId, Loader<T> loader) throws IOException {
-    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.loading(loader), false));
+    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.resuming(loader), false));
   }
 
   /**
@@ -214,7 +214,7 @@ public final class Run implements Closeable {
    * @throws IOException on every rank, if they name different checkpoints or one fails to load
    */
   public <T> T resumeFromOnAllRanks(String storageId, Loader<T> loader) throws IOException {
-    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.loading(loader), true));
+    return Interrupts.during(() -> run.resumes.from(storageId, Checkpoint.resuming(loader), true));
   }
 
   /**
@@ -320,6 +320,18 @@ public final class Run implements Closeable {
       throws IOException {
     return Interrupts.during(
         () -> run.saves().saveInBackground(step, source(writer), true).thenApply(SaveResult::new));
+  }
+
+  /**
+   * Adds metrics to the run's {@linkplain RunReader#measurements history} without saving, as after
+   * an epoch that has no checkpoint. It makes no request: they are stored with the first commit at
+   * this step or a later one. On a rank other than the chief it does nothing.
+   *
+   * @throws IllegalArgumentException if the step is negative, or a checkpoint could not have these
+   *     metrics
+   */
+  public void record(long step, Map<String, Double> metrics) {
+    run.record(step, metrics);
   }
 
   /** Waits for the background saves, and throws a failure of theirs, once. */

@@ -3,17 +3,22 @@ package dev.cairn;
 import dev.cairn.internal.admin.Copier;
 import dev.cairn.internal.admin.DeterminedImport;
 import dev.cairn.internal.admin.Diagnosis;
+import dev.cairn.internal.admin.RecordsCopy;
+import dev.cairn.internal.admin.RunRemoval;
 import dev.cairn.internal.admin.Slimming;
 import dev.cairn.internal.admin.Verification;
 import dev.cairn.internal.commit.PendingCommit;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Interrupts;
+import dev.cairn.internal.read.Hold;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.CleanUp;
 import dev.cairn.internal.retention.StorePlan;
 import dev.cairn.internal.run.Rollback;
 import dev.cairn.internal.shared.Backends;
+import dev.cairn.internal.store.AliasMover;
+import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.History;
@@ -26,6 +31,8 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
+import java.util.Optional;
 import java.util.UUID;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
@@ -48,9 +55,10 @@ import org.jspecify.annotations.Nullable;
  * }</pre>
  *
  * <p>It is thread-safe, and any number of processes can share a root. A method that takes an id
- * throws {@link IllegalArgumentException} for text that cannot be one, and, unless it says
- * otherwise, {@link CheckpointNotFoundException} if there is no such checkpoint. For a job that
- * saves again and again, put a {@link Run} on top.
+ * also takes an {@linkplain #alias alias}, as {@code @name}. It throws {@link
+ * IllegalArgumentException} for text that cannot be one, and, unless it says otherwise, {@link
+ * CheckpointNotFoundException} if there is no such checkpoint. For a job that saves again and
+ * again, put a {@link Run} on top.
  */
 public class StorageManager implements Closeable {
   private final OpenStore store;
@@ -99,7 +107,7 @@ public class StorageManager implements Closeable {
 
   /**
    * Starts a checkpoint under the caller's id: one path segment of at most 160 bytes that does not
-   * start with {@code _} or {@code .}.
+   * start with {@code _}, {@code .} or {@code @}.
    *
    * @throws CheckpointExistsException if anything has that name, or someone else is writing it
    */
@@ -127,13 +135,32 @@ public class StorageManager implements Closeable {
    * @throws UnsupportedFormatException if it is in a later format
    */
   public final Checkpoint checkpoint(String storageId) throws IOException {
-    return Interrupts.during(
-        () -> new Checkpoint(new OpenCheckpoint(store, Names.checkId(storageId))));
+    return Interrupts.during(() -> new Checkpoint(opened(storageId)));
+  }
+
+  /**
+   * Opens a checkpoint, and keeps retention from deleting it until the loader returns. For that it
+   * keeps a small blob in the store, which lapses within five minutes if this process dies. Without
+   * permission to write it reads all the same. If an alias then moves and its checkpoint is deleted
+   * in mid-read, the loader is called again with the new one.
+   *
+   * @return the loader's result
+   */
+  public final <T> T read(String storageId, Run.Loader<T> loader) throws IOException {
+    return Interrupts.during(() -> Hold.read(store, storageId, Checkpoint.loading(loader)));
+  }
+
+  private String resolve(String storageId) throws IOException {
+    return new Aliases(store).resolve(storageId);
+  }
+
+  private OpenCheckpoint opened(String storageId) throws IOException {
+    return new Aliases(store).follow(storageId, id -> new OpenCheckpoint(store, id));
   }
 
   /** Verifies a checkpoint and presents it as a directory. See {@link Checkpoint#restorePath()}. */
   public final RestoreScope restorePath(String storageId) throws IOException {
-    return checkpoint(storageId).restorePath();
+    return read(storageId, Checkpoint::restorePath);
   }
 
   /** Verifies a checkpoint and presents it as a directory. */
@@ -163,9 +190,9 @@ public class StorageManager implements Closeable {
    */
   public final void recordDamage(String storageId, @Nullable String reason) throws IOException {
     if (reason == null) {
-      new Annotator(store).clearDamage(Names.checkId(storageId));
+      new Annotator(store).clearDamage(resolve(storageId));
     } else {
-      new Annotator(store).noteDamage(Names.checkId(storageId), reason);
+      new Annotator(store).noteDamage(resolve(storageId), reason);
     }
   }
 
@@ -188,15 +215,72 @@ public class StorageManager implements Closeable {
    * never touches a directory that Cairn did not write.
    *
    * @return false if there was nothing to delete
-   * @throws CheckpointPinnedException if it is pinned
+   * @throws CheckpointPinnedException if it is pinned, or an alias points at it
    */
   public final boolean delete(String storageId) throws IOException {
-    return Interrupts.during(() -> new Deleter(store).delete(Names.checkId(storageId)));
+    return Interrupts.during(
+        () -> {
+          Optional<String> id = new Aliases(store).find(storageId);
+          return id.isPresent() && new Deleter(store).delete(id.get());
+        });
   }
 
   /** Deletes a checkpoint, as {@link #delete(String)} does. */
   public final boolean delete(StorageMetadata metadata) throws IOException {
     return delete(metadata.storageId());
+  }
+
+  /**
+   * Deletes a run's checkpoints, the slim ones too, and its history. Its name is then free for a
+   * new run. A mirror is a store of its own, and keeps its copy. It is safe to repeat.
+   *
+   * @param force whether to stop a live job, and to remove pins and aliases
+   * @return the ids of the checkpoints that were deleted, which is none if there is no such run
+   * @throws CheckpointPinnedException if a pin or an alias holds one of them. Nothing was deleted.
+   * @throws IOException if the run is {@linkplain RunReader#isLive live}. Nothing was deleted.
+   */
+  public final List<String> deleteRun(String run, boolean force) throws IOException {
+    return Interrupts.during(() -> new RunRemoval(store, Names.checkRun(run), force).carryOut());
+  }
+
+  /**
+   * Points a name at a checkpoint, which {@code @name} then stands for. The move is atomic: a
+   * reader gets the earlier checkpoint or this one. An alias protects its checkpoint as a {@link
+   * #pin} does, until it moves on.
+   *
+   * @param name 1 to 100 letters, digits, dots, underscores or hyphens
+   * @throws CheckpointNotFoundException if there is no such checkpoint, or its deletion has begun.
+   *     The alias has not moved.
+   */
+  public final void alias(String name, String storageId) throws IOException {
+    Interrupts.run(() -> new AliasMover(store).point(Aliases.checkName(name), resolve(storageId)));
+  }
+
+  /** Removes an alias, and returns false if there was none. Its history stays. */
+  public final boolean unalias(String name) throws IOException {
+    return Interrupts.during(() -> new AliasMover(store).remove(Aliases.checkName(name)));
+  }
+
+  /** Returns the aliases, sorted, each with the id of its checkpoint. */
+  public final Map<String, String> aliases() throws IOException {
+    return Interrupts.during(() -> new Aliases(store).targets());
+  }
+
+  /**
+   * Returns each move of an alias, oldest first. The earlier checkpoints may have been deleted
+   * since.
+   */
+  public final List<AliasMove> aliasHistory(String name) throws IOException {
+    return Interrupts.during(
+        () ->
+            new Aliases(store)
+                .moves(Aliases.checkName(name)).stream()
+                    .map(
+                        move ->
+                            new AliasMove(
+                                Optional.of(move.target()).filter(id -> !id.isEmpty()),
+                                move.time()))
+                    .toList());
   }
 
   /**
@@ -207,21 +291,22 @@ public class StorageManager implements Closeable {
    *     The pin may then remain on what is left.
    */
   public final void pin(String storageId) throws IOException {
-    Interrupts.run(() -> new Annotator(store).pin(Names.checkId(storageId)));
+    Interrupts.run(() -> new Annotator(store).pin(resolve(storageId)));
   }
 
   /** Removes a checkpoint's pin, if it has one. */
   public final void unpin(String storageId) throws IOException {
-    Interrupts.run(() -> new Annotator(store).unpin(Names.checkId(storageId)));
+    Interrupts.run(() -> new Annotator(store).unpin(resolve(storageId)));
   }
 
   /**
-   * Adds a metric that is known only after the save. Adding the same value again does nothing.
+   * Adds a metric that is known only after the save. Adding the same value again does nothing. If
+   * retention has slimmed the checkpoint meanwhile, the slim one gets the metric.
    *
    * @throws IOException if the checkpoint has another value for it: metrics never change
    */
   public final void addMetric(String storageId, String name, double value) throws IOException {
-    Interrupts.run(() -> new Annotator(store).addMetric(Names.checkId(storageId), name, value));
+    Interrupts.run(() -> new Annotator(store).addMetric(resolve(storageId), name, value));
   }
 
   /**
@@ -263,7 +348,7 @@ public class StorageManager implements Closeable {
    * @throws CommitUnknownException if the store's answer to the commit was lost
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return Interrupts.during(() -> new Copier(source.open(), store, source.open().id()).copy());
+    return source.held(() -> new Copier(source.open(), store, source.open().id()).copy());
   }
 
   /**
@@ -273,8 +358,22 @@ public class StorageManager implements Closeable {
    * @throws IllegalArgumentException if the id is not valid, or has the form of a run's
    */
   public final StorageMetadata copy(Checkpoint source, String newId) throws IOException {
-    return Interrupts.during(
-        () -> new Copier(source.open(), store, RunId.refuse(Names.checkId(newId))).copy());
+    Aliases.refuse(RunId.refuse(Names.checkId(newId)));
+    return source.held(() -> new Copier(source.open(), store, newId).copy());
+  }
+
+  /**
+   * Copies in the histories and the aliases of another store, which completes the move of a run or
+   * of a store. {@linkplain #copy(Checkpoint) Copy the checkpoints} first. It is safe to repeat.
+   *
+   * @param include is given the id of each commit in a history, and that of each alias's checkpoint
+   * @throws CheckpointExistsException if an alias of the same name has gone its own way here
+   * @throws CheckpointNotFoundException if an alias's checkpoint is not here. Both come after all
+   *     the rest has been copied.
+   */
+  public final void copyRecords(StorageManager source, Predicate<String> include)
+      throws IOException {
+    Interrupts.run(() -> new RecordsCopy(source.store, store, include).carryOut());
   }
 
   /**
@@ -287,8 +386,7 @@ public class StorageManager implements Closeable {
    * @throws IllegalArgumentException if the checkpoint belongs to no run, or is partial
    */
   public final StorageMetadata rollback(String storageId) throws IOException {
-    return Interrupts.during(
-        () -> Rollback.to(new OpenCheckpoint(store, Names.checkId(storageId))));
+    return Interrupts.during(() -> Rollback.to(opened(storageId)));
   }
 
   /**
@@ -300,17 +398,14 @@ public class StorageManager implements Closeable {
    * @throws CorruptCheckpointException if the checkpoint is damaged
    */
   public final StorageMetadata fork(String storageId, String run) throws IOException {
-    return Interrupts.during(
-        () ->
-            Rollback.into(
-                Names.checkRun(run), new OpenCheckpoint(store, Names.checkId(storageId))));
+    return Interrupts.during(() -> Rollback.into(Names.checkRun(run), opened(storageId)));
   }
 
   /**
    * Stores a copy of a checkpoint without some of its files, such as the optimizer's. The copy has
    * the original's time, step, labels, metrics and pin. It is {@linkplain StorageMetadata#partial
-   * partial} and belongs to no run, so no resume picks it. A repeat verifies the copy, and returns
-   * it.
+   * partial}, so no resume picks it, and no policy deletes it. Under the original's id with {@code
+   * -slim} after it, it stays in the original's run. A repeat verifies the copy, and returns it.
    *
    * @param drop is given the name of each file and directory
    * @return the copy
@@ -322,9 +417,7 @@ public class StorageManager implements Closeable {
   public final StorageMetadata slim(String storageId, String newId, Predicate<String> drop)
       throws IOException {
     return Interrupts.during(
-        () ->
-            new Slimming(new OpenCheckpoint(store, Names.checkId(storageId)), Names.checkId(newId))
-                .without(drop));
+        () -> new Slimming(opened(storageId), Names.checkId(newId)).without(drop));
   }
 
   /**

@@ -115,9 +115,12 @@ public final class StorageMetadata {
     return createdAt;
   }
 
-  /** Returns the name of the run whose series this belongs to. */
+  /**
+   * Returns the name of the run that has committed this, or the checkpoint of which it is the slim
+   * copy.
+   */
   public Optional<String> run() {
-    return RunId.parse(storageId).map(RunId::run);
+    return RunId.parseMember(storageId).map(RunId::run);
   }
 
   /** Returns the id of the checkpoint that the run had last resumed or saved before this one. */
@@ -147,7 +150,7 @@ public final class StorageMetadata {
    * lacks part of a job's state. No run goes on from it.
    */
   public boolean partial() {
-    return "true".equals(labels.get(Labels.PARTIAL));
+    return "true".equals(labels.get(Labels.PARTIAL)) || RunId.isSlim(storageId);
   }
 
   /** Returns a builder that starts from these values. */

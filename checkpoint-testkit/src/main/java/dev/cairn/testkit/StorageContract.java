@@ -12,6 +12,7 @@ import dev.cairn.testkit.internal.RetentionCases;
 import dev.cairn.testkit.internal.ReuseCases;
 import dev.cairn.testkit.internal.RunCases;
 import dev.cairn.testkit.internal.ShardingCases;
+import dev.cairn.testkit.internal.TeamCases;
 import org.junit.jupiter.api.Nested;
 
 /**
@@ -102,6 +103,13 @@ public abstract class StorageContract {
   @Nested
   final class OfReuse extends ReuseCases {
     OfReuse() {
+      super(StorageContract.this::newBackend);
+    }
+  }
+
+  @Nested
+  final class OfTeam extends TeamCases {
+    OfTeam() {
       super(StorageContract.this::newBackend);
     }
   }

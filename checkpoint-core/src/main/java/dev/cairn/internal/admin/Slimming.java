@@ -10,7 +10,6 @@ import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.shared.TensorFamilies;
 import dev.cairn.internal.store.Catalog;
-import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.nio.channels.Channels;
 import java.util.HashSet;
@@ -21,14 +20,37 @@ import java.util.function.Predicate;
 
 /** Stores a copy of a checkpoint that has only some of its files. */
 public record Slimming(OpenCheckpoint source, String newId) {
+  /** Stores a copy under an id that the caller chose. A repeat verifies it. */
   public StorageMetadata without(Predicate<String> drop) throws IOException {
+    List<StoredFile> kept = kept(drop);
+    if (!isStored(kept)) {
+      commit(PendingCommit.ofChosen(source.store(), RunId.refuse(newId)), drop, kept, false);
+    }
+    new Copier(source, source.store(), newId).passOnNotes();
+    return new Catalog(source.store()).entry(newId).metadata();
+  }
+
+  /**
+   * Stores a copy under an id that was made up just now, for a caller that deletes the source next.
+   */
+  public void asReplacement(Predicate<String> drop) throws IOException {
+    List<StoredFile> kept = kept(drop);
+    commit(PendingCommit.ofFresh(source.store(), newId), drop, kept, true);
+  }
+
+  private List<StoredFile> kept(Predicate<String> drop) throws IOException {
     List<StoredFile> kept = source.files(drop.negate());
     if (kept.isEmpty() || kept.size() == source.manifest().files().size()) {
       throw new IllegalArgumentException(
           "That would drop %s file of %s".formatted(kept.isEmpty() ? "every" : "no", source));
     }
-    RunId.refuse(newId);
     refuseToSplitAFamily(drop);
+    return kept;
+  }
+
+  private void commit(
+      PendingCommit pending, Predicate<String> drop, List<StoredFile> kept, boolean replaces)
+      throws IOException {
     // A directory that the dropped files leave empty goes with them.
     List<String> directories =
         source.manifest().directories().stream()
@@ -41,18 +63,15 @@ public record Slimming(OpenCheckpoint source, String newId) {
                             .subMap(name, name + Character.MAX_VALUE)
                             .isEmpty())
             .toList();
-    OpenStore store = source.store();
-    Copier copier = new Copier(source, store, newId);
-    if (!isStored(kept)) {
-      try (CheckpointWriter writer =
-          new CheckpointWriter(store, PendingCommit.ofChosen(store, newId), description(), false)) {
-        writer.files().reuse().takeAll(source, directories, kept);
-        copier.copyAdditions();
-        writer.commit(manifest -> manifest);
+    try (CheckpointWriter writer =
+        new CheckpointWriter(source.store(), pending, description(), false)) {
+      if (replaces) {
+        writer.files().reuse().linkUnread();
       }
+      writer.files().reuse().takeAll(source, directories, kept);
+      new Copier(source, source.store(), newId).copyAdditions();
+      writer.commit(manifest -> manifest);
     }
-    copier.passOnNotes();
-    return new Catalog(store).entry(newId).metadata();
   }
 
   /** Nothing loads what is left of a family, and the source may be deleted next. */

@@ -36,7 +36,7 @@ public final class Verification {
       }
     }
     for (String id : survey.others()) {
-      if (RunId.parse(id).isPresent() && debris.hasLostManifest(id)) {
+      if (RunId.parseManaged(id).isPresent() && debris.hasLostManifest(id)) {
         checks.add(failed(id, debris.lostManifest(id)));
       }
     }

@@ -75,6 +75,7 @@ public final class FileReuse {
 
   private final Queue<StoredFile> waiting = new ConcurrentLinkedQueue<>();
   private Twins twins = new Twins();
+  private boolean readsLinks = true;
   private Io.Call<String> fallback = () -> "";
 
   FileReuse(OpenStore store, String id, Uploads uploads) {
@@ -95,6 +96,14 @@ public final class FileReuse {
   /** Has this draft share no file, and so no later damage, with any other checkpoint. */
   public void keepApartFromAll() {
     fallback = () -> UNKNOWN_FALLBACK;
+  }
+
+  /**
+   * Has files linked unread, for a draft that replaces its source, and so has no damage that was
+   * not there.
+   */
+  public void linkUnread() {
+    readsLinks = false;
   }
 
   /** Takes a file over. If the source is damaged or gone, the name stays free. */
@@ -211,7 +220,11 @@ public final class FileReuse {
           new Source(
               Layout.file(twin, name),
               file,
-              () -> OpenCheckpoint.verify(store.direct(), manifest, twin, file));
+              () -> {
+                if (readsLinks || !local) {
+                  OpenCheckpoint.verify(store.direct(), manifest, twin, file);
+                }
+              });
       try {
         if (!shares(twin, apart, name) && store.backend().copy(source, key)) {
           if (local) {

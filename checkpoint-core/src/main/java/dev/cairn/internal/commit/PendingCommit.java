@@ -7,6 +7,7 @@ import dev.cairn.internal.format.ManifestJson;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Abandonment;
+import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.Notes;
@@ -61,7 +62,7 @@ public final class PendingCommit {
 
   /** Reserves an id that the caller chose. */
   public static PendingCommit ofChosen(OpenStore store, String id) throws IOException {
-    return ofCopy(store, id, "");
+    return ofCopy(store, Aliases.refuse(id), "");
   }
 
   /**
@@ -201,7 +202,7 @@ public final class PendingCommit {
     if (keepMark && current.equals(Optional.of(mark))) {
       store.blobs().deleteUnder(Layout.files(id));
     } else if (current.isPresent() ? current.get().equals(mark) : retakeId()) {
-      if (inDoubt && mark.isForNewId() && RunId.parse(id).isPresent()) {
+      if (inDoubt && mark.isForNewId() && RunId.parseManaged(id).isPresent()) {
         Abandonment.record(store, id);
       }
       new Deleter(store).removeAll(id);

@@ -24,6 +24,12 @@ public final class Labels {
   /** The tool whose checkpoint this was before it was imported. */
   public static final String IMPORTED_FROM = "imported_from";
 
+  /**
+   * The families or stems, with slashes between them, that hold an optimizer's state under other
+   * names than the usual.
+   */
+  public static final String OPTIMIZER_STATE = "optimizer_state";
+
   private Labels() {}
 
   /** Returns a user's key, and refuses one of Cairn's own. */

@@ -14,6 +14,11 @@ public final class Layout {
   /** Holds the directories of readers that link to stored files, and exists only while one does. */
   public static final String READERS = "_readers/";
 
+  /** Holds a blob for each checkpoint that is being read, and exists only while one is. */
+  public static final String LEASES = "_leases/";
+
+  public static final String ALIASES = "_aliases/";
+
   private Layout() {}
 
   public static String directory(String id) {
@@ -54,7 +59,7 @@ public final class Layout {
     Optional<String> parent =
         Names.isUuid(id)
             ? Optional.of(WRITERS + "_")
-            : RunId.parse(id).map(parsed -> claims(parsed.run()));
+            : RunId.parseManaged(id).map(parsed -> claims(parsed.run()));
     return parent.map(start -> start + "abandoned/" + id);
   }
 

@@ -46,6 +46,37 @@ public final class MetadataJson {
       out.writeStringField(label.getKey(), label.getValue());
     }
     out.writeEndObject();
+    writeMetrics(metadata, out);
+  }
+
+  /** Writes only the step and the metrics of each. */
+  public static byte[] writeMeasured(List<StorageMetadata> measurements) {
+    return Json.object(
+        out -> {
+          out.writeArrayFieldStart("measured");
+          for (StorageMetadata each : measurements) {
+            out.writeStartObject();
+            out.writeNumberField("step", each.step().orElse(0));
+            writeMetrics(each, out);
+            out.writeEndObject();
+          }
+          out.writeEndArray();
+        });
+  }
+
+  public static List<StorageMetadata> readMeasured(JsonParser in) throws IOException {
+    List<StorageMetadata> measurements = new ArrayList<>();
+    Json.eachField(
+        in,
+        field -> {
+          if (field.equals("measured")) {
+            measurements.addAll(Json.list(in, each -> read(each, new ArrayList<>(List.of(field)))));
+          }
+        });
+    return measurements;
+  }
+
+  private static void writeMetrics(StorageMetadata metadata, JsonGenerator out) throws IOException {
     out.writeObjectFieldStart("metrics");
     for (Map.Entry<String, Double> metric : metadata.metrics().entrySet()) {
       // Jackson quotes NaN and the infinities.
@@ -55,8 +86,12 @@ public final class MetadataJson {
   }
 
   public static StorageMetadata read(JsonParser in) throws IOException {
+    return read(in, new ArrayList<>());
+  }
+
+  /** Adds the ids that it finds to the given ones, and takes the last. */
+  private static StorageMetadata read(JsonParser in, List<String> ids) throws IOException {
     StorageMetadata.Builder builder = StorageMetadata.builder("unknown");
-    List<String> ids = new ArrayList<>();
     Json.eachField(
         in,
         field -> {

@@ -21,15 +21,15 @@ public final class Names {
       Pattern.compile("\\p{XDigit}{8}(-\\p{XDigit}{4}){3}-\\p{XDigit}{12}");
   private static final int UNDECODABLE = 0xFFFD;
 
+  /** Ends a sentence about the name of a run or an alias. */
+  public static final String RUN_RULE =
+      "must be 1 to 100 letters, digits, '.', '_' or '-', start with a letter or digit, and not end in '.'";
+
   private Names() {}
 
   public static String checkRun(String name) {
     if (!isRun(name)) {
-      throw new IllegalArgumentException(
-          "The run name "
-              + quote(name)
-              + " must be 1 to 100 letters, digits, '.', '_' or '-', start with a letter or digit,"
-              + " and not end in '.'");
+      throw new IllegalArgumentException("The run name " + quote(name) + " " + RUN_RULE);
     }
     return name;
   }

@@ -5,13 +5,21 @@ import java.util.Locale;
 import java.util.Optional;
 import java.util.UUID;
 
-/** The id of a checkpoint in a run. It alone orders the series: no clock or step takes part. */
+/**
+ * The id of a checkpoint in a run. It alone orders the series: no clock or step takes part. A slim
+ * copy has its original's id and an ending, which no release takes for something to resume.
+ */
 public record RunId(String run, long start, long sequence, String id) implements Comparable<RunId> {
 
   private static final Comparator<RunId> ORDER =
       Comparator.comparingLong(RunId::start)
           .thenComparingLong(RunId::sequence)
           .thenComparing(RunId::id);
+
+  private static final String SLIM = "-slim";
+
+  /** Is followed by a suffix, so that no try at slimming uses the id of an earlier one. */
+  private static final String SLIMMED_BY_POLICY = "-autoslim-";
 
   public static RunId next(String run, long start, long sequence, long step) {
 
@@ -34,8 +42,48 @@ public record RunId(String run, long start, long sequence, String id) implements
     if (parse(id).isPresent()) {
       throw new IllegalArgumentException(
           id + " is the id of a run's checkpoint, which a resume could pick");
+    } else if (isSlimmedByPolicy(id)) {
+      throw new IllegalArgumentException(
+          id + " is an id that a run's retention policy gives and deletes");
     }
     return id;
+  }
+
+  public static String newSlimId(String whole) {
+    return whole + SLIMMED_BY_POLICY + newSuffix();
+  }
+
+  /**
+   * Returns the id of the checkpoint of a run that has this one as a slim copy, or else the id
+   * itself.
+   */
+  public static String original(String id) {
+    int byPolicy = id.length() - "abcd".length() - SLIMMED_BY_POLICY.length();
+    int end =
+        id.endsWith(SLIM)
+            ? id.length() - SLIM.length()
+            : id.startsWith(SLIMMED_BY_POLICY, byPolicy) ? byPolicy : 0;
+    return end > 0 && parse(id.substring(0, end)).isPresent() ? id.substring(0, end) : id;
+  }
+
+  public static boolean isSlim(String id) {
+    return original(id).length() < id.length();
+  }
+
+  public static boolean isSlimmedByPolicy(String id) {
+    return isSlim(id) && !id.endsWith(SLIM);
+  }
+
+  /** Parses the id of a run's checkpoint, or of a slim copy of one. */
+  public static Optional<RunId> parseMember(String id) {
+    return parse(original(id)).map(whole -> new RunId(whole.run, whole.start, whole.sequence, id));
+  }
+
+  /**
+   * Parses an id that a run has made up, which a copy that was slimmed on request does not have.
+   */
+  public static Optional<RunId> parseManaged(String id) {
+    return id.endsWith(SLIM) ? Optional.empty() : parseMember(id);
   }
 
   /** Returns another id with the same place in the series. */

@@ -37,12 +37,7 @@ public final class MirrorClaim {
    * each gets a few tries.
    */
   public static OpenStore impatient(OpenStore mirror) {
-    Guard guard =
-        new Guard(
-            mirror.location(),
-            SILENT_AT_OPEN,
-            (silence, waited) -> silence.compareTo(SILENT_AT_OPEN) >= 0);
-    return mirror.through(guard.repeating(waited -> false));
+    return Guard.impatient(mirror, SILENT_AT_OPEN);
   }
 
   /** Claims both stores, or only the first if the mirror is away and the first has a checkpoint. */

@@ -66,11 +66,11 @@ final class MirrorPass {
     this.policy = policy;
     this.retention = new RunRetention(claim, policy, events);
     this.hold = hold;
-    this.sources = new KnownSeries(store, policy.custom());
+    this.sources = new KnownSeries(store, policy.looksAtFiles());
   }
 
   static RunId placeOf(StorageMetadata checkpoint) {
-    return RunId.parse(checkpoint.storageId()).orElseThrow();
+    return RunId.parseManaged(checkpoint.storageId()).orElseThrow();
   }
 
   /** A copy may have another suffix, but keeps its place in the series and its time. */
@@ -83,7 +83,12 @@ final class MirrorPass {
     Map<String, CatalogEntry> sound = new HashMap<>();
     entries.stream()
         .filter(entry -> !entry.notes().damaged() && !entry.notes().deleting())
-        .forEach(entry -> sound.put(identity(entry), entry));
+        .forEach(
+            entry ->
+                sound.merge(
+                    identity(entry),
+                    entry,
+                    (first, next) -> next.metadata().partial() ? first : next));
     return sound;
   }
 
@@ -92,7 +97,7 @@ final class MirrorPass {
     claims.place(claim.store());
     Map<String, CatalogEntry> mirrored = sound(retention.survey());
     RetentionPlanner planner = new RetentionPlanner(store, policy, new Deleter(store));
-    List<RunId> listed = new Catalog(store).series(claim.run());
+    List<RunId> listed = new Catalog(store).managed(claim.run());
     sources.update(listed);
     sources.refresh(planner.changeable(sources.oldestFirst()));
     // A first store that is unmounted, or that a newer writer trims, may seem to have nothing to
@@ -123,7 +128,9 @@ final class MirrorPass {
     Map<String, CatalogEntry> both = new HashMap<>(mirrored);
     both.putAll(own);
     List<CatalogEntry> due = new ArrayList<>(CatalogEntry.oldestFirst(both.values()));
-    Set<String> going = Set.copyOf(Verdict.going(planner.plan(due)));
+    Set<String> going =
+        Set.copyOf(
+            Verdict.going(planner.plan(due).stream().filter(verdict -> !verdict.slims()).toList()));
     due.removeIf(entry -> going.contains(entry.id()) || mirrored.containsKey(identity(entry)));
     Collections.reverse(due);
     return due;
@@ -144,7 +151,7 @@ final class MirrorPass {
     StorageMetadata resumed = base;
     List<CatalogEntry> all =
         CatalogEntry.oldestFirst(mirrored.values()).stream()
-            .filter(entry -> !entry.metadata().diverged())
+            .filter(entry -> !entry.metadata().diverged() && !entry.metadata().partial())
             .toList();
     if (resumed != null && !all.isEmpty()) {
       CatalogEntry newest = all.get(all.size() - 1);

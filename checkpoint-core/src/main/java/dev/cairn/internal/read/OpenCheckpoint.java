@@ -16,6 +16,7 @@ import java.nio.file.NoSuchFileException;
 import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Predicate;
 
 /** A committed checkpoint, open for reading. It remembers what has been verified through it. */
@@ -24,6 +25,9 @@ public final class OpenCheckpoint {
   private final Manifest manifest;
   private final CatalogEntry entry;
   private final BlockReader reader;
+
+  /** How many open {@link Hold}s there are on it. */
+  final AtomicInteger holds = new AtomicInteger();
 
   public OpenCheckpoint(OpenStore store, String id) throws IOException {
     this(store, new Catalog(store).manifest(id));

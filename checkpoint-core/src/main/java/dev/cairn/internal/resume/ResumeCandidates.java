@@ -5,6 +5,7 @@ import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.io.Events;
+import dev.cairn.internal.read.Hold;
 import dev.cairn.internal.read.LoadAttempt;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.retention.Ranking;
@@ -104,11 +105,17 @@ public final class ResumeCandidates {
         });
   }
 
-  /** Loads the first that is whole in what the loader reads, and writes nothing. */
+  /** Loads the first that is whole in what the loader reads, and holds it meanwhile. */
   public <T> Optional<T> load(Io.Mapping<OpenCheckpoint, T> loader) throws IOException {
     for (Optional<OpenCheckpoint> next = next(); next.isPresent(); next = next()) {
       OpenCheckpoint checkpoint = next.get();
-      LoadAttempt<T> attempt = LoadAttempt.of(() -> loader.apply(checkpoint)).blaming(checkpoint);
+      LoadAttempt<T> attempt;
+      try (Hold unused = Hold.on(checkpoint)) {
+        attempt = LoadAttempt.of(() -> loader.apply(checkpoint)).blaming(checkpoint);
+      } catch (CheckpointNotFoundException e) {
+        vanished(checkpoint.id());
+        continue;
+      }
       switch (attempt.outcome()) {
         case DAMAGED -> damaged(checkpoint.id(), attempt.reason());
         case VANISHED -> vanished(checkpoint.id());

@@ -5,6 +5,7 @@ import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.mirror.MirrorClaim;
 import dev.cairn.internal.read.OpenCheckpoint;
+import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -27,8 +28,11 @@ public record RunStores(String run, List<OpenStore> stores) {
     return stores.get(0);
   }
 
-  /** Opens a checkpoint by its id, from the first store that has it. */
-  public OpenCheckpoint open(String id) throws IOException {
+  /**
+   * Opens a checkpoint by its id, from the first store that has it, or by an alias of the first.
+   */
+  public OpenCheckpoint open(String typed) throws IOException {
+    String id = new Aliases(first()).resolve(typed);
     try {
       return new OpenCheckpoint(first(), id);
     } catch (CheckpointNotFoundException e) {

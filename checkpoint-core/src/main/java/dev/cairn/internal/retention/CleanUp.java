@@ -9,6 +9,7 @@ import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.store.Abandonment;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.Leases;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.UnfinishedMarker;
@@ -68,6 +69,14 @@ public final class CleanUp {
             };
         items.add(new Verdict(upload.key(), "an abandoned multipart upload", abort));
       }
+    }
+    for (String key : Leases.ofReaders(store).lapsed()) {
+      Io.Call<Boolean> removal =
+          () -> {
+            store.blobs().delete(key);
+            return true;
+          };
+      items.add(new Verdict(key, "the lease of a reader that has died", removal));
     }
     return items;
   }

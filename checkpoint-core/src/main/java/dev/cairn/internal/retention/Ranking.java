@@ -2,6 +2,7 @@ package dev.cairn.internal.retention;
 
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.format.RunId;
 import java.util.Comparator;
 import java.util.HashSet;
 import java.util.List;
@@ -18,9 +19,12 @@ public record Ranking(String metric, boolean lowerIsBetter, int places) {
   public List<StorageMetadata> bestFirst(List<StorageMetadata> oldestFirst) {
     Set<String> states = new HashSet<>();
     return oldestFirst.stream()
-        // A rollback's copy must not take a second place for the same weights.
-        .filter(each -> states.add(each.labels().getOrDefault(Labels.COPY_OF, each.storageId())))
-        .filter(checkpoint -> !checkpoint.diverged() && !Double.isNaN(cost(checkpoint.metrics())))
+        .filter(checkpoint -> !checkpoint.diverged() && isNumber(checkpoint.metrics()))
+        // A rollback's copy, or a slim one, must not take a second place for the same weights.
+        .filter(
+            each ->
+                states.add(
+                    each.labels().getOrDefault(Labels.COPY_OF, RunId.original(each.storageId()))))
         .sorted(Comparator.comparingDouble(checkpoint -> cost(checkpoint.metrics())))
         .toList();
   }

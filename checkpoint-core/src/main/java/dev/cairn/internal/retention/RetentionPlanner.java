@@ -1,8 +1,11 @@
 package dev.cairn.internal.retention;
 
+import static java.util.Objects.requireNonNull;
+
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Labels;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
@@ -18,6 +21,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.function.BiConsumer;
 import java.util.function.Predicate;
 import java.util.stream.Collectors;
 
@@ -46,21 +50,49 @@ public final class RetentionPlanner {
   public List<Verdict> plan(List<CatalogEntry> oldestFirst) {
     List<CatalogEntry> sound =
         oldestFirst.stream().filter(entry -> !entry.notes().damaged()).toList();
-    Map<String, String> kept = keep(sound);
+    Map<String, Forms> forms = Forms.of(sound);
+    Map<String, Keep> kept = keep(forms.values());
     // Whoever began to delete a checkpoint may or may not finish, so allow for both.
     List<CatalogEntry> secure = sound.stream().filter(entry -> !entry.notes().deleting()).toList();
     if (secure.size() < sound.size()) {
-      keep(secure).forEach(kept::putIfAbsent);
+      keep(Forms.of(secure).values()).forEach((key, keep) -> kept.merge(key, keep, Keep::or));
     }
     List<Verdict> verdicts = new ArrayList<>();
     for (CatalogEntry entry : oldestFirst) {
-      String reason = entry.notes().protection().orElse(kept.get(entry.id()));
-      verdicts.add(
-          reason != null
-              ? new Verdict(entry.id(), reason, null)
-              : new Verdict(entry.id(), "no rule keeps it", () -> delete(entry)));
+      String key = Forms.key(entry.id());
+      Optional<String> protection = entry.notes().protection();
+      Keep keep = kept.get(key);
+      if (protection.isPresent()) {
+        verdicts.add(new Verdict(entry.id(), protection.get(), null));
+      } else if (keep == null) {
+        verdicts.add(new Verdict(entry.id(), "no rule keeps it", () -> delete(entry)));
+      } else {
+        verdicts.add(verdictOnKept(entry, keep, requireNonNull(forms.get(key))));
+      }
     }
     return verdicts;
+  }
+
+  /**
+   * A slim copy never goes on the strength of the whole one, which its maker may be about to
+   * delete.
+   */
+  private Verdict verdictOnKept(CatalogEntry entry, Keep keep, Forms forms) {
+    String id = entry.id();
+    Slimmer slimmer = new Slimmer(store, deleter);
+    Optional<String> heir = forms.heir().filter(other -> !other.equals(id));
+    if (RunId.isSlimmedByPolicy(id) && heir.isPresent()) {
+      return new Verdict(id, "a second slim copy", () -> slimmer.replace(id, heir.get()));
+    } else if (!keep.slim() || RunId.parse(id).isEmpty()) {
+      return new Verdict(id, keep.reason(), null);
+    } else if (!OptimizerFiles.canBeDropped(entry.metadata())) {
+      return new Verdict(id, keep.reason() + ", and has no optimizer's file to drop", null);
+    }
+    return new Verdict(
+        id,
+        keep.reason(),
+        () -> heir.isPresent() ? slimmer.replace(id, heir.get()) : slimmer.slim(id),
+        true);
   }
 
   /**
@@ -80,15 +112,29 @@ public final class RetentionPlanner {
     return entries.stream().filter(changeable).map(CatalogEntry::id).toList();
   }
 
-  private Map<String, String> keep(List<CatalogEntry> entries) {
-    List<StorageMetadata> all = entries.stream().map(CatalogEntry::metadata).toList();
+  /** Returns what stays, by the {@linkplain Forms#key keys} of its forms. */
+  private Map<String, Keep> keep(Collection<Forms> commits) {
+    List<StorageMetadata> all = commits.stream().map(Forms::description).toList();
     List<StorageMetadata> counted = counted(all);
-    Map<String, String> kept = new HashMap<>(policy.keep(counted, store.now()));
+    Map<String, Keep> kept = new HashMap<>();
+    BiConsumer<String, Keep> add = (id, keep) -> kept.merge(Forms.key(id), keep, Keep::or);
+    policy.keep(counted, store.now()).forEach(add);
+    List<StorageMetadata> whole = counted.stream().filter(each -> !each.partial()).toList();
+    if (whole.size() < counted.size()) {
+      // A slim one must not fill the place of one that is to be kept whole.
+      policy.keep(whole, store.now()).entrySet().stream()
+          .filter(keep -> !keep.getValue().slim())
+          .forEach(keep -> add.accept(keep.getKey(), keep.getValue()));
+    }
     for (StorageMetadata checkpoint : all) {
       Safeguards.exemption(checkpoint, policy)
-          .ifPresent(why -> kept.put(checkpoint.storageId(), why));
+          .ifPresent(why -> kept.put(checkpoint.storageId(), Keep.whole(why)));
     }
-    byRun(counted).forEach(series -> Safeguards.of(series, policy).forEach(kept::putIfAbsent));
+    byRun(counted)
+        .forEach(
+            series ->
+                Safeguards.of(series, policy)
+                    .forEach((id, why) -> add.accept(id, Keep.whole(why))));
     return kept;
   }
 
@@ -124,10 +170,12 @@ public final class RetentionPlanner {
     } catch (CheckpointNotFoundException e) {
       return false;
     }
-    new History(store).record(planned.metadata());
-    return deleter.deleteUnless(
+    return deleter.deleteUnused(
         planned.id(),
-        notes ->
-            notes.protection().isPresent() || !notes.metrics().equals(planned.notes().metrics()));
+        notes -> !notes.metrics().equals(planned.notes().metrics()),
+        notes -> {
+          new History(store).record(planned.metadata());
+          return true;
+        });
   }
 }

@@ -64,7 +64,7 @@ public final class RunRetention {
     this.store = claim.store();
     this.claim = claim;
     this.policy = policy;
-    this.series = new KnownSeries(store, policy.custom());
+    this.series = new KnownSeries(store, policy.looksAtFiles());
     this.warnings = new SlipWarnings(claim, policy);
   }
 
@@ -138,7 +138,7 @@ public final class RunRetention {
     store.tidy(
         Layout.claims(claim.run()),
         () -> {
-          List<RunId> listed = new Catalog(store).series(claim.run());
+          List<RunId> listed = new Catalog(store).managed(claim.run());
           if (listed.size() > LONG_SERIES
               || listed.stream().noneMatch(id -> id.id().equals(resumed))) {
             return;
@@ -167,7 +167,7 @@ public final class RunRetention {
 
   /** Reads the series now. No save may be running. */
   public List<CatalogEntry> survey() throws IOException {
-    List<RunId> listed = new Catalog(store).series(claim.run());
+    List<RunId> listed = new Catalog(store).managed(claim.run());
     claim.check(listed);
     series.update(listed);
     surveyed = true;
@@ -191,7 +191,7 @@ public final class RunRetention {
     awaitEarlySurvey();
     series.remember(new CatalogEntry(committed, Notes.NONE));
     try {
-      List<RunId> listed = new Catalog(store).series(claim.run());
+      List<RunId> listed = new Catalog(store).managed(claim.run());
       List<String> hinted = claim.check(listed);
       series.update(listed, policy.equals(Policy.KEEP_ALL) ? IDS_PER_COMMIT : Integer.MAX_VALUE);
       surveyed = true;
@@ -288,6 +288,7 @@ public final class RunRetention {
         plan.subList(0, plan.size() - 1).stream()
             .filter(Verdict::stays)
             .map(Verdict::name)
+            .filter(id -> !RunId.isSlim(id))
             .reduce("", (older, newer) -> newer));
   }
 
@@ -311,21 +312,27 @@ public final class RunRetention {
   }
 
   private static List<Map<String, Double>> rivals(List<CatalogEntry> entries) {
-    return entries.stream()
-        .filter(
-            entry ->
-                !entry.notes().damaged()
-                    && !entry.notes().deleting()
-                    && !entry.metadata().diverged())
-        .map(entry -> entry.metadata().metrics())
-        .toList();
+    List<CatalogEntry> sound =
+        entries.stream()
+            .filter(
+                entry ->
+                    !entry.notes().damaged()
+                        && !entry.notes().deleting()
+                        && !entry.metadata().diverged())
+            .toList();
+    return Forms.of(sound).values().stream().map(forms -> forms.description().metrics()).toList();
   }
 
   /** Returns what is in the store, for as long as no commit has been followed by a survey. */
   private List<CatalogEntry> inherited() throws IOException {
     List<CatalogEntry> entries = inherited;
     if (entries == null) {
-      entries = Survey.ofRun(store, claim.run()).entries();
+      entries =
+          Survey.of(
+                  store,
+                  new Catalog(store).managed(claim.run()).stream().map(RunId::id).toList(),
+                  id -> null)
+              .entries();
       inherited = entries;
     }
     return entries;

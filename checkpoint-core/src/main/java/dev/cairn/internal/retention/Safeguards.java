@@ -3,6 +3,7 @@ package dev.cairn.internal.retention;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
@@ -31,7 +32,7 @@ final class Safeguards {
 
   /** Returns why a checkpoint stays without counting towards the policy, if it does. */
   static Optional<String> exemption(StorageMetadata checkpoint, Policy policy) {
-    if (checkpoint.partial()) {
+    if (checkpoint.partial() && !RunId.isSlimmedByPolicy(checkpoint.storageId())) {
       return Optional.of("it was slimmed or averaged to be kept");
     } else if (checkpoint.run().isPresent() || policy.includesNamed()) {
       return Optional.empty();
@@ -48,12 +49,13 @@ final class Safeguards {
   }
 
   /** Returns the ids that stay, each with its reason. */
-  static Map<String, String> of(List<StorageMetadata> series, Policy policy) {
+  static Map<String, String> of(List<StorageMetadata> all, Policy policy) {
     Map<String, String> kept = new HashMap<>();
+    List<StorageMetadata> series = all.stream().filter(each -> !each.partial()).toList();
     List<StorageMetadata> finite = finite(series);
     List<StorageMetadata> withoutNan =
         finite.stream().filter(each -> !each.metrics().containsValue(Double.NaN)).toList();
-    String where = series.get(0).run().map(run -> " in run " + run).orElse("");
+    String where = all.get(0).run().map(run -> " in run " + run).orElse("");
     keep(kept, newest(series), "the newest" + where);
     keep(kept, newest(finite), "the newest whose weights are finite");
     keep(kept, newest(withoutNan), "the newest without a NaN metric");
@@ -67,12 +69,13 @@ final class Safeguards {
           newest(finite.stream().filter(each -> each.metrics().containsKey(metric)).toList()),
           "the newest to report " + metric);
     }
-    for (String metric : standIns(finite, policy)) {
+    List<StorageMetadata> ranked = finite(all);
+    for (String metric : standIns(ranked, policy)) {
       for (Ranking ranking : List.of(new Ranking(metric, true), new Ranking(metric, false))) {
         String reason =
             "the %s %s, while no checkpoint has %s"
-                .formatted(ranking.direction(), metric, String.join(", ", missing(finite, policy)));
-        keep(kept, ranking.bestFirst(finite).stream().findFirst(), reason);
+                .formatted(ranking.direction(), metric, String.join(", ", missing(ranked, policy)));
+        keep(kept, ranking.bestFirst(ranked).stream().findFirst(), reason);
       }
     }
     return kept;

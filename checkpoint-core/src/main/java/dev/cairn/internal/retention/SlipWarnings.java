@@ -1,6 +1,7 @@
 package dev.cairn.internal.retention;
 
 import dev.cairn.StorageMetadata;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Claim;
 import java.util.List;
@@ -16,6 +17,7 @@ final class SlipWarnings {
   private final Policy policy;
   private boolean toldOfStep;
   private boolean toldOfMetric;
+  private boolean toldOfOptimizer;
 
   SlipWarnings(Claim claim, Policy policy) {
     this.claim = claim;
@@ -25,13 +27,22 @@ final class SlipWarnings {
   void after(StorageMetadata committed, List<CatalogEntry> entries) {
     List<StorageMetadata> finite =
         Safeguards.finite(
-            entries.stream()
-                .map(CatalogEntry::metadata)
-                .filter(each -> !each.damaged() && !each.partial())
-                .toList());
+            entries.stream().map(CatalogEntry::metadata).filter(each -> !each.damaged()).toList());
     // A mirror also commits older checkpoints after the newest.
     if (!entries.isEmpty() && entries.get(entries.size() - 1).id().equals(committed.storageId())) {
-      Safeguards.furthest(finite).ifPresent(furthest -> checkStep(committed, furthest));
+      Safeguards.furthest(finite.stream().filter(each -> !each.partial()).toList())
+          .ifPresent(furthest -> checkStep(committed, furthest));
+    }
+    if (!toldOfOptimizer
+        && policy.slims()
+        && !committed.partial()
+        && !OptimizerFiles.canBeDropped(committed)) {
+      toldOfOptimizer = true;
+      log.warn(
+          "Run {} is to keep some checkpoints without the optimizer's state, but {} has no file of that alone, so they stay whole. If it has one, name it in the label {}",
+          claim.run(),
+          committed.storageId(),
+          Labels.OPTIMIZER_STATE);
     }
     Set<String> missing = Safeguards.missing(finite, policy);
     Set<String> reported = Safeguards.reported(finite);

@@ -17,8 +17,14 @@ import org.jspecify.annotations.Nullable;
  * Whether one checkpoint, or one piece of debris, stays.
  *
  * @param removal null if it stays. It returns false if the removal turned out to be called off.
+ * @param slims whether a slim copy takes its place
  */
-public record Verdict(String name, String reason, Io.@Nullable Call<Boolean> removal) {
+public record Verdict(
+    String name, String reason, Io.@Nullable Call<Boolean> removal, boolean slims) {
+  public Verdict(String name, String reason, Io.@Nullable Call<Boolean> removal) {
+    this(name, reason, removal, false);
+  }
+
   public boolean stays() {
     return removal == null;
   }
@@ -40,7 +46,12 @@ public record Verdict(String name, String reason, Io.@Nullable Call<Boolean> rem
             }
           } catch (IOException e) {
             failures.add(
-                new IOException("Cannot remove " + verdict.name + ": " + LocalFiles.reason(e), e));
+                new IOException(
+                    (verdict.slims ? "Cannot slim " : "Cannot remove ")
+                        + verdict.name
+                        + ": "
+                        + LocalFiles.reason(e),
+                    e));
           }
         });
     IOException first = failures.poll();

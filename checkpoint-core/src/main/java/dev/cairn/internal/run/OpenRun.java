@@ -12,12 +12,17 @@ import dev.cairn.internal.resume.RunStores;
 import dev.cairn.internal.save.RunSaves;
 import dev.cairn.internal.save.SaveAttempts;
 import dev.cairn.internal.save.SeriesWriter;
+import dev.cairn.internal.save.UnsavedMeasurements;
 import dev.cairn.internal.store.Claim;
+import dev.cairn.internal.store.Guard;
+import dev.cairn.internal.store.Lease;
+import dev.cairn.internal.store.Leases;
 import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -28,6 +33,9 @@ public final class OpenRun implements Closeable {
   /** How long a run that tolerates no outage of its first store waits for its mirror. */
   private static final Duration MIRROR_PATIENCE = Duration.ofMinutes(10);
 
+  /** What a run stores beside its checkpoints must not hold up its exit. */
+  private static final Duration RECORDS_PATIENCE = Duration.ofSeconds(2);
+
   public final Membership membership;
   public final Deadlines deadlines;
   private final RunSaves saves;
@@ -37,6 +45,8 @@ public final class OpenRun implements Closeable {
   final @Nullable SeriesWriter series;
   private final SaveAttempts attempts;
 
+  private final OpenStore forRecords;
+  private final @Nullable Lease alive;
   private @Nullable Mirror mirror;
   private boolean closed;
 
@@ -101,6 +111,18 @@ public final class OpenRun implements Closeable {
             events,
             this::checkMirror);
     resumes = new RunResumes(this, settings);
+    forRecords = Guard.impatient(store, RECORDS_PATIENCE);
+    alive =
+        claim == null
+            ? null
+            : Leases.ofWriters(forRecords, settings.name).take(Long.toString(claim.start()));
+  }
+
+  public void record(long step, Map<String, Double> metrics) {
+    StorageMetadata measurement = UnsavedMeasurements.of(step, metrics);
+    if (series != null) {
+      series.measurements().add(measurement);
+    }
   }
 
   private void committed(StorageMetadata checkpoint) {
@@ -139,8 +161,12 @@ public final class OpenRun implements Closeable {
   public void close() throws IOException {
     closed = true;
     Mirror last = mirror;
-    try (Closeable unused = last == null ? null : last::close) {
+    try (Lease unusedLease = alive;
+        Closeable unused = last == null ? null : last::close) {
       saves.close();
+      if (series != null) {
+        series.storeLateMeasurements(forRecords);
+      }
     }
   }
 }

@@ -12,6 +12,7 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.resume.ResumeSources;
 import dev.cairn.internal.resume.Resumption;
 import dev.cairn.internal.save.SeriesWriter;
+import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.List;
@@ -82,6 +83,9 @@ public final class RunResumes {
     String what = run.stores.first().describe(id);
     Io.Call<Resumption.Loaded<T>> load = () -> SlowWait.of(what, () -> loadWhole(id, loader));
     Resumption.Loaded<T> loaded = onAllRanks ? group.onEvery("load " + what, load) : load.call();
+    if (Aliases.hasForm(id) && Set.copyOf(group.gather(loaded.checkpoint().id())).size() > 1) {
+      throw new IOException("The alias " + id + " moved while the ranks loaded it. Try again");
+    }
     Io.Call<Boolean> record =
         () -> run.series != null && makeLatest(run.series, loaded.checkpoint());
     if (group.ranks().worldSize() > 1) {

@@ -24,6 +24,8 @@ import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Objects;
 import java.util.Set;
 import java.util.function.Consumer;
@@ -36,6 +38,8 @@ public final class SeriesWriter {
   private final RunRetention retention;
   private final boolean repeats;
   private final Consumer<StorageMetadata> onCommit;
+  private final UnsavedMeasurements measurements = new UnsavedMeasurements();
+  private volatile @Nullable StorageMetadata lastCommit;
   private long sequence;
   private @Nullable String continues;
   private volatile Set<String> filesBefore = Set.of();
@@ -65,6 +69,23 @@ public final class SeriesWriter {
 
   public RunRetention retention() {
     return retention;
+  }
+
+  public UnsavedMeasurements measurements() {
+    return measurements;
+  }
+
+  /**
+   * Stores what was measured after the last commit, at its step or before. A restart measures the
+   * rest again.
+   */
+  public void storeLateMeasurements(OpenStore view) {
+    StorageMetadata last = lastCommit;
+    if (last != null) {
+      List<StorageMetadata> due = measurements.dueAt(last);
+      new History(view).recordMeasured(last, due);
+      measurements.stored(due);
+    }
   }
 
   public synchronized void resumed(StorageMetadata checkpoint) {
@@ -208,6 +229,7 @@ public final class SeriesWriter {
       Io.Mapping<Manifest, Manifest> complete)
       throws IOException {
     StorageMetadata saved;
+    List<StorageMetadata> measured = new ArrayList<>();
     try (CheckpointWriter scope =
         new CheckpointWriter(store, pending, describe(pending, step), shared)) {
       try {
@@ -216,6 +238,8 @@ public final class SeriesWriter {
             scope.commit(
                 manifest -> {
                   Manifest whole = complete.apply(manifest);
+                  measured.addAll(measurements.dueAt(whole.metadata()));
+                  new History(store).recordMeasured(whole.metadata(), measured);
                   claim.check();
                   return whole.committedAt(store.now());
                 });
@@ -235,6 +259,8 @@ public final class SeriesWriter {
     } catch (IOException e) {
       throw explain(e);
     }
+    measurements.stored(measured);
+    lastCommit = saved;
     return saved;
   }
 

@@ -5,14 +5,17 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
 import dev.cairn.internal.request.Backoff;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 
 /** Adds notes to committed checkpoints, in step with a deletion that may be under way. */
 public final class Annotator {
   private static final int LOOKS = 6;
+  private static final int MOST_REPLACEMENTS = 3;
 
   private final OpenStore store;
   private final Catalog catalog;
@@ -28,9 +31,15 @@ public final class Annotator {
     if (holds) {
       byte[] note = Json.strings(Map.of("kind", Notes.PIN));
       String key = PinState.key(id);
-      if (!store.blobs().create(key, note) && PinState.read(store, id) != PinState.PINNED) {
-        key = secondPin(id);
-        store.blobs().create(key, note);
+      while (!store.blobs().create(key, note)) {
+        PinState found = PinState.read(store, id);
+        if (Notes.needsSecondPin(found)) {
+          key = Notes.secondPin(id);
+          store.blobs().create(key, note);
+        }
+        if (found != PinState.OPEN) {
+          break;
+        }
       }
       holds = seesNoRemover(id);
       requireStillThere(id, key);
@@ -42,8 +51,10 @@ public final class Annotator {
     }
   }
 
-  /** A remover that has seen the pin withdraws, which takes it a moment. */
-  private boolean seesNoRemover(String id) throws IOException {
+  /**
+   * A remover that has seen the caller's pin, alias or lease withdraws, which takes it a moment.
+   */
+  public boolean seesNoRemover(String id) throws IOException {
     for (int looks = 1; Notes.read(store, id).deleting(); looks++) {
       if (looks == LOOKS) {
         return false;
@@ -53,24 +64,56 @@ public final class Annotator {
     return true;
   }
 
-  private static String secondPin(String id) {
-    return Layout.notes(id) + Notes.SECOND_PIN;
-  }
-
   public void unpin(String id) throws IOException {
     if (!catalog.isCommitted(id)) {
       throw catalog.notFound(id);
     }
-    if (Notes.read(store, id).pinned()) {
-
-      boolean first = PinState.read(store, id) == PinState.PINNED;
-      store
-          .backend()
-          .delete(first ? List.of(PinState.key(id), secondPin(id)) : List.of(secondPin(id)));
+    PinState first = PinState.read(store, id);
+    if (Notes.hasSecondPin(store, id, first)) {
+      store.blobs().delete(Notes.secondPin(id));
+    }
+    if (first == PinState.PINNED) {
+      store.blobs().delete(PinState.key(id));
     }
   }
 
+  /**
+   * Adds a metric to a checkpoint, and to the slim copy that replaces it. Whoever slims announces
+   * the deletion and then passes the metrics on, so one of the two sees the other.
+   */
   public void addMetric(String id, String name, double value) throws IOException {
+    Optional<RunId> member = RunId.parseManaged(id);
+    if (member.isEmpty()) {
+      addMetricTo(id, name, value);
+      return;
+    }
+    boolean added = false;
+    List<String> targets = List.of(id);
+    for (int round = 0; round <= MOST_REPLACEMENTS && !targets.isEmpty(); round++) {
+      for (String target : targets) {
+        try {
+          addMetricTo(target, name, value);
+          added = true;
+          if (!Notes.read(store, target).deleting() && catalog.isCommitted(target)) {
+            return;
+          }
+        } catch (CheckpointNotFoundException e) {
+          // A slim copy may have taken its place.
+        }
+      }
+      targets =
+          catalog.managed(member.get().run()).stream()
+              .map(RunId::id)
+              .filter(
+                  other -> RunId.isSlim(other) && RunId.original(other).equals(RunId.original(id)))
+              .toList();
+    }
+    if (!added) {
+      throw catalog.notFound(id);
+    }
+  }
+
+  private void addMetricTo(String id, String name, double value) throws IOException {
     StorageMetadata metadata = catalog.entry(id).metadata();
     metadata.toBuilder().metric(name, value); // Refuses what is beyond the limits.
     Double known = metadata.metrics().get(name);
@@ -78,7 +121,7 @@ public final class Annotator {
       String key = Layout.notes(id) + Notes.metricNoteName(name);
       boolean added = store.blobs().create(key, Notes.metricNote(name, value));
       requireStillThere(id, key);
-      known = added ? Double.valueOf(value) : Notes.read(store, id).metrics().get(name);
+      known = added ? Double.valueOf(value) : catalog.entry(id).metadata().metrics().get(name);
     }
     if (!Double.valueOf(value).equals(known)) {
       throw new IOException(

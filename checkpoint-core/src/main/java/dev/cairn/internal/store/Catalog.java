@@ -17,6 +17,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import java.util.Set;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /** Finds out what is in a root. It changes nothing. */
@@ -40,12 +41,28 @@ public final class Catalog {
         .toList();
   }
 
-  /** Returns the ids in a run's series, committed or not, in any order, from one listing. */
+  /**
+   * Returns the ids that a run could go on from, committed or not, in any order, from one listing.
+   */
   public List<RunId> series(String run) throws IOException {
+    return list(run, RunId::parse);
+  }
+
+  /** Returns the {@link #series}, and the slim copies that retention has made in it. */
+  public List<RunId> managed(String run) throws IOException {
+    return list(run, RunId::parseManaged);
+  }
+
+  /** Returns the {@link #series}, and all its slim copies. */
+  public List<RunId> members(String run) throws IOException {
+    return list(run, RunId::parseMember);
+  }
+
+  private List<RunId> list(String run, Function<String, Optional<RunId>> parse) throws IOException {
     List<RunId> series = new ArrayList<>();
     for (String name : store.backend().names("")) {
       if (name.startsWith(run)) {
-        RunId.parse(name).filter(id -> id.run().equals(run)).ifPresent(series::add);
+        parse.apply(name).filter(id -> id.run().equals(run)).ifPresent(series::add);
       }
     }
     return series;

@@ -28,7 +28,7 @@ public record CatalogEntry(StorageMetadata metadata, Notes notes) {
     Map<String, TreeMap<RunId, CatalogEntry>> runs = new HashMap<>();
     Map<Integer, TreeMap<RunId, CatalogEntry>> places = new TreeMap<>();
     for (int i = 0; i < ordered.size(); i++) {
-      Optional<RunId> id = RunId.parse(ordered.get(i).id());
+      Optional<RunId> id = RunId.parseMember(ordered.get(i).id());
       if (id.isPresent()) {
         places.put(i, runs.computeIfAbsent(id.get().run(), run -> new TreeMap<>()));
         requireNonNull(places.get(i)).put(id.get(), ordered.get(i));

@@ -3,7 +3,6 @@ package dev.cairn.internal.store;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CheckpointPinnedException;
 import dev.cairn.CorruptCheckpointException;
-import dev.cairn.StorageMetadata;
 import dev.cairn.UnsupportedFormatException;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
@@ -51,40 +50,70 @@ public final class Deleter {
    */
   public boolean delete(String id) throws IOException {
     if (catalog.isCommitted(id)) {
-      recordInHistory(id);
-      if (!deleteUnless(id, Notes::pinned)) {
-        throw new CheckpointPinnedException(
-            store.describe(id) + " is pinned. Unpin it before deleting it");
+      new AliasMover(store).callOffMovesTo(id);
+      Predicate<Notes> kept = notes -> notes.keeper().isPresent();
+      if (!deleteUnless(id, () -> false, kept, notes -> recordInHistory(id))) {
+        throw refusal(id);
       }
       return true;
     }
     boolean ours =
         UnfinishedMarker.read(store, id).isPresent()
             || debris.isOwn(id)
-            || (RunId.parse(id).isPresent() && debris.hasLostManifest(id));
+            || (RunId.parseMember(id).isPresent() && debris.hasLostManifest(id));
     if (ours && debris.hasLostManifest(id)) {
       new History(store).recordIfLast(id);
     }
     return ours && (sweep(id) || delete(id));
   }
 
-  private void recordInHistory(String id) throws IOException {
+  private CheckpointPinnedException refusal(String id) throws IOException {
+    Notes notes = Notes.read(store, id);
+    return new CheckpointPinnedException(
+        "%s is %s. %s before deleting it"
+            .formatted(
+                store.describe(id),
+                notes.keeper().orElse("pinned"),
+                notes.aliases().isEmpty() ? "Unpin it" : "Move or remove the alias"));
+  }
+
+  private boolean recordInHistory(String id) throws IOException {
     try {
-      StorageMetadata going = RunId.parse(id).isPresent() ? catalog.entry(id).metadata() : null;
-      if (going == null || going.pinned()) {
-        return;
+      if (RunId.parseMember(id).isPresent()) {
+        new History(store).record(catalog.entry(id).metadata());
       }
-      new History(store).record(going);
     } catch (CheckpointNotFoundException
         | CorruptCheckpointException
         | UnsupportedFormatException e) {
       // Nothing is known of it, and it must go all the same.
     }
     new History(store).recordIfLast(id);
+    return true;
   }
 
-  /** Deletes a committed checkpoint, unless its notes say otherwise or a pin gets there first. */
-  public boolean deleteUnless(String id, Predicate<Notes> spare) throws IOException {
+  /**
+   * Deletes a committed checkpoint for retention, unless its notes protect it or somebody reads it.
+   *
+   * @param spare a further reason in its notes to leave it
+   * @param lastStep gets the final notes when nothing else can stop the deletion, and returns false
+   *     to call it off
+   */
+  public boolean deleteUnused(
+      String id, Predicate<Notes> spare, Io.Mapping<Notes, Boolean> lastStep) throws IOException {
+    // The lease first: a reader that has let go by then has added its metric by then.
+    return deleteUnless(
+        id,
+        () -> Leases.ofReaders(store).isHeld(id),
+        spare.or(notes -> notes.protection().isPresent()),
+        lastStep);
+  }
+
+  private boolean deleteUnless(
+      String id,
+      Io.Call<Boolean> inUse,
+      Predicate<Notes> spare,
+      Io.Mapping<Notes, Boolean> lastStep)
+      throws IOException {
     if (spare.test(Notes.read(store, id)) && catalog.isCommitted(id)) {
       return false;
     }
@@ -92,16 +121,24 @@ public final class Deleter {
     hint.ifPresent(
         key ->
             store.tidy(key, () -> store.blobs().create(key, Json.strings(Map.of("kind", "hint")))));
-    boolean deleted = deleteUnlessPinned(id);
+    boolean deleted =
+        announceAndDelete(
+            id,
+            () -> {
+              boolean used = inUse.call();
+              Notes notes = Notes.read(store, id);
+              return (used || spare.test(notes) || !lastStep.apply(notes))
+                  && catalog.isCommitted(id);
+            });
     hint.ifPresent(key -> store.tidy(key, () -> store.blobs().delete(key)));
     return deleted;
   }
 
-  private boolean deleteUnlessPinned(String id) throws IOException {
+  private boolean announceAndDelete(String id, Io.Call<Boolean> hasLost) throws IOException {
     String announcement = newAnnouncement(id);
     Io.Action warn = () -> announce(announcement, "deletion");
     boolean announced = isWritten(warn);
-    if (withdraws(announcement, () -> Notes.read(store, id).pinned() && catalog.isCommitted(id))) {
+    if (withdraws(announcement, hasLost)) {
       return false;
     } else if (!announced) {
       makeRoom(id, Layout.manifest(id), warn);

@@ -60,6 +60,14 @@ public final class Guard implements InterceptedBackend.Interceptor {
     this.givesUp = givesUp;
   }
 
+  /** Returns a view of a store that gives a request up after this much silence. */
+  public static OpenStore impatient(OpenStore store, Duration patience) {
+    Guard guard =
+        new Guard(
+            store.location(), patience, (silence, waited) -> silence.compareTo(patience) >= 0);
+    return store.through(guard.repeating(waited -> false));
+  }
+
   @Override
   public <T> T call(String key, Io.Call<T> request) throws IOException {
     return awaiting(new Guarded<>(key, request, null, null));

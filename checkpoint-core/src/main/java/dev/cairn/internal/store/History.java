@@ -1,8 +1,11 @@
 package dev.cairn.internal.store;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
 
+import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
+import dev.cairn.Measurement;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Layout;
@@ -19,7 +22,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.TreeSet;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.Predicate;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -38,6 +46,20 @@ public record History(OpenStore store) {
   /** Follows the id of a checkpoint that was deleted while its run had no newer one. */
   private static final String LAST = ".last";
 
+  /** Follows the id of a commit, and is followed by a nonce. */
+  private static final String MEASURED = ".measured-";
+
+  /** Follows the number of the claim that was made to delete a run. */
+  private static final String DELETED = ".deleted";
+
+  private static final Pattern ENDING =
+      Pattern.compile("\\.(first|last|measured-[0-9a-f-]{36})\\z");
+  private static final int MOST_RUNS_NAMED = 20;
+
+  private static String idIn(String name) {
+    return ENDING.matcher(name).replaceFirst("");
+  }
+
   private static String directory(String run) {
     return Layout.claims(run) + "history/";
   }
@@ -50,9 +72,27 @@ public record History(OpenStore store) {
         .ifPresent(
             key -> {
               StorageMetadata brief = going.toBuilder().resources(Map.of()).pinned(false).build();
-              store.tidy(
-                  key, () -> store.backend().createIfAbsent(key, brief.toJson().getBytes(UTF_8)));
+              store.tidy(key, () -> store.blobs().create(key, brief.toJson().getBytes(UTF_8)));
             });
+  }
+
+  /**
+   * Stores what was measured on the way to a commit, unless that commit has it. A failure is only
+   * logged.
+   */
+  public void recordMeasured(StorageMetadata commit, List<StorageMetadata> measurements) {
+    List<StorageMetadata> news =
+        measurements.stream()
+            .filter(
+                each ->
+                    !each.step().equals(commit.step())
+                        || !commit.metrics().entrySet().containsAll(each.metrics().entrySet()))
+            .toList();
+    if (!news.isEmpty()) {
+      String key =
+          directory(commit.run().orElseThrow()) + commit.storageId() + MEASURED + Names.newNonce();
+      store.tidy(key, () -> store.backend().createIfAbsent(key, MetadataJson.writeMeasured(news)));
+    }
   }
 
   /** Notes that a start has committed something. */
@@ -90,11 +130,8 @@ public record History(OpenStore store) {
     List<Trace> traces = new ArrayList<>();
     for (OpenStore store : stores) {
       for (String name : store.backend().names(directory(run))) {
-        String id =
-            name.endsWith(FIRST) || name.endsWith(LAST)
-                ? name.substring(0, name.lastIndexOf('.'))
-                : name;
-        RunId.parse(id)
+        // Measurements are stored before their commit, which may have failed.
+        RunId.parse(name.contains(MEASURED) ? "" : idIn(name))
             .ifPresent(found -> traces.add(new Trace(store, found, name.endsWith(LAST))));
       }
     }
@@ -123,49 +160,182 @@ public record History(OpenStore store) {
     // In this order, a checkpoint that is being deleted is found in one place or the other.
     Survey.ofRun(store, run)
         .listing()
-        .forEach(kept -> all.put(RunId.parse(kept.storageId()).orElseThrow(), kept));
-    List<RunId> gone =
+        .forEach(kept -> all.merge(commitOf(kept.storageId()), kept, History::withMetricsOf));
+    List<String> gone =
         store.backend().names(directory(run)).stream()
-            .flatMap(name -> RunId.parse(name).stream())
-            .filter(id -> !all.containsKey(id))
+            .filter(name -> RunId.parseMember(name).isPresent())
             .toList();
     store
         .workers()
         .forEachFile(
             gone,
             id -> 0,
-            id -> {
-              String key = directory(run) + id.id();
-              try {
-                store
-                    .blobs()
-                    .readLarge(key, Limits.MANIFEST_BYTES)
+            id ->
+                read(run, id, MetadataJson::read)
                     .ifPresent(
-                        json ->
-                            all.put(
-                                id,
-                                Manifest.renamed(Json.parse(json, MetadataJson::read), id.id())));
-              } catch (IllegalArgumentException e) {
-                log.warn("{} is left out of the history: {}", store.describe(key), e.getMessage());
-              }
-            });
+                        found ->
+                            all.merge(
+                                commitOf(id),
+                                Manifest.renamed(found, RunId.original(id)),
+                                History::withMetricsOf)));
     return List.copyOf(all.values());
   }
 
-  /** Returns the names of the runs that have a checkpoint or were ever started, sorted. */
-  public List<String> runs() throws IOException {
-    Stream<String> saved =
-        store.backend().names("").stream()
-            .flatMap(name -> RunId.parse(name).stream())
-            .map(RunId::run);
-    Stream<String> started = store.backend().names(Layout.WRITERS).stream();
-    return Stream.concat(saved, started).filter(Names::isRun).distinct().sorted().toList();
+  private static RunId commitOf(String id) {
+    return RunId.parse(RunId.original(id)).orElseThrow();
   }
 
-  /** Counts the starts that have left a claim or a checkpoint. */
+  /** Adds the late metrics that only another form of the same commit has. */
+  public static StorageMetadata withMetricsOf(StorageMetadata one, StorageMetadata other) {
+    StorageMetadata.Builder both = one.toBuilder();
+    other.metrics().entrySet().stream()
+        .filter(metric -> !one.metrics().containsKey(metric.getKey()))
+        .limit(Limits.METRICS - one.metrics().size())
+        .forEach(metric -> both.metric(metric.getKey(), metric.getValue()));
+    return both.build();
+  }
+
+  private <T> Optional<T> read(String run, String name, Json.Value<T> content) throws IOException {
+    String key = directory(run) + name;
+    try {
+      return store
+          .blobs()
+          .readLarge(key, Limits.MANIFEST_BYTES)
+          .map(json -> Json.parse(json, content));
+    } catch (IllegalArgumentException e) {
+      log.warn("{} is left out of the history: {}", store.describe(key), e.getMessage());
+      return Optional.empty();
+    }
+  }
+
+  /** Returns the metrics of the commits and what was measured between them, in their order. */
+  public List<Measurement> measured(String run, Predicate<StorageMetadata> counts)
+      throws IOException {
+    List<String> names =
+        store.backend().names(directory(run)).stream()
+            .filter(name -> name.contains(MEASURED))
+            .toList();
+    Map<String, List<StorageMetadata>> byCommit = new ConcurrentHashMap<>();
+    store
+        .workers()
+        .forEachFile(
+            names,
+            name -> 0,
+            name ->
+                read(run, name, MetadataJson::readMeasured)
+                    .ifPresent(
+                        found ->
+                            byCommit.merge(
+                                idIn(name),
+                                found,
+                                (a, b) -> Stream.concat(a.stream(), b.stream()).toList())));
+    List<Measurement> measured = new ArrayList<>();
+    for (StorageMetadata commit : of(run)) {
+      String id = commit.storageId();
+      byCommit.getOrDefault(RunId.original(id), List.of()).stream()
+          .map(each -> new Measurement(each.step().orElse(0), each.metrics(), id, false))
+          .sorted(Comparator.comparingLong(Measurement::step))
+          .forEach(measured::add);
+      if (!commit.metrics().isEmpty() && counts.test(commit)) {
+        measured.add(new Measurement(commit.step().orElse(0), commit.metrics(), id, true));
+      }
+    }
+    return measured;
+  }
+
+  /** Gives another store the records of those commits of a run whose ids match. */
+  public void copyTo(OpenStore target, String run, Predicate<String> include) throws IOException {
+    List<String> names = new ArrayList<>(store.backend().names(directory(run)));
+    names.removeIf(name -> RunId.parseMember(idIn(name)).isEmpty() || !include.test(idIn(name)));
+    if (!names.isEmpty()) {
+      names.removeAll(Set.copyOf(target.backend().names(directory(run))));
+    }
+    target
+        .workers()
+        .forEachFile(
+            names,
+            name -> 0,
+            name -> {
+              Optional<byte[]> content =
+                  store.blobs().read(directory(run) + name, Limits.MANIFEST_BYTES);
+              if (content.isPresent()) {
+                target.blobs().create(directory(run) + name, content.get());
+              }
+            });
+  }
+
+  /** Forgets all that came before a claim, which then stands for no start. */
+  public void erase(Claim claim) throws IOException {
+    String claims = Layout.claims(claim.run());
+    // What a paused writer may still add under an abandoned id must go on being debris.
+    Map<Boolean, List<String>> keys =
+        store.blobs().keysUnder(claims).stream()
+            .filter(
+                key ->
+                    !key.equals(claims + claim.start()) && !key.startsWith(claims + "abandoned/"))
+            .collect(Collectors.partitioningBy(key -> key.endsWith(LAST)));
+    store.backend().delete(requireNonNull(keys.get(false)));
+    store.backend().delete(requireNonNull(keys.get(true)));
+    store.blobs().create(claims + claim.start() + DELETED, Json.strings(Map.of("kind", "deleted")));
+  }
+
+  /**
+   * Returns the names of the runs that have a checkpoint, or were started and not deleted, sorted.
+   */
+  public List<String> runs() throws IOException {
+    Set<String> runs = new TreeSet<>();
+    store
+        .backend()
+        .names("")
+        .forEach(name -> RunId.parseMember(name).ifPresent(id -> runs.add(id.run())));
+    for (String name : store.backend().names(Layout.WRITERS)) {
+      if (Names.isRun(name) && !runs.contains(name) && !isDeleted(name)) {
+        runs.add(name);
+      }
+    }
+    runs.removeIf(name -> !Names.isRun(name));
+    return List.copyOf(runs);
+  }
+
+  private boolean isDeleted(String run) throws IOException {
+    List<String> names = store.backend().names(Layout.claims(run));
+    return names.contains(Tickets.highest(names) + DELETED);
+  }
+
+  /** Throws unless a run exists, and names those that do, which shows a typo. */
+  public void require(String run) throws IOException {
+    List<String> runs = runs();
+    if (!runs.contains(run)) {
+      String named = runs.stream().limit(MOST_RUNS_NAMED).collect(Collectors.joining(", "));
+      throw new CheckpointNotFoundException(
+          "There is no run %s in %s. %s"
+              .formatted(
+                  run,
+                  store.location(),
+                  runs.isEmpty()
+                      ? "It has no runs"
+                      : "Its runs: " + named + (runs.size() > MOST_RUNS_NAMED ? " and more" : "")));
+    }
+  }
+
+  /** Returns whether the run's newest start is open in a process that may be alive. */
+  public boolean isLive(String run) throws IOException {
+    return Leases.ofWriters(store, run).isHeld(Long.toString(Claim.tickets(store, run).highest()));
+  }
+
+  /** Counts the starts that have left a claim, a checkpoint or a record. */
   public int starts(String run) throws IOException {
-    Set<Long> starts = new HashSet<>(Tickets.numbers(store.backend().names(Layout.claims(run))));
-    new Catalog(store).series(run).forEach(id -> starts.add(id.start()));
+    List<String> claims = store.backend().names(Layout.claims(run));
+    Set<Long> starts = new HashSet<>(Tickets.numbers(claims));
+    starts.removeIf(start -> claims.contains(start + DELETED));
+    new Catalog(store).members(run).forEach(id -> starts.add(id.start()));
+    // A run that was copied here has no claims.
+    if (!starts.contains(1L)) {
+      store
+          .backend()
+          .names(directory(run))
+          .forEach(name -> RunId.parseMember(idIn(name)).ifPresent(id -> starts.add(id.start())));
+    }
     return starts.size();
   }
 }

@@ -9,18 +9,22 @@ import dev.cairn.internal.format.Limits;
 import java.io.IOException;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.SortedSet;
+import java.util.TreeSet;
 import java.util.regex.Pattern;
 
 /**
  * The write-once additions to a checkpoint.
  *
  * @param pinned whether retention and {@code delete} must spare it
+ * @param aliases the aliases that hold it, as a pin does
  * @param deleting whether some process may remove it at any moment
  * @param touched whether a deleter or sweeper has been at it, so that files may be missing
  * @param damaged whether a resume found it damaged
@@ -29,16 +33,21 @@ import java.util.regex.Pattern;
  */
 public record Notes(
     boolean pinned,
+    SortedSet<String> aliases,
     boolean deleting,
     boolean touched,
     boolean damaged,
     boolean unknown,
     Map<String, Double> metrics) {
-  public static final Notes NONE = new Notes(false, false, false, false, false, Map.of());
+  public static final Notes NONE =
+      new Notes(false, Collections.emptySortedSet(), false, false, false, false, Map.of());
 
   static final String PIN = "pin";
 
-  /** Stands in for {@link #PIN} where an earlier release's sweep has taken that name. */
+  /**
+   * Stands in for {@link #PIN} where an earlier release's sweep has taken that name. Elsewhere it
+   * may be {@link AliasMover#GUARD}.
+   */
   static final String SECOND_PIN = "pinned";
 
   static final String DAMAGED = "damaged";
@@ -52,8 +61,12 @@ public record Notes(
     List<String> names = names(store, id);
     boolean unknown = false;
     Map<String, Double> metrics = new HashMap<>();
+    SortedSet<String> aliases = new TreeSet<>();
     for (String name : names) {
-      if (METRIC.matcher(name).matches()) {
+      Optional<AliasHold> hold = AliasHold.parse(name);
+      if (hold.isPresent() && hold.get().counts(store, id)) {
+        aliases.add(hold.get().alias());
+      } else if (METRIC.matcher(name).matches()) {
         Optional<byte[]> note = store.blobs().readSmall(Layout.notes(id) + name);
         unknown |= note.isPresent() && !parseMetric(name, note.get(), metrics);
       } else {
@@ -63,12 +76,33 @@ public record Notes(
     PinState pin = names.contains(PIN) ? PinState.read(store, id) : PinState.OPEN;
     boolean deleting = pin == PinState.DELETING || names.stream().anyMatch(Notes::isAnnouncement);
     return new Notes(
-        pin == PinState.PINNED || names.contains(SECOND_PIN),
+        pin == PinState.PINNED || (names.contains(SECOND_PIN) && hasSecondPin(store, id, pin)),
+        aliases,
         deleting,
         deleting || pin == PinState.SWEPT,
         names.contains(DAMAGED),
         unknown,
         metrics);
+  }
+
+  static String secondPin(String id) {
+    return Layout.notes(id) + SECOND_PIN;
+  }
+
+  static boolean needsSecondPin(PinState first) {
+    return first == PinState.SWEPT || first == PinState.DELETING;
+  }
+
+  static boolean hasSecondPin(OpenStore store, String id, PinState first) throws IOException {
+    return store.blobs().readSmall(secondPin(id)).filter(note -> !isGuard(note, first)).isPresent();
+  }
+
+  static boolean hasGuard(OpenStore store, String id, PinState first) throws IOException {
+    return store.blobs().readSmall(secondPin(id)).filter(note -> isGuard(note, first)).isPresent();
+  }
+
+  private static boolean isGuard(byte[] note, PinState first) {
+    return !needsSecondPin(first) && AliasMover.GUARD.equals(Json.parseStrings(note).get("kind"));
   }
 
   static boolean isAnnouncement(String name) {
@@ -94,7 +128,9 @@ public record Notes(
 
   /** Returns whether a note tells of this one copy's standing in its store. */
   public static boolean isState(String name) {
-    return Set.of(PIN, SECOND_PIN, DAMAGED).contains(name) || isAnnouncement(name);
+    return Set.of(PIN, SECOND_PIN, DAMAGED).contains(name)
+        || isAnnouncement(name)
+        || AliasHold.parse(name).isPresent();
   }
 
   /** Lists the notes. A name that starts with a dot is some program's temporary file. */
@@ -146,10 +182,21 @@ public record Notes(
     return builder.build();
   }
 
+  /** Returns what keeps the checkpoint even from a deletion on request. */
+  public Optional<String> keeper() {
+    if (!aliases.isEmpty()) {
+      return Optional.of(
+          (pinned ? "pinned, and " : "")
+              + "held by the alias "
+              + String.join(" and the alias ", aliases));
+    }
+    return pinned ? Optional.of("pinned") : Optional.empty();
+  }
+
   /** Returns why retention must leave the checkpoint alone, whatever the policy. */
   public Optional<String> protection() {
-    if (pinned) {
-      return Optional.of("pinned");
+    if (keeper().isPresent()) {
+      return keeper();
     } else if (damaged) {
       return Optional.of("found damaged, and kept for inspection");
     } else if (unknown) {

@@ -16,7 +16,7 @@ public final class RemovalHint {
   private RemovalHint() {}
 
   public static Optional<String> key(String id) {
-    return RunId.parse(id).map(parsed -> Layout.claims(parsed.run()) + PREFIX + id);
+    return RunId.parseManaged(id).map(parsed -> Layout.claims(parsed.run()) + PREFIX + id);
   }
 
   /** Returns the ids that are hinted at among the names beside a run's claims. */

@@ -31,7 +31,7 @@ public record Survey(
   }
 
   public static Survey ofRun(OpenStore store, String run) throws IOException {
-    return of(store, new Catalog(store).series(run).stream().map(RunId::id).toList(), id -> null);
+    return of(store, new Catalog(store).members(run).stream().map(RunId::id).toList(), id -> null);
   }
 
   /** Looks at these ids, and reads only the manifests that are not known already. */

@@ -219,11 +219,15 @@ public abstract class DamageCases extends Cases {
   }
 
   @Test
-  void anEvaluatorWhoseCheckpointIsRotatedAwayTakesTheNewerOne() throws IOException {
+  void anEvaluatorThatMayNotWriteTakesTheNewerCheckpointIfItsOwnIsRotatedAway() throws IOException {
     try (Run run = run(storage, RetentionPolicy.last(1))) {
       for (String file : List.of("manifest.json", STATE)) {
         save(run, 1);
-        StorageManager evaluator = process(view().before(on(Kind.READ, file), () -> save(run, 2)));
+        StorageManager evaluator =
+            process(
+                view()
+                    .always(on(Kind.CREATE, ""), Fault.REFUSE)
+                    .before(on(Kind.READ, file), () -> save(run, 2)));
         assertEquals(Optional.of("step 2"), Run.reader(evaluator, "job").latest(Cases::stateOf));
       }
     }

@@ -183,7 +183,7 @@ public abstract class RunCases extends Cases {
   }
 
   @Test
-  void aReaderWritesNothingAndDoesNotDisturbTheWriter() throws IOException {
+  void aReaderWritesOnlyItsLeaseAndDoesNotDisturbTheWriter() throws IOException {
     FaultyBackend view = view();
     RunReader reader = Run.reader(process(view), "job");
     assertEquals(Optional.empty(), reader.latest(Cases::stateOf));
@@ -196,7 +196,11 @@ public abstract class RunCases extends Cases {
     }
     assertEquals(
         Set.of(Kind.READ, Kind.LIST),
-        view.history().stream().map(FaultyBackend.Operation::kind).collect(Collectors.toSet()));
+        view.history().stream()
+            .filter(operation -> !operation.key().startsWith("_leases/"))
+            .map(FaultyBackend.Operation::kind)
+            .collect(Collectors.toSet()));
+    assertEquals(List.of(), Blobs.keys(backend, "_leases/"));
   }
 
   @Test

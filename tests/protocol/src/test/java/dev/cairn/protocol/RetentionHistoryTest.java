@@ -135,7 +135,8 @@ class RetentionHistoryTest {
       run.save(21, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
       assertThat(ids(storage.list())).hasSize(20).startsWith(before.get(1));
       run.save(22, draft -> draft.write("a", new byte[1]).metric("acc", 0.1));
-      assertThat(faults.children("_writers/job/")).containsExactlyInAnyOrder("1", "history/");
+      assertThat(faults.children("_writers/job/"))
+          .containsExactlyInAnyOrder("1", "alive/", "history/");
     }
   }
 }

@@ -15,7 +15,7 @@ import org.junit.jupiter.api.Test;
 /**
  * Processes that interleave, die and lose replies at any operation, as a seed dictates. {@code
  * -Dcairn.test.schedules} sets how many seeds run, from {@code -Dcairn.test.seed}. The
- * administrators get half as many, the ranks and outages a quarter each, and whole jobs a
+ * administrators get half as many, the team, the ranks and outages a quarter each, and whole jobs a
  * twentieth.
  */
 class SimulationTest {
@@ -30,6 +30,11 @@ class SimulationTest {
   @Test
   void pinsHoldAndCopiesKeepEverything() throws Exception {
     simulate("administrators", 2, AdministratorsWorld::new);
+  }
+
+  @Test
+  void aTeamsReadersAliasesAndSlimmingLoseNothing() throws Exception {
+    simulate("team", 4, TeamWorld::new);
   }
 
   @Test

@@ -53,6 +53,13 @@ abstract class World {
     check();
   }
 
+  /**
+   * A reader that was killed here is a thread of a process that lives on, so its lease stays good.
+   */
+  boolean isLeased(String id) {
+    return backend.children("_leases/").stream().anyMatch(name -> name.endsWith("." + id));
+  }
+
   static List<String> ids(List<StorageMetadata> checkpoints) {
     return checkpoints.stream().map(StorageMetadata::storageId).toList();
   }

@@ -8,7 +8,6 @@ import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.Draft;
 import dev.cairn.Finding;
-import dev.cairn.Plan;
 import dev.cairn.Ranks;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
@@ -117,7 +116,7 @@ final class WritersWorld extends World {
         .containsAll(policy.keep(all, Instant.EPOCH).keySet());
     assertThat(truth.plan(policy).items())
         .as("a run removes what a fresh plan removes")
-        .allMatch(Plan.Item::stays);
+        .allMatch(item -> item.stays() || isLeased(item.name()));
   }
 
   private StorageMetadata save(Run run) throws IOException {

@@ -36,15 +36,15 @@ class ArchitectureTest {
           layer("dev.cairn.spi").with("dev.cairn.internal.shared"),
           values(
                   "dev.cairn",
-                  "StorageMetadata|Ranks|Collective|ProgressListener|RunListener|\\w+Exception")
+                  "StorageMetadata|Measurement|Ranks|Collective|ProgressListener|RunListener|\\w+Exception")
               .with("dev.cairn.internal.format"),
           layer("dev.cairn.internal.io"),
           layer("dev.cairn.internal.store"),
           layer("dev.cairn.internal.read"),
           layer("dev.cairn.internal.commit"),
+          layer("dev.cairn.internal.admin"),
           layer("dev.cairn.internal.retention"),
           layer("dev.cairn.internal.ranks"),
-          layer("dev.cairn.internal.admin"),
           layer("dev.cairn.internal.mirror"),
           layer("dev.cairn.internal.resume"),
           layer("dev.cairn.internal.sharded"),

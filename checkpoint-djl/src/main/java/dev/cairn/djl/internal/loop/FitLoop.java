@@ -120,6 +120,7 @@ final class FitLoop {
     trainer.notifyListeners(each -> each.onEpoch(trainer));
     cursor.nextEpoch(measured.metrics());
     cursor.history = cursor.history.plus(measured);
+    run.record(cursor.step, measured.metrics());
   }
 
   private void finish(int total, EpochListener listener, boolean trained) throws IOException {

@@ -278,6 +278,7 @@ public final class ResumableTraining implements Closeable {
     checkReadyForOwnLoop();
     closeBatches();
     state.cursor.nextEpoch(metrics);
+    run.record(state.cursor.step, metrics);
     state.models.settle(false);
     state.cursor.seedStep();
     return coordinator.afterEpoch(state.cursor.epoch, metrics, WaitFor.SNAPSHOT);

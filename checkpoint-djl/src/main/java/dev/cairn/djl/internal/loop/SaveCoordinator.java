@@ -82,6 +82,9 @@ final class SaveCoordinator {
    */
   boolean afterStep(long step, Map<String, Double> metrics, boolean measured, WaitFor waitFor)
       throws IOException {
+    if (measured) {
+      run.record(step, metrics);
+    }
     poll();
     boolean dueByCount = schedule.isDueAtStep(step);
     boolean best = measured && run.isNewBest(metrics);

@@ -23,6 +23,7 @@ record StateWriter(
   @Override
   public void write(Draft draft) throws IOException {
     draft.framework("djl").format("safetensors");
+    capture.labels().forEach(draft::label);
     labels.forEach(draft::label);
     metrics.forEach(draft::metric);
     LiveLayout.Content checked =

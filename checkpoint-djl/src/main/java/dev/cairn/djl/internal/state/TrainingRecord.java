@@ -3,6 +3,7 @@ package dev.cairn.djl.internal.state;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
+import ai.djl.engine.Engine;
 import com.google.gson.FieldNamingPolicy;
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
@@ -20,6 +21,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.TreeMap;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -81,6 +83,19 @@ record TrainingRecord(
     Map<String, ModelRecord> all = new TreeMap<>(models == null ? Map.of() : models);
     all.put("", new ModelRecord(frozen, optimizer, details));
     return all;
+  }
+
+  /** Returns those of its facts that a listing should show. */
+  Map<String, String> labels() {
+    Map<String, String> labels = new TreeMap<>(Map.of("djl_version", Engine.getDjlVersion()));
+    Optional.ofNullable(environment.get("engine"))
+        .ifPresent(engine -> labels.put("engine", engine));
+    Optional.ofNullable(optimizer.learningRate())
+        .ifPresent(rate -> labels.put("learning_rate", rate));
+    Optional.ofNullable(data)
+        .map(Used::batchSize)
+        .ifPresent(size -> labels.put("batch_size", size.toString()));
+    return labels;
   }
 
   byte[] encode() throws IOException {

@@ -113,11 +113,14 @@ public final class TrainingState implements Closeable {
           cursor.place());
     }
     Map<String, byte[]> smallFiles = new TreeMap<>();
+    Map<String, String> labels = Map.of();
     if (ranks.isChief()) {
+      TrainingRecord record = describe(records, writers);
       smallFiles.putAll(user.files);
-      smallFiles.put(TrainingRecord.FILE, describe(records, writers).encode());
+      smallFiles.put(TrainingRecord.FILE, record.encode());
+      labels = record.labels();
     }
-    return new Capture(List.of(layout, pending), smallFiles);
+    return new Capture(List.of(layout, pending), smallFiles, labels);
   }
 
   private Map<String, NDArray> withGradients(boolean stepped) {
