@@ -1,6 +1,5 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
 import dev.cairn.tensors.CheckpointAverage;
@@ -42,15 +41,19 @@ final class Average extends Subcommand {
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
-      List<Checkpoint> sources = new ArrayList<>();
+      List<String> found = new ArrayList<>();
       for (String id : ids) {
-        sources.add(storage.checkpoint(choice.resolveExactly(storage, id)));
+        found.add(choice.resolveExactly(storage, id));
       }
       StorageMetadata mean =
-          allowsDifferences
-              ? CheckpointAverage.storeDespiteDifferences(
-                  storage, checkNewId(newId), sources, terminal())
-              : CheckpointAverage.store(storage, checkNewId(newId), sources, terminal());
+          readAll(
+              storage,
+              found,
+              sources ->
+                  allowsDifferences
+                      ? CheckpointAverage.storeDespiteDifferences(
+                          storage, checkNewId(newId), sources, terminal())
+                      : CheckpointAverage.store(storage, checkNewId(newId), sources, terminal()));
       terminal().print(mean.storageId());
     }
     return 0;

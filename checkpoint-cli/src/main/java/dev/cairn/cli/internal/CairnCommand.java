@@ -1,6 +1,7 @@
 package dev.cairn.cli.internal;
 
 import dev.cairn.cli.internal.output.Terminal;
+import dev.cairn.cli.internal.serve.Stores;
 import dev.cairn.internal.shared.Durations;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.Secrets;
@@ -13,6 +14,8 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import picocli.CommandLine;
@@ -55,6 +58,8 @@ public final class CairnCommand {
           Rm.class,
           Pin.class,
           Unpin.class,
+          Alias.class,
+          AddMetric.class,
           Gc.class,
           Import.class,
           Doctor.class,
@@ -71,6 +76,8 @@ public final class CairnCommand {
   boolean verbose;
 
   final Terminal terminal;
+
+  private final Queue<Exception> failures = new ConcurrentLinkedQueue<>();
 
   private CairnCommand(Terminal terminal) {
     this.terminal = terminal;
@@ -146,14 +153,27 @@ public final class CairnCommand {
         return cairn.report(e);
       }
     }
-    CommandLine line = new CommandLine(cairn);
+    return cairn.execute(args);
+  }
+
+  /** Runs a subcommand for a script. */
+  static Stores.Output runFor(List<String> args) {
+    StringWriter out = new StringWriter();
+    StringWriter err = new StringWriter();
+    CairnCommand cairn = new CairnCommand(new Terminal(out, err, false));
+    cairn.execute(args.toArray(String[]::new));
+    return new Stores.Output(out.toString(), err.toString(), cairn.failures.peek());
+  }
+
+  private int execute(String... args) {
+    CommandLine line = new CommandLine(this);
     needed(args).forEach(line::addSubcommand);
     line.setOut(terminal.out())
         .setErr(terminal.err())
         .setExpandAtFiles(false)
         .setCaseInsensitiveEnumValuesAllowed(true)
-        .setParameterExceptionHandler((e, typed) -> cairn.reportMisuse(e))
-        .setExecutionExceptionHandler((e, failed, parsed) -> cairn.report(e));
+        .setParameterExceptionHandler((e, typed) -> reportMisuse(e))
+        .setExecutionExceptionHandler((e, failed, parsed) -> report(e));
     line.registerConverter(Duration.class, CairnCommand::duration);
     line.registerConverter(Path.class, CairnCommand::path);
     return line.execute(args);
@@ -167,12 +187,15 @@ public final class CairnCommand {
                 type ->
                     type != Completion.class
                         && args.length > 0
-                        && type.getSimpleName().toLowerCase(Locale.ROOT).equals(args[0]))
+                        && type.getSimpleName()
+                            .toLowerCase(Locale.ROOT)
+                            .equals(args[0].replace("-", "")))
             .toList();
     return named.isEmpty() ? SUBCOMMANDS : named;
   }
 
   private int reportMisuse(CommandLine.ParameterException e) {
+    failures.add(new IllegalArgumentException(LocalFiles.reason(e), e));
     String help = e.getCommandLine().getCommandSpec().qualifiedName() + " --help";
     terminal.note("cairn: " + LocalFiles.reason(e) + ". See '" + help + "'");
     return CommandLine.ExitCode.USAGE;
@@ -197,6 +220,7 @@ public final class CairnCommand {
 
   /** The library throws {@link IllegalArgumentException} for an id or URI that cannot be one. */
   int report(Exception e) {
+    failures.add(e);
     terminal.note("cairn: " + LocalFiles.reason(e).replace(":\n", ": ").replace("\n", "; "));
     if (verbose) {
       StringWriter trace = new StringWriter();

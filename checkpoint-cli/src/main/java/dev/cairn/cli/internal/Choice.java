@@ -1,6 +1,5 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.RetentionPolicy;
@@ -92,22 +91,24 @@ final class Choice {
   }
 
   /**
-   * Reads a checkpoint. If a live run deletes its latest or best meanwhile, this takes the one that
-   * has replaced it.
+   * Reads a checkpoint. If retention deletes the latest, the best or an alias's earlier checkpoint
+   * meanwhile, this takes the one that has replaced it.
    */
   <T> T read(StorageManager storage, String id, Run.Loader<T> reader) throws IOException {
     for (int tries = 1; ; tries++) {
       String found = resolve(storage, id);
       try {
-        Checkpoint checkpoint = storage.checkpoint(found);
-        if (checkpoint.metadata().diverged()) {
-          log.warn("The weights of {} are not finite", found);
-        }
-        return reader.load(checkpoint);
+        return storage.read(
+            found,
+            checkpoint -> {
+              if (checkpoint.metadata().diverged()) {
+                log.warn("The weights of {} are not finite", found);
+              }
+              return reader.load(checkpoint);
+            });
       } catch (CheckpointNotFoundException e) {
-        if (tries == MOST_TRIES
-            || !(id.equals(Subcommand.LATEST) || id.equals(BEST))
-            || found.equals(id)) {
+        boolean moves = id.equals(Subcommand.LATEST) || id.equals(BEST) || isAlias(id);
+        if (tries == MOST_TRIES || !moves || found.equals(id)) {
           throw e;
         }
       }
@@ -190,7 +191,7 @@ final class Choice {
     if (id.equals(BEST) && metric != null) {
       checkOneRun(storage, BEST, list(storage));
     }
-    if (id.equals(Subcommand.LATEST) || (id.equals(BEST) && metric != null)) {
+    if (id.equals(Subcommand.LATEST) || (id.equals(BEST) && metric != null) || isAlias(id)) {
       return resolveLiterally(storage, id);
     } else if (!STEP.matcher(id).matches()
         || (run == null && !id.startsWith("step"))
@@ -198,8 +199,15 @@ final class Choice {
       return id;
     }
     return only(
-            id, atStep(list(storage), id).stream().filter(each -> each.run().isPresent()).toList())
+            id,
+            atStep(list(storage), id).stream()
+                .filter(each -> each.run().isPresent() && !each.storageId().endsWith("-slim"))
+                .toList())
         .orElse(id);
+  }
+
+  private static boolean isAlias(String id) {
+    return id.startsWith("@");
   }
 
   private static boolean exists(StorageManager storage, String id) throws IOException {
@@ -215,7 +223,9 @@ final class Choice {
 
   /** Returns the id itself if nothing matches, so that the command says that it is absent. */
   private String resolveOther(StorageManager storage, String id) throws IOException {
-    if (exists(storage, id)) {
+    if (isAlias(id)) {
+      return targetOf(storage, id);
+    } else if (exists(storage, id)) {
       return id;
     }
     List<StorageMetadata> all = list(storage);
@@ -232,7 +242,25 @@ final class Choice {
     } else if (id.matches("[0-9]+") && id.length() < LEAST_DIGITS_OF_A_PREFIX) {
       return id;
     }
-    return only(id, all.stream().filter(each -> isStartOf(each, id)).toList()).orElse(id);
+    List<StorageMetadata> starting = all.stream().filter(each -> isStartOf(each, id)).toList();
+    // A checkpoint and its slim copy are one, as for a step.
+    List<StorageMetadata> distinct =
+        starting.stream()
+            .filter(
+                each ->
+                    starting.stream()
+                        .noneMatch(
+                            other -> other.storageId().equals(each.labels().get("cairn.slim_of"))))
+            .toList();
+    return only(id, distinct).orElse(id);
+  }
+
+  private static String targetOf(StorageManager storage, String alias) throws IOException {
+    try {
+      return storage.checkpoint(alias).metadata().storageId();
+    } catch (CorruptCheckpointException | UnsupportedFormatException e) {
+      return storage.aliases().getOrDefault(alias.substring(1), alias);
+    }
   }
 
   private static void checkOneRun(StorageManager storage, String word, List<StorageMetadata> all) {

@@ -22,7 +22,7 @@ import picocli.CommandLine.Parameters;
 @Command(
     name = "cp",
     description =
-        "Copies checkpoints or a whole run to another store, streamed and verified, and prints their ids. A repeat finishes what was interrupted.",
+        "Copies checkpoints to another store, streamed and verified, and prints their ids. A whole run or store brings its history and aliases. A repeat finishes what was interrupted.",
     footer = {
       "  cairn cp ./checkpoints latest s3://bucket/exp-7",
       "  cairn cp ./checkpoints s3://bucket/exp-7 --run mnist"
@@ -40,7 +40,7 @@ final class Cp extends Subcommand {
       paramLabel = "[ID...] STORE2",
       hideParamSyntax = true,
       description =
-          "The checkpoints, and then the store to copy to. With no ID, it copies all of --run.")
+          "The checkpoints, and then the store to copy to. With no ID, it copies all of --run, or with --all the store.")
   private List<String> rest = new ArrayList<>();
 
   @Option(
@@ -49,14 +49,17 @@ final class Cp extends Subcommand {
       description = "Give the copy this id. Within one store, no bytes are then sent.")
   private @Nullable String newId;
 
+  @Option(names = "--all", description = "Copy the whole store.")
+  private boolean all;
+
   @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
     List<String> typed = rest.subList(0, rest.size() - 1);
-    if (typed.isEmpty() && choice.run == null) {
+    if (typed.isEmpty() ? choice.run == null && !all : all) {
       throw new IllegalArgumentException(
-          "Give an ID and the store to copy to, or that store and --run");
+          "Give the store to copy to, and one of an ID, --run and --all");
     } else if (newId != null && typed.size() != 1) {
       throw new IllegalArgumentException("--id needs exactly one ID");
     } else if (newId != null) {
@@ -66,6 +69,12 @@ final class Cp extends Subcommand {
     try (StorageManager source = open(store);
         StorageManager target = openSecond(rest.get(rest.size() - 1));
         Workers threads = new Workers(AT_ONCE)) {
+      if (newId == null && source.location().equals(target.location())) {
+        throw new IllegalArgumentException(
+            "Both stores are "
+                + source
+                + ", so nothing would be copied. Name the copy with --id. To start another run from a checkpoint, use rollback with --run");
+      }
       Set<String> tried = new HashSet<>();
       for (int round = 1; ; round++) {
         Set<String> ids = resolve(source, typed);
@@ -88,6 +97,9 @@ final class Cp extends Subcommand {
               }
             });
         if (!overtaken.get()) {
+          if (typed.isEmpty()) {
+            target.copyRecords(source, choice::covers);
+          }
           return status.get();
         }
       }
@@ -97,7 +109,13 @@ final class Cp extends Subcommand {
   private Set<String> resolve(StorageManager source, List<String> typed) throws IOException {
     Set<String> ids = new LinkedHashSet<>();
     for (String id : typed) {
-      ids.add(choice.resolve(source, id));
+      String found = choice.resolve(source, id);
+      if (!choice.covers(found)) {
+        throw new IllegalArgumentException(
+            "%s is no checkpoint of run %s. --run says where to look, and a copy stays in its run. To start another run from a checkpoint, use rollback with --run"
+                .formatted(found, choice.run));
+      }
+      ids.add(found);
     }
     if (typed.isEmpty()) {
       // A plan also names the checkpoints that cannot be read, which must fail the command.

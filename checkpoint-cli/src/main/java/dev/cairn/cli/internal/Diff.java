@@ -43,10 +43,10 @@ final class Diff extends Subcommand {
     CheckpointDiff diff;
     try (StorageManager storage = open(store)) {
       diff =
-          CheckpointDiff.between(
-              storage.checkpoint(choice.resolve(storage, id)),
-              storage.checkpoint(choice.resolve(storage, otherId)),
-              terminal());
+          readAll(
+              storage,
+              List.of(choice.resolve(storage, id), choice.resolve(storage, otherId)),
+              both -> CheckpointDiff.between(both.get(0), both.get(1), terminal()));
     }
     if (json) {
       terminal().json(false, out -> DiffJson.write(diff, out));

@@ -12,27 +12,34 @@ import picocli.CommandLine.Parameters;
 /** A command that does one thing to each of several checkpoints, and goes on after a failure. */
 abstract class EachId extends Subcommand {
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
-  private String store = "";
+  String store = "";
 
   @Parameters(
       index = "1..*",
-      arity = "1..*",
+      arity = "0..*",
       paramLabel = "ID",
       description =
-          "A checkpoint's id, a step of a run, 'latest' or 'best'. Only pin takes the start of an id.")
-  private List<String> ids = new ArrayList<>();
+          "A checkpoint's id, a step of a run, an @alias, 'latest' or 'best'. Only pin takes the start of an id.")
+  List<String> ids = new ArrayList<>();
 
-  @Mixin private final Choice choice = new Choice();
+  @Mixin final Choice choice = new Choice();
 
   /** Returns whether the command deletes or unprotects. */
   boolean isDestructive() {
     return true;
   }
 
+  String missingIds() {
+    return "Give the ID of a checkpoint";
+  }
+
   abstract void apply(StorageManager storage, String id) throws IOException;
 
   @Override
   public Integer call() throws IOException {
+    if (ids.isEmpty()) {
+      throw new IllegalArgumentException(missingIds());
+    }
     int status = 0;
     try (StorageManager storage = open(store)) {
       // All first, or a deletion would change what 'latest' means.

@@ -29,12 +29,15 @@ import picocli.CommandLine.Parameters;
     description = {
       "Prints what stays and what goes, and why, and then removes what goes.",
       "The --keep options count within each run, and replace a configured policy. With no policy, only debris goes."
-          + " Pinned checkpoints always stay, and so do each run's newest and its highest step."
+          + " Checkpoints that are pinned, have an alias or are being read always stay, and so do each run's newest and its highest step."
           + " Before a run loses one, the checkpoint that it would resume is verified."
     },
     footer =
         "  cairn gc ./checkpoints --keep-last 3 --keep-best 1 --metric val_acc --mode max --dry-run")
 final class Gc extends Subcommand {
+  /** With one, damage to the newest would leave nothing to resume. */
+  private static final int WHOLE_BY_DEFAULT = 2;
+
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
 
@@ -43,6 +46,15 @@ final class Gc extends Subcommand {
 
   @Option(names = "--keep-best", paramLabel = "N", description = "Keep the N best by --metric.")
   private @Nullable Integer keepBest;
+
+  @Option(names = "--keep-every", paramLabel = "N", description = "Keep one for every N steps.")
+  private @Nullable Long keepEvery;
+
+  @Option(
+      names = "--slim",
+      description =
+          "Drop the optimizer's state from what stays, except in the --keep-last newest, which is then 2 by default.")
+  private boolean slim;
 
   @Option(
       names = "--metric",
@@ -83,8 +95,8 @@ final class Gc extends Subcommand {
   public Integer call() throws IOException {
     Optional<RetentionPolicy> policy = policy();
     try (StorageManager storage = open(store)) {
-      if (run != null && !storage.runs().contains(run)) {
-        throw new IOException("There is no run " + run + " in " + storage + ". " + runsIn(storage));
+      if (run != null) {
+        requireRun(storage, run);
       }
       List<Plan> plans = new ArrayList<>();
       if (policy.isPresent()) {
@@ -125,7 +137,11 @@ final class Gc extends Subcommand {
 
   private boolean covers(String name) {
     return run == null
-        || StorageMetadata.builder(name.split("/", 2)[0]).build().run().equals(Optional.of(run));
+        || (!name.startsWith("_")
+            && StorageMetadata.builder(name.split("/", 2)[0])
+                .build()
+                .run()
+                .equals(Optional.of(run)));
   }
 
   /** Each damaged checkpoint makes room for an older one, which is read in its turn. */
@@ -173,7 +189,8 @@ final class Gc extends Subcommand {
   }
 
   private static List<String> row(Plan.Item item) {
-    return List.of(item.stays() ? "keep" : "remove", item.name(), item.reason());
+    return List.of(
+        item.stays() ? "keep" : item.slims() ? "slim" : "remove", item.name(), item.reason());
   }
 
   private Optional<RetentionPolicy> policy() throws IOException {
@@ -181,20 +198,35 @@ final class Gc extends Subcommand {
       throw new IllegalArgumentException(
           "--keep-best needs --metric and --mode, and those two go together");
     }
-    RetentionPolicy last = RetentionPolicy.last(Objects.requireNonNullElse(keepLast, 0));
-    Optional<StoreConfig> config =
-        keepLast == null && keepBest == null ? policyFile.ofPolicy(store) : Optional.empty();
-    if (metric == null || mode == null) {
-      return keepLast != null ? Optional.of(last.perRun()) : PolicyFile.retention(config);
-    } else if (keepBest != null) {
-      return Optional.of(
-          last.plus(RetentionPolicy.best(keepBest, metric, mode))
-              .plus(unlessRankedBy(metric))
-              .perRun());
-    } else if (config.isEmpty()) {
+    RetentionPolicy last =
+        RetentionPolicy.last(Objects.requireNonNullElse(keepLast, slim ? WHOLE_BY_DEFAULT : 0));
+    if (keepLast == null && keepBest == null && keepEvery == null) {
+      Optional<RetentionPolicy> configured = configuredPolicy();
+      return slim
+          ? Optional.of(
+              last.perRun().plus(configured.orElseGet(RetentionPolicy::keepAll).withoutOptimizer()))
+          : configured;
+    }
+    RetentionPolicy older =
+        keepEvery == null ? RetentionPolicy.last(0) : RetentionPolicy.everySteps(keepEvery);
+    if (keepBest != null && metric != null && mode != null) {
+      older = RetentionPolicy.best(keepBest, metric, mode).plus(older);
+      last = last.plus(unlessRankedBy(metric));
+    } else if (metric != null) {
       throw new IllegalArgumentException("--metric needs --keep-best");
     }
-    return Optional.of(config.get().retention(metric, mode));
+    return Optional.of(last.plus(slim ? older.withoutOptimizer() : older).perRun());
+  }
+
+  private Optional<RetentionPolicy> configuredPolicy() throws IOException {
+    Optional<StoreConfig> config = policyFile.ofPolicy(store);
+    if (metric == null || mode == null) {
+      return PolicyFile.retention(config);
+    }
+    return Optional.of(
+        config
+            .orElseThrow(() -> new IllegalArgumentException("--metric needs --keep-best"))
+            .retention(metric, mode));
   }
 
   /** Another run may rank itself by another metric, and its best must not go. */

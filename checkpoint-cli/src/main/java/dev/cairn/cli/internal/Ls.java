@@ -12,6 +12,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -24,6 +25,8 @@ import picocli.CommandLine.Parameters;
     description = "Lists the checkpoints, oldest first.",
     footer = "  cairn ls ./checkpoints --json")
 final class Ls extends Subcommand {
+  private static final int MOST_NAMED = 20;
+
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
 
@@ -33,15 +36,63 @@ final class Ls extends Subcommand {
   @Option(names = "--run", paramLabel = "NAME", description = "List only this run.")
   private @Nullable String run;
 
+  @Option(
+      names = "--label",
+      paramLabel = "K[=V]",
+      description = "List only those that have this label, with this value. Repeatable.")
+  private List<String> labels = new ArrayList<>();
+
+  private boolean matches(StorageMetadata checkpoint) {
+    return labels.stream()
+        .map(label -> label.split("=", 2))
+        .allMatch(
+            wanted ->
+                checkpoint.labels().containsKey(wanted[0])
+                    && (wanted.length == 1
+                        || wanted[1].equals(checkpoint.labels().get(wanted[0]))));
+  }
+
+  /** Says which values there are, which shows 1e-3 where 0.001 was stored. */
+  private void noteLabels(List<StorageMetadata> all) {
+    for (String label : labels) {
+      String key = label.split("=", 2)[0];
+      List<String> values =
+          all.stream()
+              .flatMap(each -> Stream.ofNullable(each.labels().get(key)))
+              .distinct()
+              .sorted()
+              .limit(MOST_NAMED)
+              .toList();
+      List<String> keys =
+          all.stream()
+              .flatMap(each -> each.labels().keySet().stream())
+              .distinct()
+              .sorted()
+              .limit(MOST_NAMED)
+              .toList();
+      terminal()
+          .note(
+              values.isEmpty()
+                  ? "No checkpoint has the label " + key + ". They have: " + keys
+                  : "The values of " + key + " are " + values);
+    }
+  }
+
   @Override
   public Integer call() throws IOException {
     List<StorageMetadata> all;
+    Map<String, String> aliases;
     try (StorageManager storage = open(store)) {
       all = run == null ? storage.list() : Run.reader(storage, run).list();
       if (run != null && all.isEmpty()) {
         terminal().note("Run " + run + " has no checkpoint in " + storage + ". " + runsIn(storage));
       }
+      aliases = json ? Map.of() : storage.aliases();
     }
+    if (!all.isEmpty() && all.stream().noneMatch(this::matches)) {
+      noteLabels(all);
+    }
+    all = all.stream().filter(this::matches).toList();
     if (json) {
       all.stream()
           .map(StorageMetadata::toJson)
@@ -59,7 +110,7 @@ final class Ls extends Subcommand {
               Terminal.size(each.totalBytes()),
               age(each),
               each.step().isPresent() ? Long.toString(each.step().getAsLong()) : "-",
-              each.pinned() ? "pinned" : "-",
+              keepers(each, aliases),
               each.run().orElse("-"),
               metrics(each)));
     }
@@ -75,17 +126,26 @@ final class Ls extends Subcommand {
     return 0;
   }
 
+  private static String keepers(StorageMetadata checkpoint, Map<String, String> aliases) {
+    List<String> keepers = new ArrayList<>(checkpoint.pinned() ? List.of("pinned") : List.of());
+    aliasesOf(checkpoint.storageId(), aliases).forEach(name -> keepers.add("@" + name));
+    return keepers.isEmpty() ? "-" : String.join(",", keepers);
+  }
+
+  static String values(Map<String, Double> metrics) {
+    return metrics.entrySet().stream()
+        .map(metric -> metric.getKey() + "=" + brief(metric.getValue()))
+        .collect(Collectors.joining(" "));
+  }
+
   static String metrics(StorageMetadata checkpoint) {
-    Stream<String> values =
-        checkpoint.metrics().entrySet().stream()
-            .map(metric -> metric.getKey() + "=" + brief(metric.getValue()));
     Stream<String> marks =
         Stream.of(
             checkpoint.damaged() ? "DAMAGED" : "",
             checkpoint.diverged() ? "DIVERGED" : "",
-            checkpoint.partial() ? "PARTIAL" : "");
-    return Stream.concat(marks.filter(mark -> !mark.isEmpty()), values)
-        .collect(Collectors.joining(" "));
+            checkpoint.partial() ? "PARTIAL" : "",
+            values(checkpoint.metrics()));
+    return marks.filter(mark -> !mark.isEmpty()).collect(Collectors.joining(" "));
   }
 
   /** Returns the largest unit alone. */

@@ -8,11 +8,12 @@ import java.util.DoubleSummaryStatistics;
 import java.util.List;
 import java.util.Locale;
 import java.util.LongSummaryStatistics;
+import java.util.function.DoubleUnaryOperator;
 import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
 
-/** Draws a run's history as SVG: a panel for each metric, over the steps. */
+/** Draws histories as SVG: a panel for each metric, over the steps, with a line for each run. */
 final class Plot {
   private static final int WIDTH = 760;
   private static final int LEFT = 72;
@@ -21,20 +22,29 @@ final class Plot {
   private static final int PANEL = 176;
   private static final int AREA = 120;
   private static final int MOST_DOTS = 200;
-  private static final String LINE = "#3b75af";
+  private static final int MOST_RESTARTS = 40;
+  private static final int NAMES_IN_A_ROW = 3;
+  private static final int ROW = 18;
+  private static final List<String> COLOURS =
+      List.of(
+          "#3b75af", "#e08a1e", "#3f9b54", "#c8453b", "#8a63b8", "#8c5a45", "#d46fb3", "#666666",
+          "#a3a324", "#24a8b8");
+
+  /** Runs that share a colour differ in these. */
+  private static final List<String> DASHES = List.of("none", "6 3", "2 2", "8 3 2 3");
+
   private static final String ROLLBACK = "#d9730d";
 
   private final StringBuilder svg = new StringBuilder();
-  private final String run;
-  private final List<Commit> commits;
+  private final List<Curve> curves;
   private final List<Double> steps;
 
-  Plot(String run, List<Commit> commits) {
-    this.run = run;
-    this.commits = commits;
-    LongSummaryStatistics range = commits.stream().mapToLong(Commit::step).summaryStatistics();
+  Plot(List<Curve> curves) {
+    this.curves = curves;
+    LongSummaryStatistics range =
+        curves.stream().flatMap(Curve::points).mapToLong(Curve.Point::step).summaryStatistics();
     this.steps =
-        commits.isEmpty()
+        range.getCount() == 0
             ? ticks(0, 1, 1)
             : ticks(
                 (double) range.getMin(), (double) Math.max(range.getMax(), range.getMin() + 1), 1);
@@ -74,20 +84,34 @@ final class Plot {
   }
 
   String draw(List<String> metrics) {
-    int height = HEAD + PANEL * Math.max(1, metrics.size()) + 12;
+    boolean several = curves.size() != 1;
+    int head = HEAD + (several ? ROW * ((curves.size() + NAMES_IN_A_ROW - 1) / NAMES_IN_A_ROW) : 0);
+    String title = several ? curves.size() + " runs" : curves.get(0).run();
+    int height = head + PANEL * Math.max(1, metrics.size()) + 12;
     add(
         "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %1$d %2$d' font-family='sans-serif' font-size='12' role='img'>",
         WIDTH, height);
     add(
-        "<title>The history of run %s</title><rect width='100%%' height='100%%' fill='#fff'/>",
-        escape(run, 100));
-    add("<text x='12' y='24' font-size='15' font-weight='bold'>%s</text>", escape(run, 28));
+        "<title>The history of %s</title><rect width='100%%' height='100%%' fill='#fff'/>",
+        (several ? "" : "run ") + escape(title, 100));
+    add("<text x='12' y='24' font-size='15' font-weight='bold'>%s</text>", escape(title, 28));
     legend();
+    for (int i = 0; several && i < curves.size(); i++) {
+      int x = 12 + i % NAMES_IN_A_ROW * (WIDTH / NAMES_IN_A_ROW);
+      int y = HEAD + i / NAMES_IN_A_ROW * ROW;
+      line("M" + x + " " + y + "h20", i);
+      text(x + 26, y + 4, "start", escape(curves.get(i).run(), 32));
+    }
     for (int i = 0; i < metrics.size(); i++) {
-      panel(metrics.get(i), HEAD + PANEL * i);
+      panel(metrics.get(i), head + PANEL * i);
     }
     if (metrics.isEmpty()) {
-      text(WIDTH / 2.0, height / 2.0, "middle", commits.size() + " commits, none with a metric");
+      text(
+          WIDTH / 2.0,
+          height / 2.0,
+          "middle",
+          curves.stream().mapToInt(curve -> curve.commits().size()).sum()
+              + " commits, none with a metric");
     } else {
       text((LEFT + RIGHT) / 2.0, height - 10, "middle", "step");
     }
@@ -95,10 +119,10 @@ final class Plot {
   }
 
   private void legend() {
-    dot(330, 20, true);
+    dot(330, 20, true, 0);
     text(339, 24, "start", "kept");
-    dot(385, 20, false);
-    text(394, 24, "start", "deleted");
+    dot(385, 20, false, 0);
+    text(394, 24, "start", "not kept");
     event(458, 12, 28, false);
     text(465, 24, "start", "restart");
     event(525, 12, 28, true);
@@ -110,7 +134,7 @@ final class Plot {
   private void panel(String metric, int top) {
     int upper = top + 20;
     int lower = upper + AREA;
-    DoubleSummaryStatistics range = Commit.range(commits, metric);
+    DoubleSummaryStatistics range = Curve.range(curves, metric);
     List<Double> values =
         range.getCount() == 0 ? List.of() : ticks(range.getMin(), range.getMax(), 0);
     add("<text x='%d' y='%d' font-weight='bold'>%s</text>", LEFT, top + 10, escape(metric, 80));
@@ -120,44 +144,60 @@ final class Plot {
       text(LEFT - 8, y + 4, "end", label(value));
     }
     steps.forEach(step -> text(x(step), lower + 17, "middle", label(step)));
-    StringBuilder line = new StringBuilder();
+    for (int run = 0; run < curves.size(); run++) {
+      curve(
+          run,
+          metric,
+          value -> place(value, values, lower, upper),
+          upper,
+          range.getCount() <= MOST_DOTS);
+    }
+  }
+
+  private void curve(int run, String metric, DoubleUnaryOperator y, int upper, boolean allDots) {
+    List<Curve.Point> points = curves.get(run).points().toList();
+    // A script that calls put restarts with every commit, and so many lines would hide the curve.
+    boolean showsRestarts =
+        curves.size() == 1 && points.stream().filter(Curve.Point::restart).count() <= MOST_RESTARTS;
+    StringBuilder path = new StringBuilder();
     boolean joined = false;
-    for (int i = 0; i < commits.size(); i++) {
-      Commit commit = commits.get(i);
-      double x = x((double) commit.step());
-      // A script that calls put restarts with every commit, and so many lines would hide the curve.
-      if (commit.rollback()
-          || (commit.restart()
-              && commits.stream().filter(Commit::restart).limit(41).count() <= 40)) {
-        event(x, upper, lower, commit.rollback());
+    for (int i = 0; i < points.size(); i++) {
+      Curve.Point point = points.get(i);
+      double x = x((double) point.step());
+      if (point.rollback() || (point.restart() && showsRestarts)) {
+        event(x, upper, upper + AREA, point.rollback());
       }
-      joined &= !commit.rollback() && (i == 0 || commit.step() >= commits.get(i - 1).step());
-      if (Double.isFinite(commit.value(metric))) {
-        line.append(
+      joined &= !point.rollback() && (i == 0 || point.step() >= points.get(i - 1).step());
+      if (Double.isFinite(point.value(metric))) {
+        path.append(
             String.format(
                 Locale.ROOT,
                 "%s%.1f %.1f",
                 joined ? "L" : "M",
                 x,
-                place(commit.value(metric), values, lower, upper)));
+                y.applyAsDouble(point.value(metric))));
         joined = true;
-      } else if (commit.metadata().metrics().containsKey(metric)) {
+      } else if (point.metrics().containsKey(metric)) {
         cross(x, upper);
         joined = false;
       }
     }
-    add(
-        "<path d='%s' fill='none' stroke='%s' stroke-width='1.5' stroke-linejoin='round'/>",
-        line, LINE);
-    for (Commit commit : commits) {
-      if (Double.isFinite(commit.value(metric))
-          && (commit.kept() || range.getCount() <= MOST_DOTS)) {
-        dot(
-            x((double) commit.step()),
-            place(commit.value(metric), values, lower, upper),
-            commit.kept());
+    line(path.toString(), run);
+    for (Curve.Point point : points) {
+      if (Double.isFinite(point.value(metric)) && (point.kept() || allDots)) {
+        dot(x((double) point.step()), y.applyAsDouble(point.value(metric)), point.kept(), run);
       }
     }
+  }
+
+  private static String colour(int run) {
+    return COLOURS.get(run % COLOURS.size());
+  }
+
+  private void line(String path, int run) {
+    add(
+        "<path d='%s' fill='none' stroke='%s' stroke-width='1.5' stroke-linejoin='round' stroke-dasharray='%s'/>",
+        path, colour(run), DASHES.get(run / COLOURS.size() % DASHES.size()));
   }
 
   private static String label(double value) {
@@ -167,10 +207,10 @@ final class Plot {
         : number.round(new MathContext(4)).stripTrailingZeros().toString();
   }
 
-  private void dot(double x, double y, boolean kept) {
+  private void dot(double x, double y, boolean kept, int run) {
     add(
         "<circle cx='%.1f' cy='%.1f' r='%s' fill='%s' stroke='%s'/>",
-        x, y, kept ? "4" : "2.5", kept ? LINE : "#fff", LINE);
+        x, y, kept ? "4" : "2.5", kept ? colour(run) : "#fff", colour(run));
   }
 
   private void cross(double x, double y) {

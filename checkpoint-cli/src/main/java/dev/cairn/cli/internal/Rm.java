@@ -3,18 +3,59 @@ package dev.cairn.cli.internal;
 import dev.cairn.CheckpointPinnedException;
 import dev.cairn.StorageManager;
 import java.io.IOException;
+import java.util.List;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 
 @Command(
     name = "rm",
-    description = "Deletes checkpoints, whole, damaged or unfinished. It can be repeated.",
-    footer = "  cairn rm ./checkpoints first-try second-try")
+    description =
+        "Deletes checkpoints, whole, damaged or unfinished, or a whole run. It can be repeated.",
+    footer = {
+      "  cairn rm ./checkpoints first-try second-try",
+      "  cairn rm ./checkpoints --run mnist --all"
+    })
 final class Rm extends EachId {
   @Option(
       names = {"-f", "--force"},
-      description = "Delete pinned checkpoints too.")
+      description =
+          "Also remove pins and aliases that are in the way, and with --all stop a live job.")
   private boolean force;
+
+  @Option(
+      names = "--all",
+      description = "Delete all of --run, with its history, so that its name is free again.")
+  private boolean all;
+
+  @Override
+  String missingIds() {
+    return "Give the ID of a checkpoint, or --run and --all to delete a whole run";
+  }
+
+  @Override
+  public Integer call() throws IOException {
+    String run = choice.run;
+    if (!all) {
+      return super.call();
+    } else if (run == null || !ids.isEmpty()) {
+      throw new IllegalArgumentException("--all needs --run, and takes no ID");
+    }
+    try (StorageManager storage = open(store)) {
+      if (storage.runs().contains(run)) {
+        storage.deleteRun(run, force).forEach(id -> terminal().print("deleted " + id));
+      } else {
+        terminal()
+            .note(
+                "There is no run "
+                    + run
+                    + " in "
+                    + storage
+                    + ", so nothing was deleted. "
+                    + runsIn(storage));
+      }
+    }
+    return 0;
+  }
 
   @Override
   void apply(StorageManager storage, String id) throws IOException {
@@ -31,11 +72,21 @@ final class Rm extends EachId {
                     + ", so nothing was deleted. An id must be given in full");
       }
     } catch (CheckpointPinnedException e) {
+      List<String> aliases = aliasesOf(id, storage.aliases());
       if (!force) {
-        throw new IOException(id + " in " + storage + " is pinned. Unpin it, or give --force", e);
+        throw new CheckpointPinnedException(
+            aliases.isEmpty()
+                ? id + " in " + storage + " is pinned. Unpin it, or give --force"
+                : "%s in %s is held by the alias %s. Move or remove that, or give --force"
+                    .formatted(id, storage, String.join(" and ", aliases)));
       }
       storage.unpin(id);
-      apply(storage, id);
+      for (String alias : aliases) {
+        storage.unalias(alias);
+        terminal().note("Removed the alias " + alias);
+      }
+      storage.delete(id);
+      terminal().print("deleted " + id);
     }
   }
 }

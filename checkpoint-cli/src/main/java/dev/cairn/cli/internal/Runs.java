@@ -1,106 +1,167 @@
 package dev.cairn.cli.internal;
 
-import com.fasterxml.jackson.core.JsonGenerator;
+import dev.cairn.RetentionPolicy.Mode;
+
+import dev.cairn.Measurement;
+import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
-import dev.cairn.cli.internal.output.JsonText;
 import dev.cairn.cli.internal.output.Terminal;
 import java.io.IOException;
-import java.time.Duration;
-import java.time.Instant;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.OptionalLong;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
 @Command(
     name = "runs",
-    description = "Lists the runs, each with what it keeps and how it stands.",
-    footer = "  cairn runs s3://bucket/exp-7")
+    description =
+        "Lists the runs, each with what it keeps and how it stands, or ranks them by the best that a metric has ever been.",
+    footer = {
+      "  cairn runs s3://bucket/exp-7",
+      "  cairn runs s3://bucket/exp-7 --metric val_acc --mode max"
+    })
 final class Runs extends Subcommand {
-  private record Entry(String name, List<StorageMetadata> kept, int starts) {
-    Optional<StorageMetadata> last() {
-      return kept.stream().reduce((older, newer) -> newer);
-    }
-
-    long bytes() {
-      return kept.stream().mapToLong(StorageMetadata::totalBytes).sum();
-    }
-
-    OptionalLong step() {
-      return last().map(StorageMetadata::step).orElse(OptionalLong.empty());
-    }
-  }
+  private static final int MOST_LABELS = 6;
 
   @Parameters(index = "0", paramLabel = "STORE", description = STORE)
   private String store = "";
+
+  @Option(
+      names = "--metric",
+      paramLabel = "M",
+      description = "Rank by this metric's best, in deleted checkpoints too.")
+  private @Nullable String metric;
+
+  @Option(names = "--mode", paramLabel = "min|max", description = "Which end of it is better.")
+  private RetentionPolicy.@Nullable Mode mode;
+
+  @Option(
+      names = "--label",
+      paramLabel = "K",
+      description =
+          "Show this label as a column. Repeatable. A ranking shows those in which the runs differ.")
+  private List<String> labels = new ArrayList<>();
 
   @Option(names = "--json", description = "Print an array of objects instead of a table.")
   private boolean json;
 
   @Override
   public Integer call() throws IOException {
-    List<Entry> entries = new ArrayList<>();
+    if ((metric == null) != (mode == null)) {
+      throw new IllegalArgumentException("--metric and --mode go together");
+    }
+    List<StorageMetadata> all;
+    List<RunStanding> runs = new ArrayList<>();
     try (StorageManager storage = open(store)) {
+      all = storage.list();
+      Map<Optional<String>, List<StorageMetadata>> byRun =
+          all.stream().collect(Collectors.groupingBy(StorageMetadata::run));
       for (String name : storage.runs()) {
         RunReader reader = Run.reader(storage, name);
-        entries.add(new Entry(name, reader.list(), reader.starts()));
+        Optional<Measurement> peak =
+            metric == null || mode == null ? Optional.empty() : reader.peak(metric, mode);
+        runs.add(
+            new RunStanding(
+                name,
+                byRun.getOrDefault(Optional.of(name), List.of()),
+                reader.starts(),
+                reader.isLive(),
+                peak));
+      }
+      if (metric != null) {
+        rank(runs, metric, storage);
       }
     }
     if (json) {
-      terminal().json(out -> write(entries, out));
+      terminal().jsonArray(runs, (out, run) -> run.write(out, metric));
     } else {
-      terminal()
-          .table(
-              Stream.concat(
-                      Stream.of(
-                          List.of("RUN", "COUNT", "SIZE", "STEP", "AGE", "STARTS", "METRICS")),
-                      entries.stream().map(Runs::row))
-                  .toList());
+      print(runs, all);
     }
     return 0;
   }
 
-  private static List<String> row(Entry run) {
-    return List.of(
-        run.name(),
-        Integer.toString(run.kept().size()),
-        Terminal.size(run.bytes()),
-        run.step().isPresent() ? Long.toString(run.step().getAsLong()) : "-",
-        run.last().map(Ls::age).orElse("-"),
-        Integer.toString(run.starts()),
-        run.last().map(Ls::metrics).orElse(""));
+  private void rank(List<RunStanding> runs, String by, StorageManager storage) throws IOException {
+    if (!runs.isEmpty() && runs.stream().allMatch(run -> run.peak().isEmpty())) {
+      Set<String> known = new TreeSet<>();
+      runs.forEach(
+          run -> run.kept().forEach(checkpoint -> known.addAll(checkpoint.metrics().keySet())));
+      throw new IOException(
+          "No run in %s has a number for %s. They have: %s".formatted(storage, by, known));
+    }
+    // NaN sorts last, whatever its sign.
+    runs.sort(
+        Comparator.comparingDouble(
+            run -> mode == RetentionPolicy.Mode.MIN ? run.best(by) : -run.best(by)));
   }
 
-  private static void write(List<Entry> entries, JsonGenerator out) throws IOException {
-    out.writeStartArray();
-    for (Entry run : entries) {
-      Optional<Instant> time = run.last().map(StorageMetadata::createdAt);
-      out.writeStartObject();
-      out.writeStringField("run", run.name());
-      out.writeNumberField("count", run.kept().size());
-      out.writeNumberField("bytes", run.bytes());
-      out.writeNumberField("starts", run.starts());
-      out.writeStringField("last_id", run.last().map(StorageMetadata::storageId).orElse(null));
-      JsonText.step(out, "last_step", run.step());
-      JsonText.metrics(
-          out, "last_metrics", run.last().map(StorageMetadata::metrics).orElse(Map.of()));
-      out.writeStringField("last_commit_at", time.map(Instant::toString).orElse(null));
-      JsonText.step(
-          out,
-          "age_seconds",
-          time.stream()
-              .mapToLong(at -> Math.max(0, Duration.between(at, Instant.now()).toSeconds()))
-              .findAny());
-      out.writeEndObject();
+  private void print(List<RunStanding> runs, List<StorageMetadata> all) {
+    List<String> columns = labels.isEmpty() && metric != null ? differingLabels(runs) : labels;
+    List<String> heading =
+        new ArrayList<>(List.of("RUN", "COUNT", "SIZE", "STEP", "AGE", "STARTS"));
+    heading.addAll(columns);
+    heading.addAll(metric == null ? List.of("METRICS") : List.of("BEST", "AT", "KEPT AS"));
+    Stream<List<String>> rows = runs.stream().map(run -> row(run, columns));
+    List<StorageMetadata> outside = all.stream().filter(each -> each.run().isEmpty()).toList();
+    if (!outside.isEmpty()) {
+      rows = Stream.concat(rows, Stream.of(sum("(outside runs)", outside)));
     }
-    out.writeEndArray();
+    if (runs.size() + (outside.isEmpty() ? 0 : 1) > 1) {
+      rows = Stream.concat(rows, Stream.of(sum("(total)", all)));
+    }
+    terminal().table(heading, rows);
+  }
+
+  private static List<String> differingLabels(List<RunStanding> runs) {
+    return runs.stream()
+        .flatMap(run -> run.labels().keySet().stream())
+        .distinct()
+        .filter(key -> !key.startsWith("cairn."))
+        .filter(
+            key ->
+                runs.stream()
+                        .filter(run -> !run.kept().isEmpty())
+                        .map(run -> Optional.ofNullable(run.labels().get(key)))
+                        .distinct()
+                        .count()
+                    > 1)
+        // A user's own labels tell more of a sweep than those that an adapter adds.
+        .sorted(
+            Comparator.comparing((String key) -> key.matches(".*_version|engine|optimizer_state"))
+                .thenComparing(key -> key))
+        .limit(MOST_LABELS)
+        .toList();
+  }
+
+  private static List<String> sum(String name, List<StorageMetadata> checkpoints) {
+    return List.of(
+        name, Integer.toString(checkpoints.size()), Terminal.size(RunStanding.bytes(checkpoints)));
+  }
+
+  private List<String> row(RunStanding run, List<String> columns) {
+    List<String> row = new ArrayList<>(sum(run.name(), run.kept()));
+    row.add(run.step().isPresent() ? Long.toString(run.step().getAsLong()) : "-");
+    row.add(run.last().map(Ls::age).orElse("-"));
+    row.add(Integer.toString(run.starts()));
+    columns.forEach(key -> row.add(run.labels().getOrDefault(key, "-")));
+    if (metric == null) {
+      row.add(((run.live() ? "LIVE " : "") + run.last().map(Ls::metrics).orElse("")).strip());
+    } else {
+      row.add(run.peak().isPresent() ? Ls.brief(run.best(metric)) : "-");
+      row.add(run.peak().map(peak -> Long.toString(peak.step())).orElse("-"));
+      row.add(run.keptPeak().map(StorageMetadata::storageId).orElse("-"));
+    }
+    return row;
   }
 }

@@ -8,6 +8,7 @@ import dev.cairn.cli.internal.serve.Server;
 import dev.cairn.cli.internal.serve.Stores;
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
@@ -25,6 +26,16 @@ final class Serve extends Subcommand implements Stores {
   public Integer call() throws IOException {
     new Server(this, terminal().out(), script).run();
     return 0;
+  }
+
+  @Override
+  public Output run(List<String> arguments) {
+    return CairnCommand.runFor(arguments);
+  }
+
+  @Override
+  public void checkRun(StorageManager storage, String run) throws IOException {
+    requireRun(storage, run);
   }
 
   @Override

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal;
 import dev.cairn.Checkpoint;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
+import dev.cairn.cli.internal.output.JsonText;
 import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.SafetensorsHeader;
@@ -22,6 +23,7 @@ import java.util.TreeMap;
 import java.util.stream.Collectors;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
 @Command(
@@ -38,13 +40,24 @@ final class Show extends Subcommand {
   @Parameters(index = "1", paramLabel = "ID", description = ID)
   private String id = "";
 
+  @Option(names = "--json", description = "Print one object instead of tables.")
+  private boolean json;
+
   @Mixin private final Choice choice = new Choice();
 
   @Override
   public Integer call() throws IOException {
     try (StorageManager storage = open(store)) {
       Checkpoint checkpoint = storage.checkpoint(choice.resolve(storage, id));
-      terminal().table(describe(checkpoint.metadata()));
+      List<String> aliases = aliasesOf(checkpoint.metadata().storageId(), storage.aliases());
+      if (json) {
+        // First as text, so that a failure in mid-read prints no half of an object.
+        JsonText.of(true, out -> ShowJson.write(checkpoint, aliases, families(checkpoint), out))
+            .lines()
+            .forEach(terminal()::print);
+        return 0;
+      }
+      terminal().table(describe(checkpoint.metadata(), aliases));
       List<List<String>> files = new ArrayList<>();
       Map<String, Long> sizes = checkpoint.metadata().resources();
       sizes.forEach(
@@ -62,12 +75,16 @@ final class Show extends Subcommand {
     return 0;
   }
 
+  /** Very many are a dataset rather than a model, and each would search all the names again. */
+  private static Set<String> families(Checkpoint checkpoint) throws IOException {
+    Set<String> families = Tensors.families(checkpoint);
+    return families.size() > MOST_FAMILIES ? Set.of() : families;
+  }
+
   /** Puts slices together, which the files above show one by one, and counts the elements. */
   private void showFamilies(Checkpoint checkpoint) throws IOException {
     List<List<String>> counts = new ArrayList<>();
-    Set<String> families = Tensors.families(checkpoint);
-    // So many are a dataset rather than a model, and each would search all the names again.
-    for (String family : families.size() > MOST_FAMILIES ? Set.<String>of() : families) {
+    for (String family : families(checkpoint)) {
       try {
         Tensors tensors = Tensors.of(checkpoint, family);
         List<List<String>> sliced = new ArrayList<>();
@@ -118,7 +135,7 @@ final class Show extends Subcommand {
     terminal().table(rows);
   }
 
-  private static List<List<String>> describe(StorageMetadata metadata) {
+  private static List<List<String>> describe(StorageMetadata metadata, List<String> aliases) {
     List<List<String>> rows = new ArrayList<>();
     rows.add(List.of("Id", metadata.storageId()));
     rows.add(List.of("Created", metadata.createdAt().toString()));
@@ -132,6 +149,7 @@ final class Show extends Subcommand {
       rows.add(List.of("Damaged", "yes"));
     }
     rows.add(List.of("Pinned", metadata.pinned() ? "yes" : "no"));
+    aliases.forEach(name -> rows.add(List.of("Alias", name)));
     metadata.labels().forEach((key, value) -> rows.add(List.of("Label", key + "=" + value)));
     metadata.metrics().forEach((name, value) -> rows.add(List.of("Metric", name + "=" + value)));
     return rows;

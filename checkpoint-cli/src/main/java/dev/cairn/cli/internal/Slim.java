@@ -62,12 +62,18 @@ final class Slim extends Subcommand {
     try (StorageManager storage = open(store)) {
       String original =
           replace ? choice.resolveToDestroy(storage, id) : choice.resolveExactly(storage, id);
+      List<String> aliases = replace ? aliasesOf(original, storage.aliases()) : List.of();
+      if (!aliases.isEmpty()) {
+        throw new CheckpointPinnedException(
+            "%s is held by the alias %s, so it cannot be replaced. Slim it without --replace, move the alias to the copy, and delete it then"
+                .formatted(original, String.join(" and ", aliases)));
+      }
       StorageMetadata copy =
           slim(storage, original, newId == null ? original + "-slim" : checkNewId(newId));
       terminal().print(copy.storageId());
       if (replace) {
         delete(storage, original, copy);
-        noteWhereTheRunStands(storage, StorageMetadata.builder(original).build());
+        noteWhereTheRunStands(storage, StorageMetadata.builder(original).build(), copy);
       }
     }
     return 0;
@@ -131,10 +137,19 @@ final class Slim extends Subcommand {
     }
   }
 
-  private void noteWhereTheRunStands(StorageManager storage, StorageMetadata deleted)
-      throws IOException {
+  private void noteWhereTheRunStands(
+      StorageManager storage, StorageMetadata deleted, StorageMetadata copy) throws IOException {
     if (deleted.run().isPresent()) {
-      List<StorageMetadata> left = Run.reader(storage, deleted.run().get()).list();
+      if (!copy.run().equals(deleted.run())) {
+        terminal()
+            .note(
+                copy.storageId()
+                    + " is not in the run, so it can no longer be that run's best. Without --id it would be.");
+      }
+      List<StorageMetadata> left =
+          Run.reader(storage, deleted.run().get()).list().stream()
+              .filter(each -> !each.partial())
+              .toList();
       terminal()
           .note(
               "Run %s would now %s."

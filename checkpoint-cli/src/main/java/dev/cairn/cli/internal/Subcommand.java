@@ -2,6 +2,7 @@ package dev.cairn.cli.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.Checkpoint;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.StorageManager;
@@ -9,14 +10,17 @@ import dev.cairn.StorageOptions;
 import dev.cairn.cli.internal.output.Terminal;
 import dev.cairn.config.StoreConfig;
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.task.Io;
 import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.Callable;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.ParentCommand;
@@ -25,7 +29,8 @@ import picocli.CommandLine.ParentCommand;
 abstract class Subcommand implements Callable<Integer> {
   static final String LATEST = "latest";
   static final String STORE = "A path, a URI or a configuration file.";
-  static final String ID = "A checkpoint's id, a unique start of one, a step, 'latest' or 'best'.";
+  static final String ID =
+      "A checkpoint's id, a unique start of one, a step, an @alias, 'latest' or 'best'.";
 
   @Mixin final PolicyFile policyFile = new PolicyFile();
 
@@ -91,6 +96,32 @@ abstract class Subcommand implements Callable<Integer> {
       throw new NoSuchFileException(uri.path());
     }
     return storage;
+  }
+
+  static void requireRun(StorageManager storage, String run) throws IOException {
+    if (!storage.runs().contains(run)) {
+      throw new CheckpointNotFoundException(
+          "There is no run " + run + " in " + storage + ". " + runsIn(storage));
+    }
+  }
+
+  static List<String> aliasesOf(String id, Map<String, String> aliases) {
+    return aliases.keySet().stream().filter(name -> id.equals(aliases.get(name))).toList();
+  }
+
+  /** Reads several checkpoints, which retention spares meanwhile. */
+  static <T> T readAll(
+      StorageManager storage, List<String> ids, Io.Mapping<List<Checkpoint>, T> reader)
+      throws IOException {
+    return ids.isEmpty()
+        ? reader.apply(List.of())
+        : storage.read(
+            ids.get(0),
+            first ->
+                readAll(
+                    storage,
+                    ids.subList(1, ids.size()),
+                    rest -> reader.apply(Stream.concat(Stream.of(first), rest.stream()).toList())));
   }
 
   /** Says which runs there are, which shows a typo. */

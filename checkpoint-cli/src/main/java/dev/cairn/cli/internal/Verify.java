@@ -52,7 +52,7 @@ final class Verify extends Subcommand {
           });
       long failed = damage.values().stream().filter(lines -> !lines.isEmpty()).count();
       if (failed > 0) {
-        throw new IOException(
+        throw new CorruptCheckpointException(
             failed + " of " + damage.size() + " checkpoints in " + storage + " did not pass");
       } else if (damage.isEmpty()) {
         terminal().note(choice.noneIn(storage));

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal.output;
 import com.fasterxml.jackson.core.JsonFactory;
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonParser;
+import com.fasterxml.jackson.core.JsonToken;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.core.json.JsonWriteFeature;
 import dev.cairn.StorageMetadata;
@@ -24,7 +25,31 @@ public final class JsonText {
     void write(JsonGenerator out) throws IOException;
   }
 
+  /** Writes the fields of an item's object. */
+  public interface Fields<T> {
+    void write(JsonGenerator out, T item) throws IOException;
+  }
+
   private JsonText() {}
+
+  public static <T> void array(JsonGenerator out, Iterable<T> items, Fields<T> fields)
+      throws IOException {
+    out.writeStartArray();
+    for (T item : items) {
+      out.writeStartObject();
+      fields.write(out, item);
+      out.writeEndObject();
+    }
+    out.writeEndArray();
+  }
+
+  public static void labels(JsonGenerator out, Map<String, String> labels) throws IOException {
+    out.writeObjectFieldStart("labels");
+    for (Map.Entry<String, String> label : labels.entrySet()) {
+      out.writeStringField(label.getKey(), label.getValue());
+    }
+    out.writeEndObject();
+  }
 
   public static String of(boolean pretty, Content content) throws IOException {
     StringWriter text = new StringWriter();
@@ -59,9 +84,17 @@ public final class JsonText {
   }
 
   public static void metadata(JsonGenerator out, StorageMetadata metadata) throws IOException {
+    out.writeStartObject();
+    fields(out, metadata);
+    out.writeEndObject();
+  }
+
+  public static void fields(JsonGenerator out, StorageMetadata metadata) throws IOException {
     try (JsonParser in = FACTORY.createParser(metadata.toJson())) {
       in.nextToken();
-      out.copyCurrentStructure(in);
+      while (in.nextToken() == JsonToken.FIELD_NAME) {
+        out.copyCurrentStructure(in);
+      }
     }
   }
 }

@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.concurrent.CancellationException;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** The two outputs. All text is escaped on its way out, because stored text can be anybody's. */
@@ -98,6 +99,10 @@ public final class Terminal implements ProgressListener {
     err.println(escape(Secrets.hide(line)));
   }
 
+  public void table(List<String> heading, Stream<List<String>> rows) {
+    table(Stream.concat(Stream.of(heading), rows).toList());
+  }
+
   /** Prints rows in columns. */
   public void table(List<List<String>> rows) {
     int[] widths = new int[rows.stream().mapToInt(List::size).max().orElse(0)];
@@ -150,6 +155,11 @@ public final class Terminal implements ProgressListener {
   /** Prints JSON, with a line for each field. */
   public void json(JsonText.Content content) throws IOException {
     json(true, content);
+  }
+
+  /** Prints an array with an object for each item. */
+  public <T> void jsonArray(Iterable<T> items, JsonText.Fields<T> fields) throws IOException {
+    json(out -> JsonText.array(out, items, fields));
   }
 
   public synchronized void json(boolean pretty, JsonText.Content content) throws IOException {

@@ -6,6 +6,7 @@ import com.fasterxml.jackson.core.JsonToken;
 import com.fasterxml.jackson.core.StreamReadConstraints;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
 import dev.cairn.Draft;
+import dev.cairn.RetentionPolicy;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.handover.WrittenFiles;
 import java.io.IOException;
@@ -14,6 +15,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 
@@ -111,6 +113,10 @@ record Request(
 
   boolean flag(String name) {
     return Boolean.parseBoolean(scalars.get(name));
+  }
+
+  RetentionPolicy.Mode mode() {
+    return RetentionPolicy.Mode.valueOf(text("mode").toUpperCase(Locale.ROOT));
   }
 
   Optional<Duration> seconds(String name) {

@@ -19,10 +19,8 @@ import java.util.ArrayList;
 import java.util.Base64;
 import java.util.Deque;
 import java.util.List;
-import java.util.Locale;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** The run that {@link Server} holds open, and what each request does to it. */
@@ -63,16 +61,10 @@ final class ServedRun implements Closeable {
     String call = request.text("call");
     if (call.equals("open")) {
       return open(request, preemption);
-    } else if (call.equals("restore")) {
-      return restore(request);
+
     } else if (call.equals("close")) {
       close();
       return NOTHING;
-    } else if (call.equals("ls")) {
-      try (StorageManager storage = stores.toRead(request.text("store"))) {
-        Optional<String> name = request.optional("name");
-        return array(name.isPresent() ? Run.reader(storage, name.get()).list() : storage.list());
-      }
     }
     Open now = open;
     if (now == null) {
@@ -142,6 +134,7 @@ final class ServedRun implements Closeable {
         }
         return array(last.stream().toList());
       }
+      case "record" -> run.record(request.number("step"), request.metrics());
       case "release" -> release();
       case "commit" -> now.saves().commit(script.pid());
       case "abort" -> now.saves().fail();
@@ -159,14 +152,8 @@ final class ServedRun implements Closeable {
     return NOTHING;
   }
 
-  private static JsonText.Content array(List<StorageMetadata> checkpoints) {
-    return out -> {
-      out.writeStartArray();
-      for (StorageMetadata checkpoint : checkpoints) {
-        JsonText.metadata(out, checkpoint);
-      }
-      out.writeEndArray();
-    };
+  static JsonText.Content array(List<StorageMetadata> checkpoints) {
+    return out -> JsonText.array(out, checkpoints, JsonText::fields);
   }
 
   private <T extends Closeable> T own(T resource) {
@@ -176,7 +163,8 @@ final class ServedRun implements Closeable {
 
   private JsonText.Content open(Request request, Preemption preemption) throws IOException {
     Path file = request.optional("policy").map(Path::of).orElse(null);
-    RetentionPolicy policy = policy(request, file);
+    RetentionPolicy policy =
+        ScriptsPolicy.of(request, () -> stores.retention(request.text("store"), file));
     StorageManager storage = own(stores.toWrite(request.text("store"), file));
     ServedSaves.Commits commits = new ServedSaves.Commits();
     Run.Builder builder =
@@ -218,43 +206,6 @@ final class ServedRun implements Closeable {
     return out -> out.writeArray(new int[] {run.ranks().rank(), run.ranks().worldSize()}, 0, 2);
   }
 
-  private RetentionPolicy policy(Request request, @Nullable Path file) throws IOException {
-    Stream<RetentionPolicy> last =
-        request
-            .optional("keep_last")
-            .map(any -> RetentionPolicy.last(request.count("keep_last")))
-            .stream();
-    Stream<RetentionPolicy> every =
-        request
-            .optional("keep_every")
-            .map(any -> RetentionPolicy.everySteps(request.number("keep_every")))
-            .stream();
-    Stream<RetentionPolicy> best =
-        request
-            .optional("metric")
-            .map(metric -> RetentionPolicy.best(request.count("keep_best"), metric, mode(request)))
-            .stream();
-    Optional<RetentionPolicy> given =
-        Stream.of(last, every, best).flatMap(rules -> rules).reduce(RetentionPolicy::plus);
-    RetentionPolicy policy =
-        given.isPresent()
-            ? given.get()
-            : stores.retention(request.text("store"), file).orElseGet(() -> ofTrainer(request));
-    // A trainer looks for its best checkpoints at the end, whatever else is kept.
-    for (Request wanted : request.list("trainer_best")) {
-      policy =
-          policy.plus(
-              RetentionPolicy.best(wanted.count("count"), wanted.text("metric"), mode(wanted)));
-    }
-    return policy;
-  }
-
-  private static RetentionPolicy ofTrainer(Request request) {
-    return request.optional("trainer_last").isPresent()
-        ? RetentionPolicy.last(request.count("trainer_last"))
-        : RetentionPolicy.keepAll();
-  }
-
   private static <T> Optional<T> resume(Open now, Request request, Run.Loader<T> loader)
       throws IOException {
     now.saves().await();
@@ -267,25 +218,7 @@ final class ServedRun implements Closeable {
         : all ? run.resumeOnAllRanks(loader) : run.resume(loader);
   }
 
-  /** Lends a checkpoint until this is closed, and opens no run. */
-  private JsonText.Content restore(Request request) throws IOException {
-    StorageManager storage = own(stores.toRead(request.text("store")));
-    String metric = request.optional("metric").orElse(null);
-    return describe(
-        own(
-            stores.restore(
-                storage,
-                request.text("checkpoint"),
-                request.optional("name").orElse(null),
-                metric,
-                metric == null ? null : mode(request))));
-  }
-
-  private static RetentionPolicy.Mode mode(Request request) {
-    return RetentionPolicy.Mode.valueOf(request.text("mode").toUpperCase(Locale.ROOT));
-  }
-
-  private static JsonText.Content describe(RestoreScope found) {
+  static JsonText.Content describe(RestoreScope found) {
     return out -> {
       out.writeStartArray();
       JsonText.metadata(out, found.metadata());

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import dev.cairn.Preemption;
 import dev.cairn.cli.internal.output.JsonText;
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.task.Io;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.io.PrintWriter;
@@ -59,10 +60,17 @@ public final class Server {
     Workers.inBackground(this::listen);
     Workers.inBackground(this::watchTheScript);
     Workers.inBackground(this::showLife);
-    try (ServedRun run = new ServedRun(stores, script, unsavedBytes)) {
+    try (ServedStore store = new ServedStore(stores);
+        ServedRun run = new ServedRun(stores, script, unsavedBytes)) {
       for (Optional<Request> next = script.next(); next.isPresent(); next = script.next()) {
         busy = true;
-        script.send(outcome(run, next.get(), preemption));
+        Request request = next.get();
+        script.send(
+            outcome(
+                () ->
+                    ServedStore.serves(request)
+                        ? store.serve(request)
+                        : run.serve(request, preemption)));
         busy = false;
       }
     }
@@ -112,19 +120,23 @@ public final class Server {
     CompletableFuture.delayedExecutor(seconds, TimeUnit.SECONDS).execute(action);
   }
 
-  private static JsonText.Content outcome(ServedRun run, Request request, Preemption preemption) {
+  private static JsonText.Content outcome(Io.Call<JsonText.Content> call) {
     try {
-      JsonText.Content result = run.serve(request, preemption);
+      JsonText.Content result = call.call();
       return out -> {
         out.writeFieldName("result");
         result.write(out);
       };
     } catch (IOException | RuntimeException e) {
-      return out -> {
-        out.writeStringField("error", e.getClass().getSimpleName());
-        // A name that was refused may hold half a character, which JSON cannot.
-        out.writeStringField("message", new String(LocalFiles.reason(e).getBytes(UTF_8), UTF_8));
-      };
+      return failure(e);
     }
+  }
+
+  static JsonText.Content failure(Exception e) {
+    return out -> {
+      out.writeStringField("error", e.getClass().getSimpleName());
+      // A name that was refused may hold half a character, which JSON cannot.
+      out.writeStringField("message", new String(LocalFiles.reason(e).getBytes(UTF_8), UTF_8));
+    };
   }
 }
