@@ -1,4 +1,4 @@
-"""Training checkpoints that survive kills, outages and damage. Start with `Run`."""
+"""Training checkpoints that survive kills, outages and damage. A job starts with `Run`, and all else with `Store`."""
 
 import importlib
 from types import ModuleType
@@ -16,8 +16,8 @@ from cairn._errors import (
     UnsupportedFormatError,
 )
 from cairn._preemption import EXIT_PREEMPTED
-from cairn._reading import list_checkpoints, restore
 from cairn._run import Run
+from cairn._store import RunSummary, Store, list_checkpoints, restore
 
 __version__ = "0.3.0"
 
@@ -33,7 +33,9 @@ __all__ = [
     "JavaProcessError",
     "Restored",
     "Run",
+    "RunSummary",
     "StaleWriterError",
+    "Store",
     "UnsupportedFormatError",
     "list_checkpoints",
     "restore",

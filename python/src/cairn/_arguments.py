@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import SupportsFloat
 
-Store = str | os.PathLike[str]
+Location = str | os.PathLike[str]
 
 
 def together(**arguments: object) -> None:

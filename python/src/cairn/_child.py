@@ -1,4 +1,4 @@
-"""The Java process behind a run. `Server.java` has the other end, and describes the protocol."""
+"""The Java process behind a run or a store. `Server.java` has the other end, and describes the protocol."""
 
 import io
 import json
@@ -75,9 +75,7 @@ class Child:
     def call(self, call: str, answers: Answers | None = None, /, **arguments: object) -> Any:
         if os.getpid() != self._owner:
             raise RuntimeError("A run belongs to the process that opened it, and this is a fork of that")
-        # The stack tells, where a flag would stay set if Ctrl-C came at the wrong moment.
-        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-        if any(frame.f_code is Child.call.__code__ and frame.f_locals["self"] is self for frame in callers):
+        if self.is_called(but=1):
             raise RuntimeError("The run is in use, and this is a signal handler. See stop_on")
         with self._lock:
             if not self.is_open:
@@ -90,6 +88,11 @@ class Child:
         if "error" in reply:
             raise from_java(reply["error"], reply["message"])
         return reply["result"]
+
+    def is_called(self, but: int = 0) -> bool:
+        """Whether this thread is within a call. The stack tells, where a flag would outlast an untimely Ctrl-C."""
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe(1 + but)))
+        return any(frame.f_code is Child.call.__code__ and frame.f_locals["self"] is self for frame in callers)
 
     def _converse(self, answers: Answers) -> Any:
         """An answer that fails is reported, so that the other ranks hear of it, and is raised at the end."""

@@ -12,8 +12,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NoReturn, SupportsFloat
 
-from cairn._arguments import Store, check_mode, description, number, seconds, together, whole
-from cairn._checkpoint import Checkpoint, Restored, listing, restored
+from cairn._arguments import Location, check_mode, description, number, seconds, together, whole
+from cairn._checkpoint import Checkpoint, Restored, id_of, listing, restored
 from cairn._child import Answers, Child
 from cairn._errors import JavaProcessError
 from cairn._group import Group, answers_of
@@ -25,7 +25,7 @@ class Run:
     """One job's ordered series of checkpoints, which goes on across restarts.
 
     Opening a run takes it over: an earlier process that is still alive gets `StaleWriterError` at its
-    next save. To look without taking over, use `list_checkpoints` and `restore`. Use a run from one thread at a time.
+    next save. To look without taking over, use `Store`. Use a run from one thread at a time.
 
     Args:
         store: A path, an `s3://` or `gs://` URI, or a configuration file.
@@ -34,6 +34,9 @@ class Run:
             unless a configuration file has a policy.
         keep_best: Also keep this many with the best `metric`, which is the lowest or highest by `mode`.
         keep_every: Also keep those whose step is a multiple of this.
+        keep_awaiting: Also keep this many of the newest that lack `metric`, so that an evaluator has time to add it.
+        slim: Keep only the `keep_last` newest whole, which is then 2 by default, and drop the optimizer's state from
+            all others that stay. No resume picks those.
         policy: An experiment's file of Determined, whose policy applies. `store` may be the master's file.
         mirror: A second store, which gets a copy of each checkpoint in the background.
         tolerate_outages: Train on while the store fails, until the last commit is this old.
@@ -47,7 +50,7 @@ class Run:
 
     def __init__(
         self,
-        store: Store,
+        store: Location,
         name: str,
         *,
         keep_last: int | None = None,
@@ -55,8 +58,10 @@ class Run:
         metric: str | None = None,
         mode: Literal["min", "max"] | None = None,
         keep_every: int | None = None,
-        policy: Store | None = None,
-        mirror: Store | None = None,
+        keep_awaiting: int | None = None,
+        slim: bool = False,
+        policy: Location | None = None,
+        mirror: Location | None = None,
         tolerate_outages: timedelta | None = None,
         must_resume: bool = False,
         skip_diverged: bool = True,
@@ -68,6 +73,8 @@ class Run:
     ) -> None:
         together(keep_best=keep_best, metric=metric, mode=mode)
         check_mode(mode)
+        if keep_awaiting is not None and metric is None:
+            raise ValueError("keep_awaiting needs the metric to wait for. Give keep_best, metric and mode too")
         together(rank=rank, world_size=world_size)
         settings = {
             "store": os.fspath(store),
@@ -79,6 +86,8 @@ class Run:
             "must_resume": bool(must_resume),
             "skip_diverged": bool(skip_diverged),
             **whole(keep_last=keep_last, keep_best=keep_best, keep_every=keep_every, rank=rank, world_size=world_size),
+            **whole(keep_awaiting=keep_awaiting),
+            "slim": bool(slim),
             **seconds(tolerate_outages=tolerate_outages, grace=grace, rank_timeout=rank_timeout),
         }
         self._tolerant = tolerate_outages is not None
@@ -221,16 +230,20 @@ class Run:
         """Lists every commit that the run made, those that were deleted too."""
         return listing(self._call_after_save("list", history=True))
 
-    def pin(self, checkpoint: str) -> None:
+    def record(self, step: int, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Adds metrics to the run's history without saving. They are stored with the next commit."""
+        self._call("record", **description(step, metrics, None))
+
+    def pin(self, checkpoint: Checkpoint | str) -> None:
         """Protects a checkpoint from every retention policy."""
-        self._call("pin", checkpoint=checkpoint)
+        self._call("pin", checkpoint=id_of(checkpoint))
 
-    def unpin(self, checkpoint: str) -> None:
-        self._call("unpin", checkpoint=checkpoint)
+    def unpin(self, checkpoint: Checkpoint | str) -> None:
+        self._call("unpin", checkpoint=id_of(checkpoint))
 
-    def add_metric(self, checkpoint: str, name: str, value: SupportsFloat) -> None:
-        """Adds a metric that was measured after the save."""
-        self._call("add_metric", checkpoint=checkpoint, name=name, value=number(name, value))
+    def add_metric(self, checkpoint: Checkpoint | str, name: str, value: SupportsFloat) -> None:
+        """Adds a metric that was measured after the save. From another process, use `Store`."""
+        self._call("add_metric", checkpoint=id_of(checkpoint), name=name, value=number(name, value))
 
     @property
     def preempted(self) -> bool:

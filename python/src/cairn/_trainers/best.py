@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cairn._arguments import Store
+from cairn._arguments import Location
 from cairn._checkpoint import Checkpoint, Restored
 from cairn._errors import CheckpointNotFoundError, CorruptCheckpointError
-from cairn._reading import list_checkpoints, restore
+from cairn._store import list_checkpoints, restore
 from cairn._trainers.run import Best, TrainerRun
 
 _log = logging.getLogger("cairn")
@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
     score: float | None = None
 
 
-def _candidates(run: TrainerRun, wanted: Wanted) -> Iterator[tuple[Store, Checkpoint]]:
+def _candidates(run: TrainerRun, wanted: Wanted) -> Iterator[tuple[Location, Checkpoint]]:
     step, best, score = wanted
     stored = [(store, each) for store, each in reversed(run.stored()) if not each.diverged]
     yield from (pair for pair in stored if pair[1].step == step)

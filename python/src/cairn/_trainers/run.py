@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from cairn._arguments import Store, description
+from cairn._arguments import Location, description
 from cairn._checkpoint import Checkpoint
 from cairn._preemption import EXIT_PREEMPTED
-from cairn._reading import list_checkpoints
 from cairn._run import Run
+from cairn._store import list_checkpoints
 from cairn._trainers.held import HeldFiles, make_room
 from cairn.torch import _ranks, _tensors
 from cairn.torch._memory import SharedMemory
@@ -59,7 +59,7 @@ def signals_of(options: Mapping[str, Any], *more: int) -> frozenset[int]:
     return frozenset({given} if isinstance(given, int) else given)
 
 
-def check_options(store: Store, options: Mapping[str, Any]) -> None:
+def check_options(store: Location, options: Mapping[str, Any]) -> None:
     """Names a misspelt option before the trainer has started its other ranks."""
     os.fspath(store)
     known = list(inspect.signature(Run).parameters)[2:]
@@ -72,7 +72,7 @@ class TrainerRun(Run):
 
     def __init__(
         self,
-        store: Store,
+        store: Location,
         name: str,
         options: Mapping[str, Any],
         *,
@@ -123,6 +123,11 @@ class TrainerRun(Run):
         held = [each for each in tensors if isinstance(each, Tensor) and not _tensors.is_sliced(each)]
         size = sum(each.nbytes for each in {_tensors.identity(each): each for each in held}.values())
         make_room(self._slots[0], size, gpu_of(held), self._call("free_memory"))
+
+    def measured(self, step: int, metrics: Mapping[str, object]) -> None:
+        """Adds an evaluation to the history, whether or not a save follows."""
+        if self.rank == 0:
+            self.record(step, _numbers(metrics, [each.metric for each in self.best]))
 
     def save_files(
         self,
@@ -178,7 +183,7 @@ class TrainerRun(Run):
 
         return {name for name in names if owner(name) == self.rank}
 
-    def stored(self) -> list[tuple[Store, Checkpoint]]:
+    def stored(self) -> list[tuple[Location, Checkpoint]]:
         """Lists the checkpoints of both stores, oldest first. A copy in the mirror comes before its original."""
         found = [(self.stores[0], each) for each in self.checkpoints()]
         for mirror in self.stores[1:]:

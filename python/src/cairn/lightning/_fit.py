@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from cairn._arguments import Store
+from cairn._arguments import Location
 from cairn._trainers import record
 from cairn._trainers.held import HeldFiles
 from cairn._trainers.hooks import replaced, skip, wrapped
@@ -14,7 +14,7 @@ from cairn._trainers.run import TrainerRun, check_options, signals_of
 from cairn.lightning import _files, _launcher, _leftovers, _support
 from cairn.lightning._callbacks import Checkpointers
 from cairn.lightning._feeds import Feeds
-from cairn.torch import _random
+from cairn.torch import _labels, _random
 from cairn.torch._workers import shield
 
 _log = logging.getLogger("cairn")
@@ -26,10 +26,10 @@ def fit(
     train_dataloaders: Any = None,
     val_dataloaders: Any = None,
     datamodule: Any = None,
-    ckpt_path: Store | None = None,
+    ckpt_path: Location | None = None,
     weights_only: bool | None = None,
     *,
-    store: Store,
+    store: Location,
     name: str,
     **options: Any,
 ) -> None:
@@ -58,7 +58,7 @@ class _Fitting:
     Lightning's own resume guesses what was left undone, and so skips or repeats a validation or a scheduler's step.
     """
 
-    def __init__(self, trainer: Any, hooks: ExitStack, store: Store, name: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, trainer: Any, hooks: ExitStack, store: Location, name: str, options: Mapping[str, Any]) -> None:
         self._trainer, self._hooks = trainer, hooks
         requeue = _launcher.requeue_signal(trainer)
         signals = signals_of(options, *([requeue] if requeue else []))
@@ -209,8 +209,15 @@ class _Fitting:
 
     def _validate(self, validate: Callable[[], Any]) -> Any:
         """A loader's workers that stay draw their seed only in a process's first validation."""
+        before = dict(self._trainer.callback_metrics)
         with _random.host_preserved():
-            return validate()
+            result = validate()
+        if not self._trainer.sanity_checking:
+            self._run.measured(self._trainer.global_step, self._metrics_since(before))
+        return result
+
+    def _metrics_since(self, before: Mapping[str, object]) -> dict[str, object]:
+        return {name: each for name, each in self._trainer.callback_metrics.items() if each is not before.get(name)}
 
     def _end_batch(self, end: Callable[[Any], None], fetcher: Any) -> None:
         trainer, loop = self._trainer, self._trainer.fit_loop.epoch_loop
@@ -260,9 +267,7 @@ class _Fitting:
     def _save(self, within_epoch: bool, wait: bool) -> None:
         trainer, self._must_save = self._trainer, False
         # A validation's metrics stay until the next, and do not describe the weights of a later step.
-        fresh = {
-            name: each for name, each in trainer.callback_metrics.items() if each is not self._metrics_before.get(name)
-        }
+        fresh = self._metrics_since(self._metrics_before)
 
         def amend(checkpoint: dict[str, Any]) -> None:
             loops = checkpoint["loops"]["fit_loop"]
@@ -285,7 +290,9 @@ class _Fitting:
             return []
 
         metrics, weights = self._checkpointers.take_due(fresh), trainer.lightning_module.parameters()
-        self._run.save_files(trainer.global_step, write, metrics=metrics, weights=weights, wait=wait)
+        first = {"optimizer": trainer.optimizers[0]} if trainer.optimizers else {}
+        labels = _labels.of(first, _labels.batch_size_of(trainer.train_dataloader), _package_of(trainer))
+        self._run.save_files(trainer.global_step, write, metrics=metrics, weights=weights, labels=labels, wait=wait)
 
     def _exit(self, ranks: list[Any]) -> None:
         heard = {number for each in self._run.gather(sorted(self._run.received)) for number in each}
@@ -294,6 +301,11 @@ class _Fitting:
             _launcher.requeue()
         self._hooks.callback(_launcher.await_ranks, ranks)
         self._run.exit_preempted(self._trainer.global_step)
+
+
+def _package_of(trainer: Any) -> str:
+    """Lightning has two, and a script may have its own kind of trainer."""
+    return str(type(trainer.fit_loop).__module__.partition(".")[0])
 
 
 def _settings_of(trainer: Any) -> dict[str, object]:

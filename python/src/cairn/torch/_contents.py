@@ -65,6 +65,9 @@ class Contents:
             self._omitted[what] = True
             _log.warning("%s is not in the State, so a resume would start it anew", what)
 
+    def optimizers(self) -> dict[str, Optimizer]:
+        return {part.name: part.optimizer for part in self._optimizers}
+
     def refresh(self) -> None:
         """The script may have replaced tensors since the last call."""
         self._names.cache_clear()

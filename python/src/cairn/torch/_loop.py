@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from cairn.torch import _random, _values
+from cairn.torch import _labels, _random, _values
 from cairn.torch._batches import Epochs, Position
 from cairn.torch._values import Json
 
@@ -34,6 +34,10 @@ class Loop:
         # What the next batch begins with, after a save or a resume within the loop.
         self._random: _random.States | None = None
         self._saved_at: object = None
+
+    @property
+    def batch_size(self) -> int | None:
+        return _labels.batch_size_of(self._epochs.loader) if self._epochs else None
 
     def capture(self) -> dict[str, Json]:
         if isinstance(sys.exc_info()[1], KeyboardInterrupt):

@@ -9,7 +9,7 @@ import torch
 from cairn._arguments import description
 from cairn._checkpoint import Checkpoint
 from cairn._run import Run
-from cairn.torch import _cuda, _ranks
+from cairn.torch import _cuda, _labels, _ranks
 from cairn.torch._contents import Contents
 from cairn.torch._layout import Layout
 from cairn.torch._loading import Loading
@@ -114,7 +114,8 @@ class State:
             raise RuntimeError(
                 "A resume failed after it had overwritten some tensors, so they are not saved. Resume again"
             )
-        request = description(step, metrics, labels)
+        made_by = _labels.of(self._contents.optimizers(), self._loop.batch_size) if self._run.rank == 0 else {}
+        request = description(step, metrics, {**made_by, **(labels or {})})
         run = self._begin()
         self._contents.warn_of_omissions()
         layout = Layout(run, self._contents.parts, {part.name: part.flatten() for part in self._contents.parts})

@@ -9,6 +9,7 @@ from cairn._trainers import best, record
 from cairn._trainers.held import HeldFiles
 from cairn._trainers.hooks import replaced
 from cairn._trainers.run import Best, TrainerRun
+from cairn.torch import _labels
 from cairn.transformers import _earlier, _loading, _support
 
 _SETTINGS = "learning_rate", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay", "seed", "data_seed"
@@ -84,7 +85,9 @@ class Saves:
             return directories
 
         self._is_due, self._saved_step = False, step
-        self._run.save_files(step, write, metrics=metrics, weights=trainer.model.parameters(), wait=always)
+        labels = _labels.of({"optimizer": trainer.optimizer}, trainer._train_batch_size, "transformers")
+        weights = trainer.model.parameters()
+        self._run.save_files(step, write, metrics=metrics, weights=weights, labels=labels, wait=always)
 
     def _write(self, files: HeldFiles, name: str) -> list[Path]:
         trainer = self._trainer

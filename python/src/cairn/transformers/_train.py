@@ -11,7 +11,7 @@ from transformers import Trainer
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
-from cairn._arguments import Store
+from cairn._arguments import Location
 from cairn._checkpoint import Restored
 from cairn._errors import IncompatibleCheckpointError
 from cairn._trainers import gradients, record
@@ -31,7 +31,7 @@ _log = logging.getLogger("cairn")
 
 def train(
     trainer: Trainer,
-    store: Store,
+    store: Location,
     name: str,
     *,
     resume_from_checkpoint: bool | str | os.PathLike[str] | None = None,
@@ -250,6 +250,7 @@ class _Training:
         # Workers that stay draw their seed only in a process's first evaluation.
         with _random.host_preserved() if trainer.args.dataloader_persistent_workers else nullcontext():
             metrics = evaluate(*arguments, **named)
+        self._run.measured(trainer.state.global_step, metrics)
         # A stop for any other reason, such as a limit on time, leaves the run unfinished.
         self._is_finished |= trainer.control.should_training_stop and not was_stopping
         return metrics
