@@ -45,6 +45,14 @@ def test_a_checkpoint_is_lightnings_own_and_works_without_cairn(job, tmp_path, p
         assert (events.steps, trainer.current_epoch) == (list(range(step + 1, 19)), 3)
 
 
+def test_each_validation_is_on_the_curve_and_checkpoints_say_what_made_them(job, tmp_path):
+    job(saves={"every_n_epochs": 2}, max_epochs=3)
+    store = cairn.Store(tmp_path / "store")
+    assert steps(store.checkpoints()) == [12, 18]
+    assert [step for step, metrics in store.measurements("job") if "val_loss" in metrics] == [6, 12, 18]
+    assert store.checkpoints()[0].labels.keys() >= {"batch_size", "learning_rate", "lightning_version"}
+
+
 def test_the_best_and_the_last_file_are_there_at_the_end_on_a_new_node(job, tmp_path):
     twin = job(store="twin", **BEST).checkpoint_callback
     scores = {each.step: each.metrics["val_loss"] for each in cairn.list_checkpoints(tmp_path / "twin")}

@@ -66,6 +66,17 @@ def test_a_checkpoint_is_the_trainers_own_and_works_without_cairn(job, tmp_path,
     assert digest(loaded) == expected
 
 
+def test_a_slim_best_is_loaded_at_the_end_and_each_evaluation_is_on_the_curve(job, tmp_path):
+    settings = BEST | {"eval_steps": 1, "save_steps": 2}
+    trainer, store = job(options={"slim": True, "keep_last": 1}, **settings), cairn.Store(tmp_path / "store")
+    best = next(each for each in store.checkpoints() if each.step == trainer.state.best_global_step)
+    assert best.partial and "optimizer.pt" not in best.files
+    assert best.labels.keys() >= {"batch_size", "learning_rate", "torch_version", "transformers_version"}
+    store.export(best, tmp_path / "best")
+    assert digest(transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "best")) == digest(trainer.model)
+    assert [step for step, metrics in store.measurements("job") if "eval_loss" in metrics] == list(range(1, 15))
+
+
 def test_the_best_model_is_loaded_at_the_end_on_a_new_node(job, tmp_path):
     expected = plain(tmp_path / "plain", **BEST)
     best = expected.state.best_global_step

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import dev.cairn.Ranks;
 import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
 import dev.cairn.StoreScope;
 import dev.cairn.cli.Cairn;
 import dev.cairn.support.Child;
@@ -92,6 +93,22 @@ class LargeTensorsTest {
   }
 
   @Test
+  @Tag("torture")
+  void theHistoryOfTwentyThousandCommitsFitsASmallHeap() throws IOException {
+    Path history = Files.createDirectories(directory.resolve("_writers/job/history"));
+    for (int step = 1; step <= 20_000; step++) {
+      StorageMetadata.Builder commit =
+          StorageMetadata.builder("job-e000001-%06d-step%d-abcd".formatted(step, step)).step(step);
+      for (int i = 0; i < 6; i++) {
+        commit.metric("metric_" + i, 1.0 / step).label("label_" + i, "value " + step);
+      }
+      Files.writeString(history.resolve(commit.build().storageId()), commit.build().toJson());
+    }
+    assertThat(in128Mib(0, "history", directory, "--run", "job", "--json"))
+        .contains("-step1-", "-step20000-");
+  }
+
+  @Test
   void fourGibAreComparedAveragedAndExportedInASmallHeap() throws IOException {
     TensorInfo table = TensorInfo.of("table", "F32", 3 << 18, 1024);
     List<TensorInfo> tensors = List.of(table, TensorInfo.of("row", "F32", 1 << 28));
@@ -118,7 +135,18 @@ class LargeTensorsTest {
       cairn.status();
       assertThat(directory.resolve("out")).as("after a signal").isEmptyDirectory();
     }
+    try (Child cairn =
+        Child.start(
+            Map.of(),
+            Child.java(
+                Cairn.class, List.of(), "export", store, "mean", directory.resolve("out")))) {
+      cairn.await(() -> directory.resolve("out").toFile().list().length > 0).signal("KILL");
+      cairn.status();
+    }
     in128Mib(0, "export", store, "mean", directory.resolve("out"), "--dtype", "bf16");
+    assertThat(directory.resolve("out").toFile().list())
+        .as("after a kill and a repeat")
+        .containsExactly("model.safetensors");
     Tensors exported = Tensors.of(directory.resolve("out"));
     assertThat(exported.list().stream().mapToLong(TensorInfo::bytes).sum()).isEqualTo(2L << 30);
     assertThat(

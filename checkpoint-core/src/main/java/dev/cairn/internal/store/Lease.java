@@ -62,7 +62,7 @@ public final class Lease implements AutoCloseable {
 
   private void renew() {
     try {
-      while (!closed.await(leases.renewal().toMillis(), TimeUnit.MILLISECONDS)) {
+      while (!closed.await(Leases.RENEWAL.toMillis(), TimeUnit.MILLISECONDS)) {
         place();
         removeAllBut(closed.getCount() == 0 ? 0 : BLOBS_KEPT);
       }

@@ -17,15 +17,13 @@ import org.slf4j.LoggerFactory;
 /**
  * Signs that a process is at work on something, which lapse by themselves when it dies. Each is a
  * blob whose name has the time of its making, so one listing tells which are still good.
- *
- * @param renewal how often a holder makes a new blob
  */
-public record Leases(OpenStore store, String directory, Duration renewal) {
+public record Leases(OpenStore store, String directory) {
   private static final Logger log = LoggerFactory.getLogger(Leases.class);
-  private static final Duration RENEWAL = Duration.ofMinutes(1);
+  static final Duration RENEWAL = Duration.ofMinutes(1);
 
   /** The time beyond the first renewal is for a pause of the holder, and for clocks that differ. */
-  private static final int RENEWALS_PER_TERM = 5;
+  private static final Duration TERM = Duration.ofMinutes(5);
 
   private static final Pattern NAME = Pattern.compile("(?s)([0-9]{1,18})\\.[0-9a-f-]{36}\\.(.+)");
 
@@ -33,12 +31,12 @@ public record Leases(OpenStore store, String directory, Duration renewal) {
    * Returns the leases by which readers keep retention from a checkpoint. Their subject is its id.
    */
   public static Leases ofReaders(OpenStore store) {
-    return new Leases(store, Layout.LEASES, RENEWAL);
+    return new Leases(store, Layout.LEASES);
   }
 
   /** Returns the leases that show a run to be live. Their subject is the number of a start. */
   public static Leases ofWriters(OpenStore store, String run) {
-    return new Leases(store, Layout.claims(run) + "alive/", RENEWAL);
+    return new Leases(store, Layout.claims(run) + "alive/");
   }
 
   /**
@@ -94,8 +92,7 @@ public record Leases(OpenStore store, String directory, Duration renewal) {
 
   /** A time far ahead counts as old too, or one wrong clock could hold a checkpoint for years. */
   private boolean isTooOld(Matcher name) {
-    return Math.abs(store.now().toEpochMilli() - Long.parseLong(name.group(1)))
-        >= RENEWALS_PER_TERM * renewal.toMillis();
+    return Math.abs(store.now().toEpochMilli() - Long.parseLong(name.group(1))) >= TERM.toMillis();
   }
 
   private boolean hasEnded(Matcher name) throws IOException {

@@ -27,6 +27,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.FutureTask;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
@@ -104,6 +105,24 @@ class FollowingTest {
       assertThat(Jobs.steps(backend)).containsExactly(3L);
       assertThat(Blobs.keys(backend, "_leases/")).isEmpty();
     }
+  }
+
+  @Test
+  @Tag("torture")
+  @Timeout(180)
+  void aReaderThatIsAliveRenewsItsLeaseAfterAMinute() throws Exception {
+    try (Run run = job(storage).retain(last(1)).build();
+        RunFollower follower = reader.follow()) {
+      save(run, 1);
+      assertThat(next(follower)).isEqualTo("step 1");
+      clock.advance(Duration.ofMinutes(4));
+      Jobs.until(() -> Blobs.keys(backend, "_leases/").size() == 2);
+      clock.advance(Duration.ofMinutes(4));
+      save(run, 2);
+      assertThat(Jobs.steps(backend)).containsExactly(1L, 2L);
+      assertThat(reader.isLive()).isTrue();
+    }
+    assertThat(Blobs.keys(backend, "_leases/")).isEmpty();
   }
 
   @Test

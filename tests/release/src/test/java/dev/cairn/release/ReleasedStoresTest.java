@@ -108,6 +108,23 @@ class ReleasedStoresTest {
   }
 
   @Test
+  void anAliasASlimCheckpointAndAMeasurementKeepTheirMeanings() throws IOException {
+    try (StorageManager storage = open("0.3.0/team")) {
+      storage.plan(last(1).plus(best(1, "bleu", MAX).withoutOptimizer())).apply();
+      assertThat(describe(storage.list())).isEqualTo("1{bleu=0.9}, 3{bleu=0.3}, 5{bleu=0.2}");
+      assertThat(storage.list())
+          .extracting(StorageMetadata::partial)
+          .containsExactly(true, false, false);
+      assertThat(storage.<String>read("@production", found -> text(found, "state")))
+          .isEqualTo("step 3");
+      assertThat(storage.aliasHistory("production")).hasSize(2);
+      assertThat(Run.reader(storage, "job").measurements())
+          .extracting(each -> each.step())
+          .containsExactly(1L, 2L, 3L, 4L, 5L);
+    }
+  }
+
+  @Test
   void historyHasWhatRetentionDeleted() throws IOException {
     try (StorageManager storage = open("0.2.0/run")) {
       assertThat(describe(Run.reader(storage, "job").history()))
