@@ -53,7 +53,7 @@ def test_a_team_works_through_one_store(tmp_path, monkeypatch):
     for name, rate in ("slow", 0.01), ("mnist", 0.5):
         model = torch.nn.Linear(4, 1)
         adam = torch.optim.Adam(model.parameters(), lr=rate)
-        with cairn.Run("checkpoints", name, keep_last=1, keep_every=1, slim=True) as run:
+        with cairn.Run("checkpoints", name, keep_last=1, slim=True) as run:
             job = cairn.torch.State(run, model=model, adam=adam)
             for step, batch in enumerate(job.batches(torch.utils.data.DataLoader(torch.ones(6, 4), 2), epochs=1), 1):
                 model(batch).sum().backward()
@@ -91,10 +91,11 @@ def test_a_team_works_through_one_store(tmp_path, monkeypatch):
     assert load_file(tmp_path / "model/model.safetensors")["weight"].dtype == torch.bfloat16
     mean = store.average([first, 2], run="mnist", id="-mean")
     assert {each["name"] for each in store.diff(mean, last)["tensors"]} >= {"weight", "bias"}
-    store.get(mean, "../mean", include="model*")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    store.get(mean, "~/mean", include="model*")
     assert store.put("../mean", id="again", metrics={"loss": float("nan")}, labels={"a": "b=c\n"}) == "again"
     assert store.checkpoints()[-1].labels == {"a": "b=c\n"}
-    store.plot("../sweep.svg", metrics="loss")
+    store.plot("../sweep.svg", metric="loss")
     assert ">slow<" in (tmp_path / "sweep.svg").read_text()
 
     store.pin(store.rollback(last))
@@ -113,6 +114,27 @@ def test_a_team_works_through_one_store(tmp_path, monkeypatch):
     recipe = example("sweeps.md", "### TensorBoard") + reader
     python = Path(shutil.which("tensorboard")).with_name("python")
     assert subprocess.check_output([python, "-c", recipe], text=True) == "[(1, 1.0), (2, 0.5), (3, 0.33)]\n"
+
+
+def test_ctrl_c_ends_a_put_and_a_repeat_works(script, tmp_path):
+    (tmp_path / "big").mkdir()
+    with (tmp_path / "big/file").open("wb") as file:
+        file.truncate(20 << 30)
+    notebook = script(
+        tmp_path / "store",
+        f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        store = cairn.Store(store)
+        try:
+            store.put("{tmp_path}/big", id="big")
+        except KeyboardInterrupt:
+            os.truncate("{tmp_path}/big/file", 1)
+            print(store.checkpoints(), store.put("{tmp_path}/big", id="big"))
+        """,
+    )
+    eventually((tmp_path / "store/big/files/file").exists)
+    notebook.send_signal(signal.SIGINT)
+    assert notebook.stdout.read() == "[] big\n"
 
 
 def test_errors_speak_python_and_the_process_comes_and_goes_by_itself(tmp_path):
@@ -136,6 +158,7 @@ def test_errors_speak_python_and_the_process_comes_and_goes_by_itself(tmp_path):
     (tmp_path / one.id / "files/state").unlink()
     with pytest.raises(cairn.CorruptCheckpointError, match=f"FAILED +{one.id}: state"):
         store.verify()
+    assert store.delete(1, run="one")
     with ThreadPoolExecutor(3) as threads:
         assert set(threads.map(partial(state, store, run="two"), [1] * 6)) == {"step 1"}
 

@@ -187,6 +187,11 @@ class Child:
             except subprocess.TimeoutExpired:
                 self._process.kill()
 
+    def kill(self) -> None:
+        if os.getpid() == self._owner:
+            self._process.kill()
+        self.close()
+
     def let_go(self) -> None:
         self._input.close()
         self._output.close()

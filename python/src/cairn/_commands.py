@@ -22,7 +22,7 @@ _log = logging.getLogger("cairn")
 
 def located(location: Location) -> str:
     """Makes a plain path absolute, because the Java process does not follow a `chdir`. The rest is Java's to judge."""
-    given = os.fspath(location)
+    given = os.path.expanduser(location)
     return os.path.join(os.getcwd(), given) if re.match(r"[^\s~$:][^:]*$", given) else given
 
 
@@ -30,6 +30,7 @@ class Commands:
     def __init__(self, location: str, keywords: Collection[str]) -> None:
         self._location, self._keywords = location, keywords
         self._loans = itertools.count()
+        self._lent: set[int] = set()
         self._returned: deque[int] = deque()
         self._child: Child | None = None
         self._starting = threading.Lock()
@@ -68,7 +69,13 @@ class Commands:
                 if value is not None and value is not False:
                     flags.append("--" + name.replace("_", "-") + ("" if value is True else f"={value}"))
         places = [self._location] if before is None else [before, self._location]
-        reply = self.call("command", arguments=[command, *flags, "--", *places, *arguments])
+        try:
+            reply = self.call("command", arguments=[command, *flags, "--", *places, *arguments])
+        except KeyboardInterrupt:
+            # Every command is safe to kill, but the same process may be holding a directory or a follower.
+            if self._child and not self._lent:
+                self._child.kill()
+            raise
         for note in reply["notes"].splitlines():
             _log.info("%s", self._in_python(note))
         if "error" in reply:
@@ -80,11 +87,12 @@ class Commands:
     @contextmanager
     def loan(self) -> Iterator[int]:
         """Names something that the Java process holds until the block ends."""
-        loan = next(self._loans)
+        self._lent.add(loan := next(self._loans))
         try:
             yield loan
         finally:
             # The collector may end a generator in the middle of another call. The next call then gives this back.
+            self._lent.discard(loan)
             self._returned.append(loan)
             if self._child and self._child.is_open and not self._child.is_called():
                 with suppress(JavaProcessError):

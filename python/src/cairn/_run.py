@@ -35,8 +35,8 @@ class Run:
         keep_best: Also keep this many with the best `metric`, which is the lowest or highest by `mode`.
         keep_every: Also keep those whose step is a multiple of this.
         keep_awaiting: Also keep this many of the newest that lack `metric`, so that an evaluator has time to add it.
-        slim: Keep only the `keep_last` newest whole, which is then 2 by default, and drop the optimizer's state from
-            all others that stay. No resume picks those.
+        slim: Keep only the `keep_last` newest whole, which is then 2 by default. Those of `keep_best` and `keep_every`
+            lose their optimizer's state, and no resume picks them. With neither of the two, all stay in that way.
         policy: An experiment's file of Determined, whose policy applies. `store` may be the master's file.
         mirror: A second store, which gets a copy of each checkpoint in the background.
         tolerate_outages: Train on while the store fails, until the last commit is this old.

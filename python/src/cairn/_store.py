@@ -86,9 +86,9 @@ class Store:
         points = (point for commit in self._json("history", run=run) for point in (*commit["measured"], commit))
         return [(point["step"], numbers(point["metrics"])) for point in points if point["metrics"]]
 
-    def plot(self, file: Location, *, runs: Iterable[str] = (), metrics: Iterable[str] = ()) -> None:
-        """Draws the curves of these runs, or of all, into an SVG file."""
-        self._commands.run("history", plot=located(file), run=_several(runs), metric=_several(metrics))
+    def plot(self, file: Location, *, run: Iterable[str] = (), metric: Iterable[str] = ()) -> None:
+        """Draws curves into an SVG file. Give one run and metric, or several, or leave them out for all."""
+        self._commands.run("history", plot=located(file), run=_several(run), metric=_several(metric))
 
     def show(
         self, checkpoint: Which, *, run: str | None = None, metric: str | None = None, mode: Mode | None = None
@@ -168,7 +168,7 @@ class Store:
         self._commands.run("pin", id_of(checkpoint), **_choice(run, metric, mode))
 
     def unpin(self, checkpoint: Which, *, run: str | None = None) -> None:
-        self._commands.run("unpin", id_of(checkpoint), run=run)
+        self._commands.run("unpin", _exact(checkpoint), run=run)
 
     def alias(
         self,
@@ -195,7 +195,7 @@ class Store:
 
     def delete(self, checkpoint: Which, *, run: str | None = None, force: bool = False) -> bool:
         """Returns whether there was such a checkpoint. With `force`, its pin and its aliases go too."""
-        return bool(self._commands.run("rm", id_of(checkpoint), run=run, force=force))
+        return bool(self._commands.run("rm", _exact(checkpoint), run=run, force=force))
 
     def delete_run(self, run: str, *, force: bool = False) -> None:
         """Deletes a run with its history. Without `force` it refuses one that is live, or has a pin or an alias."""
@@ -279,7 +279,7 @@ class Store:
         """Stores a copy without the files or families that match a glob, and returns its id."""
         choice = _choice(run, metric, mode)
         return self._commands.run(
-            "slim", id_of(checkpoint), drop=_several(drop), id=id, replace=replace, **choice
+            "slim", _exact(checkpoint), drop=_several(drop), id=id, replace=replace, **choice
         ).strip()
 
     def rollback(self, checkpoint: Checkpoint | str, *, run: str | None = None) -> str:
@@ -371,6 +371,11 @@ def restore(
     """Does what `Store.restore` does, for a script that needs nothing else of the store."""
     with Store(store) as opened, opened.restore(checkpoint, run=run, metric=metric, mode=mode) as found:
         yield found
+
+
+def _exact(checkpoint: Which) -> str:
+    """What deletes takes a bare number for an id."""
+    return id_of(checkpoint) if isinstance(checkpoint, Checkpoint | str) else f"step{id_of(checkpoint)}"
 
 
 def _choice(run: str | None, metric: str | None, mode: str | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@ package dev.cairn;
 import dev.cairn.internal.admin.Copier;
 import dev.cairn.internal.admin.DeterminedImport;
 import dev.cairn.internal.admin.Diagnosis;
+import dev.cairn.internal.admin.Lineage;
 import dev.cairn.internal.admin.RecordsCopy;
 import dev.cairn.internal.admin.RunRemoval;
 import dev.cairn.internal.admin.Slimming;
@@ -20,6 +21,7 @@ import dev.cairn.internal.shared.Backends;
 import dev.cairn.internal.store.AliasMover;
 import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Annotator;
+import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
@@ -62,10 +64,12 @@ import org.jspecify.annotations.Nullable;
  */
 public class StorageManager implements Closeable {
   private final OpenStore store;
+  private final Lineage lineage;
 
   /** For a backend's typed entry point. The manager closes the backend. */
   protected StorageManager(Backend backend, StorageOptions options) {
     this.store = options.open(backend);
+    this.lineage = new Lineage(store);
   }
 
   /**
@@ -152,6 +156,13 @@ public class StorageManager implements Closeable {
 
   private String resolve(String storageId) throws IOException {
     return new Aliases(store).resolve(storageId);
+  }
+
+  /**
+   * Also follows a checkpoint into the slim copy that has replaced it, for what marks its weights.
+   */
+  private String resolveToMark(String storageId) throws IOException {
+    return new Catalog(store).heirOf(resolve(storageId));
   }
 
   private OpenCheckpoint opened(String storageId) throws IOException {
@@ -253,7 +264,8 @@ public class StorageManager implements Closeable {
    *     The alias has not moved.
    */
   public final void alias(String name, String storageId) throws IOException {
-    Interrupts.run(() -> new AliasMover(store).point(Aliases.checkName(name), resolve(storageId)));
+    Interrupts.run(
+        () -> new AliasMover(store).point(Aliases.checkName(name), resolveToMark(storageId)));
   }
 
   /** Removes an alias, and returns false if there was none. Its history stays. */
@@ -291,12 +303,12 @@ public class StorageManager implements Closeable {
    *     The pin may then remain on what is left.
    */
   public final void pin(String storageId) throws IOException {
-    Interrupts.run(() -> new Annotator(store).pin(resolve(storageId)));
+    Interrupts.run(() -> new Annotator(store).pin(resolveToMark(storageId)));
   }
 
   /** Removes a checkpoint's pin, if it has one. */
   public final void unpin(String storageId) throws IOException {
-    Interrupts.run(() -> new Annotator(store).unpin(resolve(storageId)));
+    Interrupts.run(() -> new Annotator(store).unpin(resolveToMark(storageId)));
   }
 
   /**
@@ -342,13 +354,18 @@ public class StorageManager implements Closeable {
    * verified, and gains only the notes that it lacks.
    *
    * @return the copy's metadata
-   * @throws CheckpointExistsException if the id is taken by something else
+   * @throws CheckpointExistsException if the id is taken by something else, or if this store has
+   *     another run with the name of the source's
    * @throws CorruptCheckpointException if the source, or a copy that is here already, is damaged
    * @throws CheckpointNotFoundException if the source is deleted meanwhile
    * @throws CommitUnknownException if the store's answer to the commit was lost
    */
   public final StorageMetadata copy(Checkpoint source) throws IOException {
-    return source.held(() -> new Copier(source.open(), store, source.open().id()).copy());
+    return source.held(
+        () -> {
+          lineage.admit(source.open());
+          return new Copier(source.open(), store, source.open().id()).copy();
+        });
   }
 
   /**

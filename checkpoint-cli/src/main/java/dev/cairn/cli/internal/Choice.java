@@ -35,6 +35,7 @@ final class Choice {
 
   private static final int LEAST_DIGITS_OF_A_PREFIX = 8;
   private static final int MOST_TRIES = 20;
+  private static final int MOST_STEPS_NAMED = 20;
 
   @Option(names = "--run", paramLabel = "NAME", description = "The run in which to look.")
   @Nullable String run;
@@ -76,6 +77,15 @@ final class Choice {
     storage.plan(RetentionPolicy.keepAll()).items().forEach(item -> names.add(item.name()));
     listed.forEach(checkpoint -> names.remove(checkpoint.storageId()));
     names.removeIf(name -> !covers(name));
+    // A live run commits and deletes between any two looks.
+    if (!names.isEmpty()) {
+      list(storage).forEach(checkpoint -> names.remove(checkpoint.storageId()));
+    }
+    for (String name : List.copyOf(names)) {
+      if (!exists(storage, name)) {
+        names.remove(name);
+      }
+    }
     return names;
   }
 
@@ -239,8 +249,26 @@ final class Choice {
       boolean oneRun =
           first.isPresent() && atStep.stream().allMatch(each -> each.run().equals(first));
       return oneRun ? atStep.get(atStep.size() - 1).storageId() : only(id, atStep).orElseThrow();
+    } else if (STEP.matcher(id).matches()
+        && run != null
+        && id.length() < LEAST_DIGITS_OF_A_PREFIX) {
+      throw new CheckpointNotFoundException(
+          all.isEmpty()
+              ? noneIn(storage)
+              : "There is no checkpoint %s of run %s in %s. Its last steps: %s"
+                  .formatted(
+                      id,
+                      run,
+                      storage,
+                      all.stream()
+                          .skip(Math.max(0, all.size() - MOST_STEPS_NAMED))
+                          .map(each -> each.step().orElse(0))
+                          .toList()));
     } else if (id.matches("[0-9]+") && id.length() < LEAST_DIGITS_OF_A_PREFIX) {
       return id;
+    } else if (storage.aliases().containsKey(id)) {
+      throw new CheckpointNotFoundException(
+          "There is no checkpoint %s in %s. For the alias, give @%s".formatted(id, storage, id));
     }
     List<StorageMetadata> starting = all.stream().filter(each -> isStartOf(each, id)).toList();
     // A checkpoint and its slim copy are one, as for a step.
@@ -291,9 +319,17 @@ final class Choice {
     }
     OptionalLong step = OptionalLong.of(Long.parseLong(id.replace("step", "")));
     List<StorageMetadata> found = all.stream().filter(each -> each.step().equals(step)).toList();
-    return found.stream().allMatch(StorageMetadata::partial)
-        ? found
-        : found.stream().filter(each -> !each.partial()).toList();
+    // A partial one gives way to a whole one, but not to another run's.
+    return found.stream()
+        .filter(
+            each ->
+                !each.partial()
+                    || found.stream()
+                        .noneMatch(
+                            other ->
+                                !other.partial()
+                                    && (each.run().isEmpty() || each.run().equals(other.run()))))
+        .toList();
   }
 
   private static Optional<String> only(String typed, List<StorageMetadata> matches) {

@@ -18,6 +18,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.Predicate;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -53,7 +54,7 @@ final class Gc extends Subcommand {
   @Option(
       names = "--slim",
       description =
-          "Drop the optimizer's state from what stays, except in the --keep-last newest, which is then 2 by default.")
+          "Drop the optimizer's state from what stays, except in the --keep-last newest, which is then 2 by default. With no other policy, all checkpoints stay.")
   private boolean slim;
 
   @Option(
@@ -107,18 +108,31 @@ final class Gc extends Subcommand {
       List<Plan.Item> items = plans.stream().flatMap(plan -> plan.items().stream()).toList();
       terminal().table(items.stream().map(Gc::row).toList());
       if (dryRun) {
-        long going = items.stream().filter(item -> !item.stays()).count();
-        terminal().note("Dry run: " + going + " would be removed.");
+        terminal()
+            .note(
+                "Dry run: "
+                    + count(items, item -> !item.stays() && !item.slims())
+                    + " would be removed"
+                    + slimmed(count(items, Plan.Item::slims)));
         return 0;
       }
-      int removed = 0;
+      Set<String> gone = new HashSet<>();
       for (Plan plan : plans) {
-        removed += plan.apply().size();
+        gone.addAll(plan.apply());
       }
+      long slimmed = count(items, item -> item.slims() && gone.contains(item.name()));
       String remark = policy.isPresent() ? "" : " With no policy, every checkpoint stays.";
-      terminal().note("Removed " + removed + "." + remark);
+      terminal().note("Removed " + (gone.size() - slimmed) + slimmed(slimmed) + remark);
     }
     return 0;
+  }
+
+  private static long count(List<Plan.Item> items, Predicate<Plan.Item> include) {
+    return items.stream().filter(include).count();
+  }
+
+  private static String slimmed(long count) {
+    return count == 0 ? "." : ", and " + count + " slimmed.";
   }
 
   /** A run that loses nothing is not read, so the policy keeps all of the other runs. */
@@ -200,7 +214,7 @@ final class Gc extends Subcommand {
     }
     RetentionPolicy last =
         RetentionPolicy.last(Objects.requireNonNullElse(keepLast, slim ? WHOLE_BY_DEFAULT : 0));
-    if (keepLast == null && keepBest == null && keepEvery == null) {
+    if ((keepLast == null || slim) && keepBest == null && keepEvery == null) {
       Optional<RetentionPolicy> configured = configuredPolicy();
       return slim
           ? Optional.of(

@@ -169,7 +169,7 @@ final class History extends Subcommand {
         all.size() == 1 ? metric : metric + " of " + curve.run(),
         bars.toString(),
         range.getCount() == 0
-            ? "never finite"
+            ? (points.isEmpty() ? "not measured" : "never finite")
             : "min " + Ls.brief(range.getMin()) + ", max " + Ls.brief(range.getMax()));
   }
 

@@ -1,9 +1,12 @@
 package dev.cairn.cli.internal;
 
 import dev.cairn.CheckpointPinnedException;
+import dev.cairn.Run;
 import dev.cairn.StorageManager;
+import dev.cairn.StorageMetadata;
 import java.io.IOException;
 import java.util.List;
+import java.util.Optional;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 
@@ -57,6 +60,19 @@ final class Rm extends EachId {
     return 0;
   }
 
+  private static String hint(StorageManager storage, String id) throws IOException {
+    if (storage.runs().contains(id)) {
+      return "To delete the run of that name, give --run and --all";
+    }
+    Optional<String> run = StorageMetadata.builder(id).build().run();
+    List<StorageMetadata> kept = run.isEmpty() ? List.of() : Run.reader(storage, run.get()).list();
+    return kept.stream()
+        .filter(each -> id.equals(each.labels().get("cairn.slim_of")))
+        .findAny()
+        .map(slim -> "Its slim copy is " + slim.storageId())
+        .orElse("An id must be given in full");
+  }
+
   @Override
   void apply(StorageManager storage, String id) throws IOException {
     try {
@@ -69,7 +85,8 @@ final class Rm extends EachId {
                     + id
                     + " in "
                     + storage
-                    + ", so nothing was deleted. An id must be given in full");
+                    + ", so nothing was deleted. "
+                    + hint(storage, id));
       }
     } catch (CheckpointPinnedException e) {
       List<String> aliases = aliasesOf(id, storage.aliases());

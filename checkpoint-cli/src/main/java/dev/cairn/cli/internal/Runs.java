@@ -1,7 +1,5 @@
 package dev.cairn.cli.internal;
 
-import dev.cairn.RetentionPolicy.Mode;
-
 import dev.cairn.Measurement;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;

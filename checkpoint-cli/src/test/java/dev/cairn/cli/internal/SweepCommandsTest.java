@@ -16,6 +16,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
+import java.util.concurrent.FutureTask;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
@@ -204,6 +205,46 @@ class SweepCommandsTest {
         .contains("rollback with --run");
     assertThat(cairn(2, "cp", store, id, one, "--run", "other").err())
         .contains("no checkpoint of run other");
+  }
+
+  @Test
+  void slimAloneDeletesNothingAndAStepThatOneRunHasSlimIsStillAmbiguous() throws IOException {
+    try (StorageManager storage = StorageManager.open(store.toString());
+        Run run = Run.builder(storage, "later").ranks(Ranks.single()).build()) {
+      run.save(2, draft -> draft.write("state", new byte[1]));
+    }
+    assertThat(cairn(0, "gc", store, "--keep-last", 1, "--slim").err())
+        .contains("Removed 0, and 1 slimmed.");
+    assertThat(cairn(2, "rm", store, "step2").err()).contains("matches 2 checkpoints");
+    assertThat(cairn(2, "show", store, 2).err()).contains("matches 2 checkpoints");
+    assertThat(cairn(1, "show", store, 3, "--run", "early").err())
+        .contains("Its last steps: [2, 4]");
+  }
+
+  @Test
+  void theLatestOfALiveRunIsAlwaysKnown() throws Exception {
+    try (StorageManager storage = StorageManager.open(store.toString());
+        Run run =
+            Run.builder(storage, "early")
+                .ranks(Ranks.single())
+                .retain(RetentionPolicy.keepAll().withoutOptimizer())
+                .build()) {
+      FutureTask<Void> job =
+          new FutureTask<>(
+              () -> {
+                for (int step = 5; step < 25; step++) {
+                  run.save(
+                      step,
+                      draft -> draft.write("state", new byte[1]).write("optimizer", new byte[1]));
+                }
+                return null;
+              });
+      new Thread(job).start();
+      while (!job.isDone()) {
+        cairn(0, "add-metric", store, "latest", "bleu=1", "--run", "early");
+      }
+      job.get();
+    }
   }
 
   @Test

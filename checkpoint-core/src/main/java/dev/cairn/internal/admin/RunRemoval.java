@@ -13,9 +13,11 @@ import dev.cairn.internal.store.Deleter;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Optional;
 
@@ -32,27 +34,44 @@ public record RunRemoval(OpenStore store, String run, boolean force) {
     } else if (!force) {
       refuseIfInUse();
     }
-    Claim claim = Claim.take(store, run, Attempt.NONE);
-    // After a kill the run still has its newest, or else the mark that it was emptied on purpose.
-    List<String> ids =
-        new Catalog(store)
-            .members(run).stream()
-                .filter(id -> id.start() < claim.start())
-                .sorted()
-                .map(RunId::id)
-                .toList();
     List<String> deleted = new ArrayList<>();
-    for (String id : ids) {
-      if (force) {
-        release(id);
-      }
-      if (new Deleter(store).delete(id)) {
-        deleted.add(id);
+    Claim claim = claim(deleted);
+    // After a kill the run still has its newest, or else the mark that it was emptied on purpose.
+    for (RunId id : oldestFirst()) {
+      if (id.start() < claim.start()) {
+        delete(id.id(), deleted);
       }
     }
-    claim.check();
     history.erase(claim);
     return deleted;
+  }
+
+  private List<RunId> oldestFirst() throws IOException {
+    return new Catalog(store).members(run).stream().sorted().toList();
+  }
+
+  /**
+   * A full disk is when deleting matters most, so checkpoints go until there is room for the claim.
+   */
+  private Claim claim(List<String> deleted) throws IOException {
+    for (Iterator<RunId> going = oldestFirst().iterator(); ; delete(going.next().id(), deleted)) {
+      try {
+        return Claim.take(store, run, Attempt.NONE);
+      } catch (IOException e) {
+        if (!(e.getCause() instanceof WriteRefusedException) || !going.hasNext()) {
+          throw e;
+        }
+      }
+    }
+  }
+
+  private void delete(String id, List<String> deleted) throws IOException {
+    if (force) {
+      release(id);
+    }
+    if (new Deleter(store).delete(id)) {
+      deleted.add(id);
+    }
   }
 
   private void refuseIfInUse() throws IOException {

@@ -71,13 +71,25 @@ public record Manifest(
   }
 
   public static StorageMetadata renamed(StorageMetadata metadata, String id) {
+    return renamed(metadata, id, Set.of());
+  }
+
+  public static StorageMetadata renamed(
+      StorageMetadata metadata, String id, Set<String> withoutLabels) {
     StorageMetadata.Builder copy =
         StorageMetadata.builder(id)
             .resources(metadata.resources())
             .createdAt(metadata.createdAt())
             .pinned(metadata.pinned())
             .damaged(metadata.damaged());
-    metadata.labels().forEach(copy::label);
+    metadata
+        .labels()
+        .forEach(
+            (key, value) -> {
+              if (!withoutLabels.contains(key)) {
+                copy.label(key, value);
+              }
+            });
     metadata.metrics().forEach(copy::metric);
     metadata.framework().ifPresent(copy::framework);
     metadata.format().ifPresent(copy::format);

@@ -16,6 +16,11 @@ public record RunId(String run, long start, long sequence, String id) implements
           .thenComparingLong(RunId::sequence)
           .thenComparing(RunId::id);
 
+  /**
+   * Starts from here on are times in milliseconds, which a run has had since it was first mirrored.
+   */
+  public static final long TIMED_STARTS = 1_000_000_000_000L;
+
   private static final String SLIM = "-slim";
 
   /** Is followed by a suffix, so that no try at slimming uses the id of an earlier one. */
@@ -27,6 +32,16 @@ public record RunId(String run, long start, long sequence, String id) implements
         String.format(
             Locale.ROOT, "%s-e%06d-%06d-step%d-%s", run, start, sequence, step, newSuffix());
     return new RunId(run, start, sequence, id);
+  }
+
+  /**
+   * Returns whether both are forms or copies of one commit. A copy in a mirror may have another
+   * suffix.
+   */
+  public boolean isSameCommit(RunId other) {
+    return start == other.start
+        && sequence == other.sequence
+        && (start >= TIMED_STARTS || original(id).equals(original(other.id)));
   }
 
   public boolean isOfStep(long step) {

@@ -52,7 +52,7 @@ public final class MirrorClaim {
 
   private static MirrorClaim take(Tickets own, Tickets other, String run, Attempt attempt)
       throws IOException {
-    List<RunId> series = new ArrayList<>(new Catalog(own.store()).series(run));
+    List<RunId> series = new ArrayList<>(new Catalog(own.store()).members(run));
     List<RunId> local = List.copyOf(series);
     byte[] ticket = own.newTicket(attempt);
     long start = Math.max(own.highest(), Claim.lastStart(series));
@@ -63,7 +63,7 @@ public final class MirrorClaim {
       attempt.checkMayFollow(own);
       try {
         if (reached) {
-          series.addAll(new Catalog(other.store()).series(run));
+          series.addAll(new Catalog(other.store()).members(run));
           long highest =
               Math.max(
                   other.highest(), Claim.lastStart(series.subList(local.size(), series.size())));

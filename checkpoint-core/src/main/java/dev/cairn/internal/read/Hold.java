@@ -2,7 +2,6 @@ package dev.cairn.internal.read;
 
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.internal.format.Layout;
-import dev.cairn.internal.format.Names;
 import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Catalog;
@@ -12,7 +11,6 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.util.List;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Keeps retention from a checkpoint while it is read. As with a pin, the reader writes its lease
@@ -21,10 +19,10 @@ import org.jspecify.annotations.Nullable;
 public final class Hold implements AutoCloseable {
 
   private final OpenCheckpoint checkpoint;
-  private final @Nullable Lease lease;
+  private final Lease lease;
   private boolean contested;
 
-  private Hold(OpenCheckpoint checkpoint, @Nullable Lease lease) {
+  private Hold(OpenCheckpoint checkpoint, Lease lease) {
     this.checkpoint = checkpoint;
     this.lease = lease;
     checkpoint.holds.incrementAndGet();
@@ -36,12 +34,7 @@ public final class Hold implements AutoCloseable {
    * @throws CheckpointNotFoundException if it is gone already
    */
   public static Hold on(OpenCheckpoint checkpoint) throws IOException {
-    // One whose id was chosen goes only on request, and no lease stops that.
-    boolean named = checkpoint.metadata().run().isEmpty() && !Names.isUuid(checkpoint.id());
-    return named ? new Hold(checkpoint, null) : leased(checkpoint);
-  }
 
-  private static Hold leased(OpenCheckpoint checkpoint) throws IOException {
     OpenStore store = checkpoint.store();
     String id = checkpoint.id();
     Lease lease = Leases.ofReaders(store).take(id);
@@ -88,7 +81,7 @@ public final class Hold implements AutoCloseable {
         typed,
         id -> {
           OpenCheckpoint checkpoint = new OpenCheckpoint(store, id);
-          try (Hold hold = id.equals(typed) ? on(checkpoint) : leased(checkpoint)) {
+          try (Hold hold = on(checkpoint)) {
             if (hold.contested && !aliases.resolve(typed).equals(id)) {
               throw new Catalog(store).notFound(id);
             }
@@ -109,8 +102,6 @@ public final class Hold implements AutoCloseable {
   @Override
   public void close() {
     checkpoint.holds.decrementAndGet();
-    if (lease != null) {
-      lease.close();
-    }
+    lease.close();
   }
 }

@@ -18,12 +18,15 @@ import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.Collections;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Queue;
 import java.util.Set;
+import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -33,6 +36,14 @@ public final class Following implements AutoCloseable {
   private static final Logger log = LoggerFactory.getLogger(Following.class);
   private static final Duration SHORTEST_PAUSE = Duration.ofMillis(50);
   private static final Duration LONGEST_PAUSE = Duration.ofSeconds(5);
+
+  /**
+   * A late metric most likely comes to one of these many newest. The others are looked at less
+   * often.
+   */
+  private static final int LIKELY_TO_BE_SCORED = 16;
+
+  private static final Duration BETWEEN_FULL_LOOKS = Duration.ofMinutes(1);
 
   /** What a checkpoint has in common with its slim copies. */
   private record Place(long start, long sequence) {
@@ -46,13 +57,16 @@ public final class Following implements AutoCloseable {
   private final @Nullable Ranking ranking;
   private final KnownSeries known;
   private final Set<Place> passed = new HashSet<>();
+  private final Queue<RunId> backlog = new ArrayDeque<>();
   private @Nullable Map<String, Double> toBeat;
   private @Nullable Hold hold;
   private @Nullable Duration mostIdle;
   private long lastActive = System.nanoTime();
   private long lastFound = lastActive;
   private long nextLook = lastActive;
+  private long lastFullLook = lastActive;
   private boolean begun;
+  private boolean toldOfMetric;
   private boolean ended;
 
   /** Follows each commit, or with a ranking each that beats the one before. */
@@ -86,7 +100,8 @@ public final class Following implements AutoCloseable {
       }
       // First, so that a writer's last commit cannot fall between the two looks.
       boolean live = mostIdle == null || new History(store).isLive(run);
-      Hold found = ranking == null ? next() : nextBest(ranking);
+      boolean isLast = !live && since(lastActive).compareTo(requireNonNull(mostIdle)) >= 0;
+      Hold found = ranking == null ? next() : nextBest(ranking, isLast);
       if (live || found != null) {
         lastActive = System.nanoTime();
       }
@@ -94,7 +109,7 @@ public final class Following implements AutoCloseable {
         hold = found;
         lastFound = lastActive;
         return Optional.of(found.checkpoint());
-      } else if (!live && since(lastActive).compareTo(requireNonNull(mostIdle)) >= 0) {
+      } else if (isLast) {
         ended = true;
         new History(store).require(run);
       }
@@ -128,26 +143,45 @@ public final class Following implements AutoCloseable {
   }
 
   private @Nullable Hold next() throws IOException {
-    for (RunId id : new Catalog(store).members(run).stream().sorted().toList()) {
-      Hold found = passed.contains(new Place(id)) ? null : hold(id);
-      if (found != null) {
-        passed.add(new Place(id));
-        return found;
-      }
+    Hold found = backlog.isEmpty() ? null : holdIfNew(backlog.remove());
+    if (found == null) {
+      // That one may have been slimmed since the listing, and its copy comes before the rest.
+      backlog.clear();
+      new Catalog(store)
+          .members(run).stream()
+              .sorted()
+              .filter(id -> !passed.contains(new Place(id)))
+              .forEach(backlog::add);
     }
-    return null;
+    while (found == null && !backlog.isEmpty()) {
+      found = holdIfNew(backlog.remove());
+    }
+    return found;
   }
 
-  private @Nullable Hold nextBest(Ranking by) throws IOException {
+  private @Nullable Hold holdIfNew(RunId id) throws IOException {
+    Hold found = passed.contains(new Place(id)) ? null : hold(id);
+    if (found != null) {
+      passed.add(new Place(id));
+    }
+    return found;
+  }
+
+  private @Nullable Hold nextBest(Ranking by, boolean isLast) throws IOException {
     known.update(new Catalog(store).members(run));
-    known.refresh(
+    List<String> unscored =
         known.oldestFirst().stream()
             .filter(
                 entry ->
                     entry.notes().deleting()
                         || !entry.metadata().metrics().containsKey(by.metric()))
             .map(CatalogEntry::id)
-            .toList());
+            .toList();
+    boolean full = isLast || since(lastFullLook).compareTo(BETWEEN_FULL_LOOKS) >= 0;
+    known.refresh(
+        unscored.subList(
+            full ? 0 : Math.max(0, unscored.size() - LIKELY_TO_BE_SCORED), unscored.size()));
+    lastFullLook = full ? System.nanoTime() : lastFullLook;
     List<StorageMetadata> candidates =
         known.oldestFirst().stream()
             .filter(
@@ -159,6 +193,7 @@ public final class Following implements AutoCloseable {
             .findFirst()
             .filter(top -> toBeat == null || by.beats(top.metrics(), toBeat));
     if (best.isEmpty()) {
+      tellOfAMissingMetric(by.metric(), candidates);
       return null;
     }
     Hold found = hold(idOf(best.get().storageId()));
@@ -168,7 +203,21 @@ public final class Following implements AutoCloseable {
     }
     // A fresh look shows what has become of it, and which is the best without it.
     known.forget(List.of(best.get().storageId()));
-    return nextBest(by);
+    return nextBest(by, false);
+  }
+
+  /** It may be late, or else misspelt. */
+  private void tellOfAMissingMetric(String metric, List<StorageMetadata> checkpoints) {
+    Set<String> reported = new TreeSet<>();
+    checkpoints.forEach(each -> reported.addAll(each.metrics().keySet()));
+    if (!toldOfMetric && !reported.isEmpty() && !reported.contains(metric)) {
+      toldOfMetric = true;
+      log.warn(
+          "Waiting for a checkpoint of run {} that has {}. So far they have only {}",
+          run,
+          metric,
+          reported);
+    }
   }
 
   private static RunId idOf(String id) {

@@ -14,8 +14,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The forms in which a store has one commit: the whole checkpoint, and the slim copies that
- * retention has made of it. There are several only after a kill or a race, or while the whole one
- * is being read. A policy sees them as one.
+ * retention has made of it. There are several only after a kill or a race. A policy sees them as
+ * one.
  *
  * @param whole null if only slim copies are left
  * @param slim the copies, of which the first is the one to keep
@@ -45,6 +45,10 @@ record Forms(@Nullable CatalogEntry whole, List<CatalogEntry> slim) {
   /** Returns the id that the commit had when it was whole. */
   static String key(String id) {
     return RunId.isSlimmedByPolicy(id) ? RunId.original(id) : id;
+  }
+
+  boolean areSeveral() {
+    return slim.size() > (whole == null ? 1 : 0);
   }
 
   /** Returns what a policy sees, which has the late metrics of all the forms. */

@@ -17,6 +17,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -102,12 +103,21 @@ public final class RetentionPlanner {
    * half-removed.
    */
   public List<String> changeable(List<CatalogEntry> entries) {
+    Set<String> withRivals = new HashSet<>();
+    Forms.of(entries)
+        .forEach(
+            (key, forms) -> {
+              if (forms.areSeveral()) {
+                withRivals.add(key);
+              }
+            });
     Predicate<CatalogEntry> changeable =
         entry ->
             policy.custom()
                 || entries.size() <= SHORT_SERIES
                 || entry.notes().protection().isPresent()
                 || entry.notes().deleting()
+                || withRivals.contains(Forms.key(entry.id()))
                 || !entry.metadata().metrics().keySet().containsAll(policy.metrics());
     return entries.stream().filter(changeable).map(CatalogEntry::id).toList();
   }

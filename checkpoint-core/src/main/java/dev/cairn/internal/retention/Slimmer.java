@@ -11,6 +11,7 @@ import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
 import dev.cairn.internal.store.Deleter;
+import dev.cairn.internal.store.Leases;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
@@ -28,7 +29,7 @@ record Slimmer(OpenStore store, Deleter deleter) {
     String copy = RunId.newSlimId(id);
     try {
       OpenCheckpoint whole = new OpenCheckpoint(store, id);
-      if (whole.notes().protection().isPresent()) {
+      if (whole.notes().protection().isPresent() || Leases.ofReaders(store).isHeld(id)) {
         return false;
       }
       new Slimming(whole, copy).asReplacement(OptimizerFiles.of(whole.metadata()));
@@ -40,11 +41,26 @@ record Slimmer(OpenStore store, Deleter deleter) {
     } catch (IllegalArgumentException e) {
       throw new IOException(e.getMessage(), e);
     }
-    return replace(id, copy);
+    return handOver(id, copy);
   }
 
-  /** Deletes a checkpoint, or a second slim copy of it, on the strength of a slim copy. */
+  /**
+   * Deletes a checkpoint, or a second slim copy of it, on the strength of a copy that a kill or a
+   * race has left. Nothing is known of that copy, so it is read first.
+   */
   boolean replace(String id, String copy) throws IOException {
+    try {
+      new OpenCheckpoint(store, copy).verify(name -> true);
+    } catch (CheckpointNotFoundException e) {
+      return false;
+    } catch (CorruptCheckpointException e) {
+      new Annotator(store).noteDamage(copy, LocalFiles.reason(e));
+      throw e;
+    }
+    return handOver(id, copy);
+  }
+
+  private boolean handOver(String id, String copy) throws IOException {
     return deleter.deleteUnused(id, notes -> false, notes -> takesOver(copy, notes));
   }
 

@@ -21,6 +21,7 @@ import dev.cairn.internal.store.OpenStore;
 import java.io.Closeable;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -46,7 +47,7 @@ public final class OpenRun implements Closeable {
   private final SaveAttempts attempts;
 
   private final OpenStore forRecords;
-  private final @Nullable Lease alive;
+  private final List<Lease> alive = new ArrayList<>();
   private @Nullable Mirror mirror;
   private boolean closed;
 
@@ -112,10 +113,13 @@ public final class OpenRun implements Closeable {
             this::checkMirror);
     resumes = new RunResumes(this, settings);
     forRecords = Guard.impatient(store, RECORDS_PATIENCE);
-    alive =
-        claim == null
-            ? null
-            : Leases.ofWriters(forRecords, settings.name).take(Long.toString(claim.start()));
+    if (claim != null) {
+      for (OpenStore each : stores.stores()) {
+        alive.add(
+            Leases.ofWriters(Guard.impatient(each, RECORDS_PATIENCE), settings.name)
+                .take(Long.toString(claim.start())));
+      }
+    }
   }
 
   public void record(long step, Map<String, Double> metrics) {
@@ -161,7 +165,7 @@ public final class OpenRun implements Closeable {
   public void close() throws IOException {
     closed = true;
     Mirror last = mirror;
-    try (Lease unusedLease = alive;
+    try (Closeable unusedLeases = () -> alive.forEach(Lease::close);
         Closeable unused = last == null ? null : last::close) {
       saves.close();
       if (series != null) {

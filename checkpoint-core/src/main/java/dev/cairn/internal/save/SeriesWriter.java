@@ -27,6 +27,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -82,13 +83,21 @@ public final class SeriesWriter {
   public void storeLateMeasurements(OpenStore view) {
     StorageMetadata last = lastCommit;
     if (last != null) {
-      List<StorageMetadata> due = measurements.dueAt(last);
-      new History(view).recordMeasured(last, due);
-      measurements.stored(due);
+      measurements.stored(storeMeasurements(view, last));
     }
   }
 
+  /** Returns those that need not be stored again if the commit succeeds. */
+  private List<StorageMetadata> storeMeasurements(OpenStore view, StorageMetadata commit) {
+    List<StorageMetadata> due = measurements.dueAt(commit);
+    return new History(view).recordMeasured(commit, due) ? due : List.of();
+  }
+
   public synchronized void resumed(StorageMetadata checkpoint) {
+    measurements.forgetAfter(checkpoint);
+    if (checkpoint.run().equals(Optional.of(claim.run()))) {
+      lastCommit = checkpoint;
+    }
     continueFrom(checkpoint);
     justResumed = hasCommitted ? null : checkpoint.storageId();
   }
@@ -238,8 +247,7 @@ public final class SeriesWriter {
             scope.commit(
                 manifest -> {
                   Manifest whole = complete.apply(manifest);
-                  measured.addAll(measurements.dueAt(whole.metadata()));
-                  new History(store).recordMeasured(whole.metadata(), measured);
+                  measured.addAll(storeMeasurements(store, whole.metadata()));
                   claim.check();
                   return whole.committedAt(store.now());
                 });

@@ -42,6 +42,12 @@ public final class UnsavedMeasurements {
         .toList();
   }
 
+  /** Drops what a job that goes back to this checkpoint will measure again. */
+  synchronized void forgetAfter(StorageMetadata resumed) {
+    waiting.retainAll(new HashSet<>(dueAt(resumed)));
+    stored(List.of());
+  }
+
   synchronized void stored(List<StorageMetadata> measurements) {
     waiting.removeAll(new HashSet<>(measurements));
     values = waiting.stream().mapToInt(each -> each.metrics().size()).sum();

@@ -27,6 +27,7 @@ public final class AliasMover {
   /** Points an alias at a checkpoint. A repeat adds no move. */
   public void point(String name, String id) throws IOException {
     if (new Catalog(store).entry(id).notes().aliases().contains(name) && current(name).equals(id)) {
+      placeGuard(id);
       return;
     }
     Aliases.Move move = new Aliases.Move(0, id, store.now(), Names.newNonce());
@@ -65,7 +66,9 @@ public final class AliasMover {
     Aliases.Move last = moves.get(moves.size() - 1);
     Optional<Aliases.Move> own = aliases.current(name);
     if (own.isPresent() && !moves.contains(own.get())) {
-      if (own.get().target().isEmpty() || own.get().target().equals(last.target())) {
+      if (last.target().isEmpty()) {
+        return;
+      } else if (own.get().target().isEmpty() || own.get().target().equals(last.target())) {
         point(name, last.target());
         return;
       }

@@ -19,12 +19,15 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.SortedMap;
 import java.util.TreeMap;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Reads the names that stand for checkpoints. An alias is a series of numbered moves, each created
  * once, and the highest is in force. So it moves in one atomic step, and its past is on record.
  */
 public record Aliases(OpenStore store) {
+  private static final Logger log = LoggerFactory.getLogger(Aliases.class);
   private static final String SIGN = "@";
   private static final int MOST_MOVES = 50;
   static final String MOVE = "move";
@@ -125,12 +128,19 @@ public record Aliases(OpenStore store) {
     return current(name).map(Move::target).filter(id -> !id.isEmpty());
   }
 
-  /** Returns each alias with its checkpoint. */
+  /** Returns the names of the aliases, the removed ones too. */
+  public List<String> names() throws IOException {
+    return store.backend().names(Layout.ALIASES).stream().filter(Names::isRun).sorted().toList();
+  }
+
+  /** Returns each alias with its checkpoint. A damaged one is left out with a warning. */
   public SortedMap<String, String> targets() throws IOException {
     SortedMap<String, String> targets = new TreeMap<>();
-    for (String name : store.backend().names(Layout.ALIASES)) {
-      if (Names.isRun(name)) {
+    for (String name : names()) {
+      try {
         target(name).ifPresent(id -> targets.put(name, id));
+      } catch (CorruptCheckpointException e) {
+        log.warn("Not listed: {}", e.getMessage());
       }
     }
     return targets;

@@ -10,7 +10,6 @@ import dev.cairn.internal.request.Backoff;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 
 /** Adds notes to committed checkpoints, in step with a deletion that may be under way. */
 public final class Annotator {
@@ -82,8 +81,7 @@ public final class Annotator {
    * the deletion and then passes the metrics on, so one of the two sees the other.
    */
   public void addMetric(String id, String name, double value) throws IOException {
-    Optional<RunId> member = RunId.parseManaged(id);
-    if (member.isEmpty()) {
+    if (RunId.parseManaged(id).isEmpty()) {
       addMetricTo(id, name, value);
       return;
     }
@@ -101,12 +99,7 @@ public final class Annotator {
           // A slim copy may have taken its place.
         }
       }
-      targets =
-          catalog.managed(member.get().run()).stream()
-              .map(RunId::id)
-              .filter(
-                  other -> RunId.isSlim(other) && RunId.original(other).equals(RunId.original(id)))
-              .toList();
+      targets = catalog.slimCopiesOf(id);
     }
     if (!added) {
       throw catalog.notFound(id);

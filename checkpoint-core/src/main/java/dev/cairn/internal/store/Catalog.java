@@ -58,6 +58,31 @@ public final class Catalog {
     return list(run, RunId::parseMember);
   }
 
+  /** Returns the slim copies that retention has made of a run's commit, committed or not. */
+  public List<String> slimCopiesOf(String id) throws IOException {
+    Optional<RunId> member = RunId.parseManaged(id);
+    return member.isEmpty()
+        ? List.of()
+        : managed(member.get().run()).stream()
+            .map(RunId::id)
+            .filter(
+                other -> RunId.isSlim(other) && RunId.original(other).equals(RunId.original(id)))
+            .sorted()
+            .toList();
+  }
+
+  /** Returns the id, or if retention has slimmed that checkpoint, its copy's. */
+  public String heirOf(String id) throws IOException {
+    if (RunId.parse(id).isPresent() && !isCommitted(id)) {
+      for (String copy : slimCopiesOf(id)) {
+        if (isCommitted(copy)) {
+          return copy;
+        }
+      }
+    }
+    return id;
+  }
+
   private List<RunId> list(String run, Function<String, Optional<RunId>> parse) throws IOException {
     List<RunId> series = new ArrayList<>();
     for (String name : store.backend().names("")) {

@@ -14,7 +14,7 @@ public record Claim(OpenStore store, String run, long start, long lastSequence) 
    */
   public static Claim take(OpenStore store, String run, Attempt attempt) throws IOException {
     try {
-      List<RunId> series = new Catalog(store).series(run);
+      List<RunId> series = new Catalog(store).members(run);
       long lastSequence = series.stream().mapToLong(RunId::sequence).max().orElse(0);
       return new Claim(
           store, run, tickets(store, run).take(lastStart(series), attempt), lastSequence);

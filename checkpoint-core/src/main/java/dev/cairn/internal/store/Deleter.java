@@ -114,7 +114,8 @@ public final class Deleter {
       Predicate<Notes> spare,
       Io.Mapping<Notes, Boolean> lastStep)
       throws IOException {
-    if (spare.test(Notes.read(store, id)) && catalog.isCommitted(id)) {
+    // An announcement that a kill leaves bars pins and aliases, so none is made in vain.
+    if ((spare.test(Notes.read(store, id)) || inUse.call()) && catalog.isCommitted(id)) {
       return false;
     }
     Optional<String> hint = RemovalHint.key(id).filter(unused -> !forWriter);
@@ -190,7 +191,12 @@ public final class Deleter {
       store.tidy(announcement, () -> store.blobs().delete(announcement));
       throw e;
     }
-    store.blobs().delete(announcement);
+    try {
+      store.blobs().delete(announcement);
+    } catch (IOException e) {
+      store.tidy(announcement, () -> store.blobs().delete(announcement));
+      throw e;
+    }
     return true;
   }
 

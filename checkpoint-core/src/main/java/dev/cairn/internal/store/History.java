@@ -8,12 +8,14 @@ import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Measurement;
 import dev.cairn.StorageMetadata;
 import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Labels;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Limits;
 import dev.cairn.internal.format.Manifest;
 import dev.cairn.internal.format.MetadataJson;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.RunId;
+import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -64,6 +66,37 @@ public record History(OpenStore store) {
     return Layout.claims(run) + "history/";
   }
 
+  /** Lists a run's records, without those that a writer has added after its run was deleted. */
+  private List<String> names(String run) throws IOException {
+    List<String> names = store.backend().names(directory(run));
+    long deleted = names.isEmpty() ? 0 : deletedBefore(run);
+    return names.stream()
+        .filter(
+            name -> RunId.parseMember(idIn(name)).filter(id -> id.start() >= deleted).isPresent())
+        .toList();
+  }
+
+  /** Returns the commits of which there is any trace here. */
+  public List<RunId> ids(String run) throws IOException {
+    return names(run).stream().flatMap(name -> RunId.parseMember(idIn(name)).stream()).toList();
+  }
+
+  /** Returns the number of the claim that was made to delete a run, or 0. */
+  public long deletedBefore(String run) throws IOException {
+    List<String> claims = store.backend().names(Layout.claims(run));
+    return Tickets.numbers(claims).stream()
+        .filter(start -> claims.contains(start + DELETED))
+        .reduce(0L, Math::max);
+  }
+
+  /** Takes a run's deletion back, for a copy of it that is about to come. */
+  public void revive(String run) throws IOException {
+    long deleted = deletedBefore(run);
+    if (deleted > 0) {
+      store.blobs().delete(Layout.claims(run) + deleted + DELETED);
+    }
+  }
+
   /** A full disk must not stop a deletion, so a failure is only logged. */
   public void record(StorageMetadata going) {
     going
@@ -77,10 +110,10 @@ public record History(OpenStore store) {
   }
 
   /**
-   * Stores what was measured on the way to a commit, unless that commit has it. A failure is only
-   * logged.
+   * Stores what was measured on the way to a commit, unless that commit has it. Returns false, and
+   * logs, if that fails.
    */
-  public void recordMeasured(StorageMetadata commit, List<StorageMetadata> measurements) {
+  public boolean recordMeasured(StorageMetadata commit, List<StorageMetadata> measurements) {
     List<StorageMetadata> news =
         measurements.stream()
             .filter(
@@ -88,10 +121,13 @@ public record History(OpenStore store) {
                     !each.step().equals(commit.step())
                         || !commit.metrics().entrySet().containsAll(each.metrics().entrySet()))
             .toList();
-    if (!news.isEmpty()) {
-      String key =
-          directory(commit.run().orElseThrow()) + commit.storageId() + MEASURED + Names.newNonce();
-      store.tidy(key, () -> store.backend().createIfAbsent(key, MetadataJson.writeMeasured(news)));
+    String key =
+        directory(commit.run().orElseThrow()) + commit.storageId() + MEASURED + Names.newNonce();
+    try {
+      return news.isEmpty() || store.blobs().create(key, MetadataJson.writeMeasured(news));
+    } catch (IOException e) {
+      log.warn("Cannot store {}: {}", store.describe(key), LocalFiles.reason(e));
+      return false;
     }
   }
 
@@ -129,7 +165,7 @@ public record History(OpenStore store) {
     record Trace(OpenStore store, RunId id, boolean last) {}
     List<Trace> traces = new ArrayList<>();
     for (OpenStore store : stores) {
-      for (String name : store.backend().names(directory(run))) {
+      for (String name : new History(store).names(run)) {
         // Measurements are stored before their commit, which may have failed.
         RunId.parse(name.contains(MEASURED) ? "" : idIn(name))
             .ifPresent(found -> traces.add(new Trace(store, found, name.endsWith(LAST))));
@@ -162,9 +198,7 @@ public record History(OpenStore store) {
         .listing()
         .forEach(kept -> all.merge(commitOf(kept.storageId()), kept, History::withMetricsOf));
     List<String> gone =
-        store.backend().names(directory(run)).stream()
-            .filter(name -> RunId.parseMember(name).isPresent())
-            .toList();
+        names(run).stream().filter(name -> RunId.parseMember(name).isPresent()).toList();
     store
         .workers()
         .forEachFile(
@@ -175,10 +209,14 @@ public record History(OpenStore store) {
                     .ifPresent(
                         found ->
                             all.merge(
-                                commitOf(id),
-                                Manifest.renamed(found, RunId.original(id)),
-                                History::withMetricsOf)));
+                                commitOf(id), asCommitted(found, id), History::withMetricsOf)));
     return List.copyOf(all.values());
+  }
+
+  /** A slim copy that is gone is on record as the commit that it was. */
+  private static StorageMetadata asCommitted(StorageMetadata record, String id) {
+    Set<String> added = RunId.isSlim(id) ? Set.of(Labels.PARTIAL, Labels.SLIM_OF) : Set.of();
+    return Manifest.renamed(record, RunId.original(id), added);
   }
 
   private static RunId commitOf(String id) {
@@ -211,10 +249,7 @@ public record History(OpenStore store) {
   /** Returns the metrics of the commits and what was measured between them, in their order. */
   public List<Measurement> measured(String run, Predicate<StorageMetadata> counts)
       throws IOException {
-    List<String> names =
-        store.backend().names(directory(run)).stream()
-            .filter(name -> name.contains(MEASURED))
-            .toList();
+    List<String> names = names(run).stream().filter(name -> name.contains(MEASURED)).toList();
     Map<String, List<StorageMetadata>> byCommit = new ConcurrentHashMap<>();
     store
         .workers()
@@ -234,6 +269,7 @@ public record History(OpenStore store) {
       String id = commit.storageId();
       byCommit.getOrDefault(RunId.original(id), List.of()).stream()
           .map(each -> new Measurement(each.step().orElse(0), each.metrics(), id, false))
+          .distinct()
           .sorted(Comparator.comparingLong(Measurement::step))
           .forEach(measured::add);
       if (!commit.metrics().isEmpty() && counts.test(commit)) {
@@ -245,8 +281,8 @@ public record History(OpenStore store) {
 
   /** Gives another store the records of those commits of a run whose ids match. */
   public void copyTo(OpenStore target, String run, Predicate<String> include) throws IOException {
-    List<String> names = new ArrayList<>(store.backend().names(directory(run)));
-    names.removeIf(name -> RunId.parseMember(idIn(name)).isEmpty() || !include.test(idIn(name)));
+    List<String> names = new ArrayList<>(names(run));
+    names.removeIf(name -> !include.test(idIn(name)));
     if (!names.isEmpty()) {
       names.removeAll(Set.copyOf(target.backend().names(directory(run))));
     }
@@ -274,6 +310,8 @@ public record History(OpenStore store) {
                 key ->
                     !key.equals(claims + claim.start()) && !key.startsWith(claims + "abandoned/"))
             .collect(Collectors.partitioningBy(key -> key.endsWith(LAST)));
+    // After the listing, so that nothing in it is a newer start's.
+    claim.check();
     store.backend().delete(requireNonNull(keys.get(false)));
     store.backend().delete(requireNonNull(keys.get(true)));
     store.blobs().create(claims + claim.start() + DELETED, Json.strings(Map.of("kind", "deleted")));
@@ -331,10 +369,7 @@ public record History(OpenStore store) {
     new Catalog(store).members(run).forEach(id -> starts.add(id.start()));
     // A run that was copied here has no claims.
     if (!starts.contains(1L)) {
-      store
-          .backend()
-          .names(directory(run))
-          .forEach(name -> RunId.parseMember(idIn(name)).ifPresent(id -> starts.add(id.start())));
+      ids(run).forEach(id -> starts.add(id.start()));
     }
     return starts.size();
   }

@@ -2,6 +2,7 @@ package dev.cairn.internal.store;
 
 import dev.cairn.internal.format.Json;
 import dev.cairn.internal.format.Names;
+import dev.cairn.internal.format.RunId;
 import java.io.IOException;
 import java.util.Comparator;
 import java.util.HashMap;
@@ -11,11 +12,6 @@ import java.util.regex.Pattern;
 
 /** Numbered blobs under a prefix, each made by one process. The highest is the newest's. */
 public record Tickets(OpenStore store, String prefix) {
-  /**
-   * Numbers from here on are times in milliseconds, which a run has had since it was first
-   * mirrored.
-   */
-  private static final long TIMES = 1_000_000_000_000L;
 
   private static final Pattern NUMBER = Pattern.compile("[0-9]{1,18}");
 
@@ -41,7 +37,9 @@ public record Tickets(OpenStore store, String prefix) {
    * Returns the next number. A time orders it even against those in a store that cannot be seen.
    */
   public long after(long seen, boolean timed) {
-    return timed || seen >= TIMES ? Math.max(seen + 1, store.now().toEpochMilli()) : seen + 1;
+    return timed || seen >= RunId.TIMED_STARTS
+        ? Math.max(seen + 1, store.now().toEpochMilli())
+        : seen + 1;
   }
 
   /** Takes the first free number above all tickets and above {@code floor}. */

@@ -7,7 +7,6 @@ import static dev.cairn.protocol.Jobs.save;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import static org.assertj.core.api.Assertions.catchThrowable;
 
 import dev.cairn.CheckpointExistsException;
 import dev.cairn.CheckpointNotFoundException;
@@ -103,7 +102,7 @@ class AliasTest {
       store(healthy, "a", "b");
       healthy.alias("production", "a");
       FaultyBackend dying = FaultyBackend.over(store).crashAt(request);
-      catchThrowable(() -> open(dying).alias("production", "b"));
+      Jobs.untilItCrashes(dying, () -> open(dying).alias("production", "b"));
 
       String target = healthy.read("@production", Jobs::stateOf);
       outcomes.add(target);
@@ -147,6 +146,7 @@ class AliasTest {
     assertThatThrownBy(() -> storage.checkpoint("@production"))
         .isInstanceOf(CorruptCheckpointException.class)
         .hasMessageContaining("Set the alias production again");
+    assertThat(storage.aliases()).isEmpty();
     assertThatThrownBy(() -> storage.delete("b")).isInstanceOf(CheckpointPinnedException.class);
     storage.alias("production", "b");
     assertThat(storage.read("@production", Jobs::stateOf)).isEqualTo("b");
@@ -186,6 +186,11 @@ class AliasTest {
         .hasSize(3);
     assertThatThrownBy(() -> target.delete("c")).isInstanceOf(CheckpointPinnedException.class);
 
+    storage.unalias("production");
+    target.copyRecords(storage, id -> true);
+    assertThat(target.aliases()).isEmpty();
+
+    storage.alias("production", "c");
     target.alias("production", "a");
     assertThatThrownBy(() -> target.copyRecords(storage, id -> true))
         .isInstanceOf(CheckpointExistsException.class);

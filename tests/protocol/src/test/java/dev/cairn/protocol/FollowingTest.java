@@ -5,6 +5,7 @@ import static dev.cairn.RetentionPolicy.last;
 import static dev.cairn.protocol.Jobs.job;
 import static dev.cairn.protocol.Jobs.open;
 import static dev.cairn.protocol.Jobs.save;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -14,6 +15,7 @@ import dev.cairn.Run;
 import dev.cairn.RunFollower;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
+import dev.cairn.StoreScope;
 import dev.cairn.protocol.Jobs.ManualClock;
 import dev.cairn.testkit.Blobs;
 import dev.cairn.testkit.FaultyBackend;
@@ -159,6 +161,39 @@ class FollowingTest {
         reading.load(open(view, clock).checkpoint(id));
         assertThat(Jobs.steps(backend)).containsExactly(1L, 2L);
       }
+    }
+  }
+
+  @Test
+  void aPlanThatIncludesNamedCheckpointsSparesOneThatIsBeingRead() throws IOException {
+    for (String id : List.of("a", "b")) {
+      try (StoreScope scope = storage.storePath(id)) {
+        scope.write("state", id.getBytes(UTF_8)).commit();
+      }
+    }
+    assertThat(
+            storage.<List<String>>read(
+                "a", checkpoint -> storage.plan(last(1).includingNamed()).apply()))
+        .isEmpty();
+  }
+
+  @Test
+  void aLongRunCostsAFollowerFewRequests() throws IOException {
+    try (Run run = job(storage).build()) {
+      for (int step = 1; step <= 60; step++) {
+        save(run, step);
+      }
+    }
+    FaultyBackend view = FaultyBackend.over(backend);
+    RunReader watched = Run.reader(open(view, clock), "job");
+    try (RunFollower all = watched.follow().untilIdle(Duration.ZERO);
+        RunFollower best = watched.followBest("acc", MAX)) {
+      all.forEach(checkpoint -> {});
+      assertThat(view.history()).filteredOn(each -> each.key().isEmpty()).hasSizeLessThan(10);
+      assertThat(next(best)).isEqualTo("none");
+      int before = view.history().size();
+      assertThat(next(best)).isEqualTo("none");
+      assertThat(view.history().size() - before).isLessThan(30);
     }
   }
 

@@ -137,6 +137,16 @@ final class Jobs {
     }
   }
 
+  static void untilItCrashes(FaultyBackend view, FaultyBackend.Hook work) throws IOException {
+    try {
+      work.run();
+    } catch (IOException e) {
+      if (!view.hasCrashed()) {
+        throw e;
+      }
+    }
+  }
+
   static String logOf(FaultyBackend.Hook work) throws IOException {
     PrintStream usual = System.err;
     ByteArrayOutputStream log = new ByteArrayOutputStream();

@@ -8,7 +8,6 @@ import static dev.cairn.protocol.Jobs.job;
 import static dev.cairn.protocol.Jobs.open;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import static org.assertj.core.api.Assertions.catchThrowable;
 
 import dev.cairn.Plan;
 import dev.cairn.RetentionPolicy;
@@ -85,7 +84,7 @@ class SlimmingTest {
       StorageManager healthy = open(store);
       train(healthy, POLICY, 3, 4);
       FaultyBackend dying = FaultyBackend.over(store).serial().crashAt(request);
-      catchThrowable(() -> train(open(dying), POLICY, 5, 5));
+      Jobs.untilItCrashes(dying, () -> train(open(dying), POLICY, 5, 5));
 
       assertThat(Run.reader(healthy, "job").best("loss", MIN, Jobs::stateOf)).contains("step 3");
       train(healthy, POLICY, 5, 7);
@@ -177,6 +176,28 @@ class SlimmingTest {
     train(storage, POLICY, 5, 6);
     assertThat(forms(reader.list())).containsExactly("3", "4 slim", "5", "6");
     assertThat(reader.list().get(0).damaged()).isTrue();
+  }
+
+  @Test
+  void aWholeOneDoesNotGoForADamagedCopyThatAKillHasLeft() throws IOException {
+    train(storage, POLICY, 3, 4);
+    String whole = reader.list().get(0).storageId();
+    FaultyBackend dying =
+        FaultyBackend.over(backend)
+            .serial()
+            .once(
+                each -> each.key().startsWith(whole + "/notes/deleting"),
+                FaultyBackend.Fault.CRASH);
+    Jobs.untilItCrashes(dying, () -> train(open(dying), POLICY, 5, 5));
+    Blobs.flipBit(backend, reader.list().get(1).storageId() + "/files/state");
+
+    train(storage, POLICY, 6, 7);
+    assertThat(reader.best("loss", MIN, Jobs::stateOf)).contains("step 3");
+    assertThat(reader.list().stream().filter(each -> !each.damaged()).findFirst())
+        .get()
+        .matches(StorageMetadata::partial);
+    storage.pin(whole);
+    assertThat(reader.list()).anyMatch(StorageMetadata::pinned);
   }
 
   @Test

@@ -183,8 +183,12 @@ final class TeamWorld extends World {
     if (!all.isEmpty()) {
       String id = any(all);
       storage.alias("production", id);
-      aliased.add(id);
+      aliased.add(wholeId(id));
     }
+  }
+
+  private static String wholeId(String id) {
+    return id.replaceFirst("-autoslim-.*", "");
   }
 
   private void serve(StorageManager storage, Interleaving.Client process) throws IOException {
@@ -263,7 +267,7 @@ final class TeamWorld extends World {
     load(truth.checkpoint("@production"));
     assertThat(
             truth.aliasHistory("production").stream()
-                .map(move -> move.storageId().orElseThrow())
+                .map(move -> wholeId(move.storageId().orElseThrow()))
                 .toList()
                 .containsAll(aliased))
         .as("the moves that have returned are on record")

@@ -27,8 +27,11 @@ final class ScriptsPolicy {
             .optional("metric")
             .map(
                 metric -> RetentionPolicy.best(request.count("keep_best"), metric, request.mode()));
+    // With slim, keep_last says only how many stay whole.
     Optional<RetentionPolicy> given =
-        Stream.of(last, every, best).flatMap(Optional::stream).reduce(RetentionPolicy::plus);
+        Stream.of(last.filter(any -> !request.flag("slim")), every, best)
+            .flatMap(Optional::stream)
+            .reduce(RetentionPolicy::plus);
     RetentionPolicy policy =
         given.isPresent() ? given.get() : configured.call().orElseGet(() -> ofTrainer(request));
     // A trainer looks for its best checkpoints at the end, whatever else is kept.
