@@ -6,6 +6,7 @@ import dev.cairn.internal.resume.ResumeCandidates;
 import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import dev.cairn.internal.store.Survey;
 import java.io.IOException;
 import java.util.Comparator;
@@ -72,7 +73,7 @@ public final class RunReader {
    * five more minutes.
    */
   public boolean isLive() throws IOException {
-    return Interrupts.during(() -> new History(store).isLive(name));
+    return Interrupts.during(() -> new Runs(store).isLive(name));
   }
 
   /** Follows each commit, from the oldest that the run still has. */
@@ -91,7 +92,7 @@ public final class RunReader {
 
   /** Returns how often the run has been opened for writing, rollbacks included. */
   public int starts() throws IOException {
-    return Interrupts.during(() -> new History(store).starts(name));
+    return Interrupts.during(() -> new Runs(store).starts(name));
   }
 
   /**

@@ -23,8 +23,8 @@ import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Annotator;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Deleter;
-import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.StoreUri;
@@ -190,7 +190,7 @@ public class StorageManager implements Closeable {
 
   /** Returns the names of the runs that have been started in this store or copied to it, sorted. */
   public final List<String> runs() throws IOException {
-    return Interrupts.during(() -> new History(store).runs());
+    return Interrupts.during(() -> new Runs(store).names());
   }
 
   /**

@@ -6,6 +6,7 @@ import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import java.io.IOException;
 import java.util.Iterator;
 import java.util.List;
@@ -35,10 +36,9 @@ public final class Lineage {
         RunId id = ids.next();
         newest = catalog.isCommitted(id.id()) ? Optional.of(id) : newest;
       }
-      History history = new History(store);
-      List<RunId> recorded = history.ids(run);
+      List<RunId> recorded = new History(store).ids(run);
       members.addAll(recorded);
-      return new Known(members, newest, !recorded.isEmpty(), history.deletedBefore(run));
+      return new Known(members, newest, !recorded.isEmpty(), new Runs(store).deletedBefore(run));
     }
 
     /** Returns whether this store would know a commit if it were its own run's, and does not. */
@@ -85,7 +85,7 @@ public final class Lineage {
     }
     Known here = Known.in(target, id.run());
     if (here.newest.isEmpty()) {
-      new History(target).revive(id.run());
+      new Runs(target).revive(id.run());
     } else if (differ(here, Known.in(source.store(), id.run()))) {
       if (here.commits.stream().anyMatch(id::isSameCommit)) {
         // It is from before the two went their own ways.

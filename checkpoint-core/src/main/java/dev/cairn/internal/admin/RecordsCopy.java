@@ -9,6 +9,7 @@ import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import java.io.IOException;
 import java.util.List;
 import java.util.Optional;
@@ -17,7 +18,7 @@ import java.util.function.Predicate;
 /** Copies what a store knows of checkpoints outside their directories: histories and aliases. */
 public record RecordsCopy(OpenStore from, OpenStore to, Predicate<String> include) {
   public void carryOut() throws IOException {
-    for (String run : new History(from).runs()) {
+    for (String run : new Runs(from).names()) {
       boolean wanted = new History(from).ids(run).stream().map(RunId::id).anyMatch(include);
       // The checkpoints of a namesake were refused, with the reason.
       if (wanted && !new Lineage(to).hasNamesake(from, run)) {

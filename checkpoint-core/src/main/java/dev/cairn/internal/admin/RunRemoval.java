@@ -10,9 +10,9 @@ import dev.cairn.internal.store.Attempt;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.Claim;
 import dev.cairn.internal.store.Deleter;
-import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -28,8 +28,8 @@ import java.util.Optional;
 public record RunRemoval(OpenStore store, String run, boolean force) {
   /** Returns the ids of the checkpoints that it has deleted. */
   public List<String> carryOut() throws IOException {
-    History history = new History(store);
-    if (!history.runs().contains(run)) {
+    Runs runs = new Runs(store);
+    if (!runs.names().contains(run)) {
       return List.of();
     } else if (!force) {
       refuseIfInUse();
@@ -42,7 +42,7 @@ public record RunRemoval(OpenStore store, String run, boolean force) {
         delete(id.id(), deleted);
       }
     }
-    history.erase(claim);
+    runs.erase(claim);
     return deleted;
   }
 
@@ -75,7 +75,7 @@ public record RunRemoval(OpenStore store, String run, boolean force) {
   }
 
   private void refuseIfInUse() throws IOException {
-    if (new History(store).isLive(run)) {
+    if (new Runs(store).isLive(run)) {
       throw new IOException(
           "Run %s in %s is live, so nothing was deleted. Stop its job, or force the deletion. A job that was killed on another machine counts as live for five minutes"
               .formatted(run, store.location()));

@@ -13,8 +13,8 @@ import dev.cairn.internal.retention.Ranking;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.store.Catalog;
 import dev.cairn.internal.store.CatalogEntry;
-import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.OpenStore;
+import dev.cairn.internal.store.Runs;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
 import java.time.Duration;
@@ -99,7 +99,7 @@ public final class Following implements AutoCloseable {
         }
       }
       // First, so that a writer's last commit cannot fall between the two looks.
-      boolean live = mostIdle == null || new History(store).isLive(run);
+      boolean live = mostIdle == null || new Runs(store).isLive(run);
       boolean isLast = !live && since(lastActive).compareTo(requireNonNull(mostIdle)) >= 0;
       Hold found = ranking == null ? next() : nextBest(ranking, isLast);
       if (live || found != null) {
@@ -111,7 +111,7 @@ public final class Following implements AutoCloseable {
         return Optional.of(found.checkpoint());
       } else if (isLast) {
         ended = true;
-        new History(store).require(run);
+        new Runs(store).require(run);
       }
       // Each look lists the store, which a bucket bills. So a slow run is looked at less often.
       nextLook =
@@ -135,7 +135,7 @@ public final class Following implements AutoCloseable {
     try {
       if (!begun) {
         begun = true;
-        new History(store).require(run);
+        new Runs(store).require(run);
       }
     } catch (CheckpointNotFoundException e) {
       log.warn("{}. Waiting for it to start", e.getMessage());

@@ -1,9 +1,7 @@
 package dev.cairn.internal.store;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.util.Objects.requireNonNull;
 
-import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Measurement;
 import dev.cairn.StorageMetadata;
@@ -19,17 +17,14 @@ import dev.cairn.internal.shared.LocalFiles;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
-import java.util.TreeSet;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.function.Predicate;
 import java.util.regex.Pattern;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -46,17 +41,13 @@ public record History(OpenStore store) {
   private static final String FIRST = ".first";
 
   /** Follows the id of a checkpoint that was deleted while its run had no newer one. */
-  private static final String LAST = ".last";
+  static final String LAST = ".last";
 
   /** Follows the id of a commit, and is followed by a nonce. */
   private static final String MEASURED = ".measured-";
 
-  /** Follows the number of the claim that was made to delete a run. */
-  private static final String DELETED = ".deleted";
-
   private static final Pattern ENDING =
       Pattern.compile("\\.(first|last|measured-[0-9a-f-]{36})\\z");
-  private static final int MOST_RUNS_NAMED = 20;
 
   private static String idIn(String name) {
     return ENDING.matcher(name).replaceFirst("");
@@ -69,7 +60,7 @@ public record History(OpenStore store) {
   /** Lists a run's records, without those that a writer has added after its run was deleted. */
   private List<String> names(String run) throws IOException {
     List<String> names = store.backend().names(directory(run));
-    long deleted = names.isEmpty() ? 0 : deletedBefore(run);
+    long deleted = names.isEmpty() ? 0 : new Runs(store).deletedBefore(run);
     return names.stream()
         .filter(
             name -> RunId.parseMember(idIn(name)).filter(id -> id.start() >= deleted).isPresent())
@@ -79,22 +70,6 @@ public record History(OpenStore store) {
   /** Returns the commits of which there is any trace here. */
   public List<RunId> ids(String run) throws IOException {
     return names(run).stream().flatMap(name -> RunId.parseMember(idIn(name)).stream()).toList();
-  }
-
-  /** Returns the number of the claim that was made to delete a run, or 0. */
-  public long deletedBefore(String run) throws IOException {
-    List<String> claims = store.backend().names(Layout.claims(run));
-    return Tickets.numbers(claims).stream()
-        .filter(start -> claims.contains(start + DELETED))
-        .reduce(0L, Math::max);
-  }
-
-  /** Takes a run's deletion back, for a copy of it that is about to come. */
-  public void revive(String run) throws IOException {
-    long deleted = deletedBefore(run);
-    if (deleted > 0) {
-      store.blobs().delete(Layout.claims(run) + deleted + DELETED);
-    }
   }
 
   /** A full disk must not stop a deletion, so a failure is only logged. */
@@ -298,79 +273,5 @@ public record History(OpenStore store) {
                 target.blobs().create(directory(run) + name, content.get());
               }
             });
-  }
-
-  /** Forgets all that came before a claim, which then stands for no start. */
-  public void erase(Claim claim) throws IOException {
-    String claims = Layout.claims(claim.run());
-    // What a paused writer may still add under an abandoned id must go on being debris.
-    Map<Boolean, List<String>> keys =
-        store.blobs().keysUnder(claims).stream()
-            .filter(
-                key ->
-                    !key.equals(claims + claim.start()) && !key.startsWith(claims + "abandoned/"))
-            .collect(Collectors.partitioningBy(key -> key.endsWith(LAST)));
-    // After the listing, so that nothing in it is a newer start's.
-    claim.check();
-    store.backend().delete(requireNonNull(keys.get(false)));
-    store.backend().delete(requireNonNull(keys.get(true)));
-    store.blobs().create(claims + claim.start() + DELETED, Json.strings(Map.of("kind", "deleted")));
-  }
-
-  /**
-   * Returns the names of the runs that have a checkpoint, or were started and not deleted, sorted.
-   */
-  public List<String> runs() throws IOException {
-    Set<String> runs = new TreeSet<>();
-    store
-        .backend()
-        .names("")
-        .forEach(name -> RunId.parseMember(name).ifPresent(id -> runs.add(id.run())));
-    for (String name : store.backend().names(Layout.WRITERS)) {
-      if (Names.isRun(name) && !runs.contains(name) && !isDeleted(name)) {
-        runs.add(name);
-      }
-    }
-    runs.removeIf(name -> !Names.isRun(name));
-    return List.copyOf(runs);
-  }
-
-  private boolean isDeleted(String run) throws IOException {
-    List<String> names = store.backend().names(Layout.claims(run));
-    return names.contains(Tickets.highest(names) + DELETED);
-  }
-
-  /** Throws unless a run exists, and names those that do, which shows a typo. */
-  public void require(String run) throws IOException {
-    List<String> runs = runs();
-    if (!runs.contains(run)) {
-      String named = runs.stream().limit(MOST_RUNS_NAMED).collect(Collectors.joining(", "));
-      throw new CheckpointNotFoundException(
-          "There is no run %s in %s. %s"
-              .formatted(
-                  run,
-                  store.location(),
-                  runs.isEmpty()
-                      ? "It has no runs"
-                      : "Its runs: " + named + (runs.size() > MOST_RUNS_NAMED ? " and more" : "")));
-    }
-  }
-
-  /** Returns whether the run's newest start is open in a process that may be alive. */
-  public boolean isLive(String run) throws IOException {
-    return Leases.ofWriters(store, run).isHeld(Long.toString(Claim.tickets(store, run).highest()));
-  }
-
-  /** Counts the starts that have left a claim, a checkpoint or a record. */
-  public int starts(String run) throws IOException {
-    List<String> claims = store.backend().names(Layout.claims(run));
-    Set<Long> starts = new HashSet<>(Tickets.numbers(claims));
-    starts.removeIf(start -> claims.contains(start + DELETED));
-    new Catalog(store).members(run).forEach(id -> starts.add(id.start()));
-    // A run that was copied here has no claims.
-    if (!starts.contains(1L)) {
-      ids(run).forEach(id -> starts.add(id.start()));
-    }
-    return starts.size();
   }
 }

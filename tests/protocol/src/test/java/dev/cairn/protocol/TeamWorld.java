@@ -157,7 +157,9 @@ final class TeamWorld extends World {
   private void evaluate(StorageManager storage, Interleaving.Client process) throws IOException {
     Set<String> seen = new HashSet<>();
     try (RunFollower follower = Run.reader(storage, "job").follow()) {
-      for (Optional<Checkpoint> next; (next = follower.poll(Duration.ZERO)).isPresent(); ) {
+      for (Optional<Checkpoint> next = follower.poll(Duration.ZERO);
+          next.isPresent();
+          next = follower.poll(Duration.ZERO)) {
         String whole = loadHeld(next.get(), process);
         assertThat(seen.add(whole)).as("a follower gives no commit twice").isTrue();
         StorageMetadata found = next.get().metadata();
