@@ -57,6 +57,10 @@ public final class Following implements AutoCloseable {
   private final @Nullable Ranking ranking;
   private final KnownSeries known;
   private final Set<Place> passed = new HashSet<>();
+
+  /** These ids are of no use, although another form of the same commit may be. */
+  private final Set<String> unusable = new HashSet<>();
+
   private final Queue<RunId> backlog = new ArrayDeque<>();
   private @Nullable Map<String, Double> toBeat;
   private @Nullable Hold hold;
@@ -150,7 +154,7 @@ public final class Following implements AutoCloseable {
       new Catalog(store)
           .members(run).stream()
               .sorted()
-              .filter(id -> !passed.contains(new Place(id)))
+              .filter(id -> !passed.contains(new Place(id)) && !unusable.contains(id.id()))
               .forEach(backlog::add);
     }
     while (found == null && !backlog.isEmpty()) {
@@ -184,8 +188,7 @@ public final class Following implements AutoCloseable {
     lastFullLook = full ? System.nanoTime() : lastFullLook;
     List<StorageMetadata> candidates =
         known.oldestFirst().stream()
-            .filter(
-                entry -> !entry.notes().deleting() && !passed.contains(new Place(idOf(entry.id()))))
+            .filter(entry -> !entry.notes().deleting() && !unusable.contains(entry.id()))
             .map(CatalogEntry::metadata)
             .toList();
     Optional<StorageMetadata> best =
@@ -253,7 +256,7 @@ public final class Following implements AutoCloseable {
 
   private @Nullable Hold passOver(RunId id, String reason) {
     log.warn("{}, so it is passed over", reason);
-    passed.add(new Place(id));
+    unusable.add(id.id());
     return null;
   }
 

@@ -96,7 +96,13 @@ public final class ResumeCandidates {
         run,
         () -> {
           Survey survey = Survey.ofRun(store, run).complete();
-          List<StorageMetadata> ranked = ranking.bestFirst(survey.metadata());
+          List<StorageMetadata> ranked =
+              ranking.bestFirst(
+                  // Only the first form of a commit is ranked, so that must not be one that is
+                  // known to be damaged.
+                  survey.metadata().stream()
+                      .sorted(Comparator.comparing(StorageMetadata::damaged))
+                      .toList());
           // One that cannot be read may have the metric, so it turns "none" into an error.
           return Stream.concat(
                   ranked.stream().map(StorageMetadata::storageId),

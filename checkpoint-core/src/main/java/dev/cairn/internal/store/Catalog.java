@@ -75,7 +75,7 @@ public final class Catalog {
   public String heirOf(String id) throws IOException {
     if (RunId.parse(id).isPresent() && !isCommitted(id)) {
       for (String copy : slimCopiesOf(id)) {
-        if (isCommitted(copy)) {
+        if (isCommitted(copy) && !Notes.read(store, copy).damaged()) {
           return copy;
         }
       }

@@ -12,6 +12,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import dev.cairn.Plan;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
+import dev.cairn.RunFollower;
 import dev.cairn.RunReader;
 import dev.cairn.StorageManager;
 import dev.cairn.StorageMetadata;
@@ -20,8 +21,10 @@ import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.FaultyBackend.Kind;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
+import java.time.Duration;
 import java.util.List;
 import java.util.stream.LongStream;
+import org.junit.jupiter.api.RepeatedTest;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -178,7 +181,8 @@ class SlimmingTest {
     assertThat(reader.list().get(0).damaged()).isTrue();
   }
 
-  @Test
+  /** Which of two copies sorts first is a matter of chance. */
+  @RepeatedTest(8)
   void aWholeOneDoesNotGoForADamagedCopyThatAKillHasLeft() throws IOException {
     train(storage, POLICY, 3, 4);
     String whole = reader.list().get(0).storageId();
@@ -197,7 +201,13 @@ class SlimmingTest {
         .get()
         .matches(StorageMetadata::partial);
     storage.pin(whole);
-    assertThat(reader.list()).anyMatch(StorageMetadata::pinned);
+    assertThat(reader.list()).anyMatch(each -> each.pinned() && !each.damaged());
+    try (RunFollower all = reader.follow();
+        RunFollower best = reader.followBest("loss", MIN)) {
+      for (RunFollower follower : List.of(all, best)) {
+        assertThat(Jobs.stateOf(follower.poll(Duration.ZERO).orElseThrow())).isEqualTo("step 3");
+      }
+    }
   }
 
   @Test
