@@ -2,10 +2,13 @@ package dev.cairn.internal.save;
 
 import dev.cairn.StorageMetadata;
 import java.util.ArrayDeque;
+import java.util.Collections;
 import java.util.Deque;
-import java.util.HashSet;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.function.Predicate;
 
 /**
  * What a run has measured since its last commit. It is stored with the next, so measuring makes no
@@ -37,19 +40,27 @@ public final class UnsavedMeasurements {
 
   /** Returns those up to a commit's step. */
   synchronized List<StorageMetadata> dueAt(StorageMetadata commit) {
-    return waiting.stream()
-        .filter(each -> each.step().orElse(0) <= commit.step().orElse(0))
-        .toList();
+    return waiting.stream().filter(each -> isDue(each, commit)).toList();
+  }
+
+  private static boolean isDue(StorageMetadata measurement, StorageMetadata commit) {
+    return measurement.step().orElse(0) <= commit.step().orElse(0);
   }
 
   /** Drops what a job that goes back to this checkpoint will measure again. */
   synchronized void forgetAfter(StorageMetadata resumed) {
-    waiting.retainAll(new HashSet<>(dueAt(resumed)));
-    stored(List.of());
+    removeIf(each -> !isDue(each, resumed));
   }
 
   synchronized void stored(List<StorageMetadata> measurements) {
-    waiting.removeAll(new HashSet<>(measurements));
+    // They all have one id, and so one hash code.
+    Set<StorageMetadata> done = Collections.newSetFromMap(new IdentityHashMap<>());
+    done.addAll(measurements);
+    removeIf(done::contains);
+  }
+
+  private void removeIf(Predicate<StorageMetadata> going) {
+    waiting.removeIf(going);
     values = waiting.stream().mapToInt(each -> each.metrics().size()).sum();
   }
 }
