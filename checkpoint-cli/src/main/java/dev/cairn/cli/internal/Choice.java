@@ -271,16 +271,14 @@ final class Choice {
           "There is no checkpoint %s in %s. For the alias, give @%s".formatted(id, storage, id));
     }
     List<StorageMetadata> starting = all.stream().filter(each -> isStartOf(each, id)).toList();
+    Set<String> ids = starting.stream().map(StorageMetadata::storageId).collect(Collectors.toSet());
     // A checkpoint and its slim copy are one, as for a step.
-    List<StorageMetadata> distinct =
-        starting.stream()
-            .filter(
-                each ->
-                    starting.stream()
-                        .noneMatch(
-                            other -> other.storageId().equals(each.labels().get("cairn.slim_of"))))
-            .toList();
-    return only(id, distinct).orElse(id);
+    return only(
+            id,
+            starting.stream()
+                .filter(each -> !ids.contains(each.labels().getOrDefault("cairn.slim_of", "")))
+                .toList())
+        .orElse(id);
   }
 
   private static String targetOf(StorageManager storage, String alias) throws IOException {

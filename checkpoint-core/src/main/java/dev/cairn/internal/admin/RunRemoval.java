@@ -54,7 +54,8 @@ public record RunRemoval(OpenStore store, String run, boolean force) {
    * A full disk is when deleting matters most, so checkpoints go until there is room for the claim.
    */
   private Claim claim(List<String> deleted) throws IOException {
-    for (Iterator<RunId> going = oldestFirst().iterator(); ; delete(going.next().id(), deleted)) {
+    Iterator<RunId> going = oldestFirst().iterator();
+    while (true) {
       try {
         return Claim.take(store, run, Attempt.NONE);
       } catch (IOException e) {
@@ -62,6 +63,7 @@ public record RunRemoval(OpenStore store, String run, boolean force) {
           throw e;
         }
       }
+      delete(going.next().id(), deleted);
     }
   }
 

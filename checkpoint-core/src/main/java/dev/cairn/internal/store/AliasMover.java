@@ -30,8 +30,8 @@ public final class AliasMover {
       placeGuard(id);
       return;
     }
-    Aliases.Move move = new Aliases.Move(0, id, store.now(), Names.newNonce());
-    while (!land(name, move.next(aliases.nextNumber(name)))) {
+    while (!land(
+        name, new Aliases.Move(aliases.nextNumber(name), id, store.now(), Names.newNonce()))) {
       // Another move has taken the number, and this one comes after it.
     }
   }

@@ -39,9 +39,6 @@ public record Aliases(OpenStore store) {
    * @param target a checkpoint's id, or empty if the alias was removed
    */
   public record Move(long number, String target, Instant time, String nonce) {
-    Move next(long newNumber) {
-      return new Move(newNumber, target, time, nonce);
-    }
 
     byte[] toJson() {
       return Json.strings(

@@ -200,12 +200,7 @@ public record History(OpenStore store) {
 
   /** Adds the late metrics that only another form of the same commit has. */
   public static StorageMetadata withMetricsOf(StorageMetadata one, StorageMetadata other) {
-    StorageMetadata.Builder both = one.toBuilder();
-    other.metrics().entrySet().stream()
-        .filter(metric -> !one.metrics().containsKey(metric.getKey()))
-        .limit(Limits.METRICS - one.metrics().size())
-        .forEach(metric -> both.metric(metric.getKey(), metric.getValue()));
-    return both.build();
+    return Notes.withLateMetrics(one, other.metrics()).build();
   }
 
   private <T> Optional<T> read(String run, String name, Json.Value<T> content) throws IOException {

@@ -174,12 +174,18 @@ public record Notes(
   }
 
   public StorageMetadata applyTo(StorageMetadata metadata) {
-    StorageMetadata.Builder builder = metadata.toBuilder().pinned(pinned).damaged(damaged);
-    metrics.entrySet().stream()
+    return withLateMetrics(metadata, metrics).pinned(pinned).damaged(damaged).build();
+  }
+
+  /** Adds those of these metrics that it lacks, up to the limit. */
+  static StorageMetadata.Builder withLateMetrics(
+      StorageMetadata metadata, Map<String, Double> late) {
+    StorageMetadata.Builder builder = metadata.toBuilder();
+    late.entrySet().stream()
         .filter(metric -> !metadata.metrics().containsKey(metric.getKey()))
         .limit(Limits.METRICS - metadata.metrics().size())
         .forEach(metric -> builder.metric(metric.getKey(), metric.getValue()));
-    return builder.build();
+    return builder;
   }
 
   /** Returns what keeps the checkpoint even from a deletion on request. */
