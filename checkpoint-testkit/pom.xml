@@ -23,6 +23,8 @@
     <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter-api</artifactId>
+      <!-- The user's JUnit must win: its jars work together only at one version. -->
+      <scope>provided</scope>
     </dependency>
   </dependencies>
 </project>

@@ -106,6 +106,7 @@ public final class FaultyBackend implements Backend {
   private final CountDownLatch released = new CountDownLatch(1);
   private volatile boolean crashed;
   private volatile boolean serial;
+  private volatile boolean unchecked;
 
   private FaultyBackend(Backend backend) {
     this.backend = backend;
@@ -155,9 +156,24 @@ public final class FaultyBackend implements Backend {
     return this;
   }
 
-  /** Removes all rules. A crashed view stays crashed. */
+  /** Removes all rules. A crashed view stays crashed, until its {@link #restart}. */
   public synchronized void heal() {
     rules.clear();
+  }
+
+  /**
+   * Ends a crash and removes all rules, so that the job can be started again on the same manager.
+   * Close the crashed job's run first, or a save that it has left running would go on too.
+   */
+  public synchronized void restart() {
+    heal();
+    crashed = false;
+  }
+
+  /** Makes a crash an unchecked exception, which a run that tolerates outages does not wait out. */
+  FaultyBackend withoutRetries() {
+    unchecked = true;
+    return this;
   }
 
   /** Waits until an operation has stalled. */
@@ -188,9 +204,8 @@ public final class FaultyBackend implements Backend {
     }
     String what = kind + " of " + key;
     crashed |= fault == Fault.CRASH;
-    if (crashed) {
-      throw new IOException("Injected crash, before " + what);
-    } else if (fault == Fault.FAIL) {
+    checkAlive(what);
+    if (fault == Fault.FAIL) {
       throw new IOException("Injected failure of " + what);
     } else if (fault == Fault.REFUSE) {
       throw new WriteRefusedException("Injected refusal of " + what, null);
@@ -332,19 +347,21 @@ public final class FaultyBackend implements Backend {
 
   @Override
   public Optional<Path> localPath(String key) throws IOException {
-    checkAlive();
+    checkAlive("a look at " + key);
     return backend.localPath(key);
   }
 
   @Override
   public List<PendingUpload> pendingUploads() throws IOException {
-    checkAlive();
+    checkAlive("a listing of uploads");
     return backend.pendingUploads();
   }
 
-  private void checkAlive() throws IOException {
-    if (crashed) {
-      throw new IOException("Injected crash");
+  private void checkAlive(String before) throws IOException {
+    if (crashed && unchecked) {
+      throw new IllegalStateException("Injected crash, before " + before);
+    } else if (crashed) {
+      throw new IOException("Injected crash, before " + before);
     }
   }
 
