@@ -9,11 +9,11 @@ from safetensors.torch import save_file
 from torch import nn
 
 
-def save_script(source: nn.Module, file: str) -> None:
+def save_script(source: nn.Module, file: str, compression: int = zipfile.ZIP_STORED) -> None:
     module = io.BytesIO()
     torch.jit.save(torch.jit.script(source), module)
     # The debug records hold the paths of this machine's PyTorch sources.
-    with zipfile.ZipFile(module) as whole, zipfile.ZipFile(file, "w") as lean:
+    with zipfile.ZipFile(module) as whole, zipfile.ZipFile(file, "w", compression) as lean:
         for name in whole.namelist():
             if not name.endswith(".debug_pkl"):
                 lean.writestr(name, whole.read(name))
@@ -33,3 +33,9 @@ save_file({"01Linear_weight": torch.ones(6, 4, dtype=torch.bfloat16)}, "bf16.saf
 tied = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3))
 tied[2].weight = tied[0].weight
 save_script(tied, "tied.pt")
+
+# 128 MiB of weights, which are nearly all zero, so that the file is small.
+wide = nn.Sequential(nn.Linear(4096, 8192, bias=False), nn.BatchNorm1d(8192))
+with torch.no_grad():
+    wide[0].weight.zero_()[::512, 0] = torch.arange(1.0, 17)
+save_script(wide, "wide.pt", zipfile.ZIP_DEFLATED)

@@ -1,10 +1,12 @@
 package dev.cairn.djl;
 
+import static dev.cairn.RetentionPolicy.Mode.MAX;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.index.NDIndex;
+import dev.cairn.Checkpoint;
 import dev.cairn.Finding;
 import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
@@ -13,6 +15,8 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.spi.Backend;
 import dev.cairn.spi.Transfers;
 import dev.cairn.support.Child;
+import dev.cairn.tensors.TensorInfo;
+import dev.cairn.tensors.Tensors;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -23,8 +27,10 @@ import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.Tag;
@@ -61,6 +67,60 @@ class FineTuneTest {
         DjlCheckpointer checkpoints =
             job.checkpoints(run).everySteps(2).reuseFrozen(true).build()) {
       checkpoints.fit(3, job.data, job.data);
+    }
+  }
+
+  /** The first epoch is the best, by its high loss. The base is changed after the epoch given. */
+  private static Map<String, ByteBuffer> endOnFirstEpoch(
+      StorageManager storage, String name, int dieAt, int changeAfter) throws Exception {
+    try (Job job = fineTune();
+        Run run = Job.run(storage, name);
+        DjlCheckpointer checkpoints =
+            job.checkpoints(run)
+                .reuseFrozen(true)
+                .stopEarly(EarlyStopping.patience(9, "train_loss", MAX).endOnBest())
+                .build()) {
+      job.dieAtBatch = dieAt;
+      FitResult result =
+          checkpoints.fit(
+              3,
+              job.data,
+              null,
+              (done, metrics) -> {
+                if (done == changeAfter) {
+                  base(job).muli(0.999f);
+                }
+                return true;
+              });
+      assertThat(result.bestEpoch("train_loss", MAX)).hasValue(1);
+      return job.weights();
+    }
+  }
+
+  @Test
+  void theBestWeightsShareTheBaseWithTheModelForAsLongAsItIsUnchanged() throws Exception {
+    try (StorageManager storage = StorageManager.open(root.toString())) {
+      assertThatThrownBy(() -> endOnFirstEpoch(storage, "job", 25, -1))
+          .isInstanceOf(Job.Death.class);
+      Map<String, ByteBuffer> best = endOnFirstEpoch(storage, "unbroken", -1, -1);
+
+      Set<Object> baseFiles = new HashSet<>();
+      for (StorageMetadata saved : Run.reader(storage, "unbroken").list()) {
+        Checkpoint checkpoint = storage.checkpoint(saved.storageId());
+        String family = saved.step().orElseThrow() == 30 ? "last" : "best";
+        assertThat(Tensors.of(checkpoint, family).list())
+            .extracting(TensorInfo::name)
+            .contains("05Linear_weight")
+            .doesNotContain("01Linear_weight");
+        baseFiles.add(
+            Files.getAttribute(root.resolve(saved.storageId() + "/files/" + BASE), "unix:ino"));
+      }
+      assertThat(baseFiles).as("copies of the base, which take turns").hasSize(2);
+      assertThat(endOnFirstEpoch(storage, "job", -1, -1)).isEqualTo(best);
+
+      assertThatThrownBy(() -> endOnFirstEpoch(storage, "changed", 25, 2))
+          .isInstanceOf(Job.Death.class);
+      assertThat(endOnFirstEpoch(storage, "changed", -1, 2)).isEqualTo(best);
     }
   }
 

@@ -10,10 +10,11 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
+import org.jspecify.annotations.Nullable;
 
 /** Reaches the state that DJL keeps private. All reflection in the adapter goes through here. */
 public final class DjlReflection {
-  private static final String PYTORCH_JNI = "ai.djl.pytorch.jni.JniUtils";
+  private static final String PYTORCH_JNI = "ai.djl.pytorch.jni.";
 
   /** Listing a class's methods takes far longer than the call, which is made for every tensor. */
   private static final Map<String, Method> METHODS = new ConcurrentHashMap<>();
@@ -50,31 +51,51 @@ public final class DjlReflection {
 
   /** Calls into the PyTorch engine, on which the adapter has no compile-time dependency. */
   public static Object callPyTorch(Engine engine, String method, Object... arguments) {
+    return call(engine, "JniUtils", null, method, arguments);
+  }
+
+  /** Calls a native method of the PyTorch engine, past the wrapper that DJL has for it. */
+  static Object callNative(Engine engine, String method, Object... arguments) {
     try {
-      return Objects.requireNonNullElse(
-          find(engine, method, arguments.length).invoke(null, arguments), Void.TYPE);
-    } catch (InvocationTargetException e) {
-      throw new IllegalStateException(
-          "PyTorch failed in " + method + ": " + e.getCause(), e.getCause());
-    } catch (ReflectiveOperationException e) {
-      throw unsupported("JniUtils." + method, e);
+      Object library = field(jniClass(engine, "PyTorchLibrary"), "LIB").get(null);
+      return call(engine, "PyTorchLibrary", library, method, arguments);
+    } catch (ReflectiveOperationException | InaccessibleObjectException e) {
+      throw unsupported("PyTorchLibrary.LIB", e);
     }
   }
 
-  private static Method find(Engine engine, String name, int arity)
+  private static Object call(
+      Engine engine, String type, @Nullable Object target, String method, Object[] arguments) {
+    try {
+      return Objects.requireNonNullElse(
+          find(engine, type, method, arguments.length).invoke(target, arguments), Void.TYPE);
+    } catch (InvocationTargetException e) {
+      throw new IllegalStateException(
+          "PyTorch failed in " + method + ": " + e.getCause(), e.getCause());
+    } catch (ReflectiveOperationException | InaccessibleObjectException e) {
+      throw unsupported(type + "." + method, e);
+    }
+  }
+
+  private static Method find(Engine engine, String type, String name, int arity)
       throws ReflectiveOperationException {
-    Method known = METHODS.get(name + "/" + arity);
+    String key = type + "." + name + "/" + arity;
+    Method known = METHODS.get(key);
     if (known != null) {
       return known;
     }
-    for (Method method :
-        Class.forName(PYTORCH_JNI, true, engine.getClass().getClassLoader()).getMethods()) {
+    for (Method method : jniClass(engine, type).getDeclaredMethods()) {
       if (method.getName().equals(name) && method.getParameterCount() == arity) {
-        METHODS.put(name + "/" + arity, method);
+        method.setAccessible(true);
+        METHODS.put(key, method);
         return method;
       }
     }
     throw new NoSuchMethodException(name);
+  }
+
+  private static Class<?> jniClass(Engine engine, String type) throws ClassNotFoundException {
+    return Class.forName(PYTORCH_JNI + type, true, engine.getClass().getClassLoader());
   }
 
   /**

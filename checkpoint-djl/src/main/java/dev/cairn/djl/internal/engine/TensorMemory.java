@@ -11,9 +11,12 @@ import dev.cairn.tensors.TensorInfo;
 import dev.cairn.tensors.TensorPart;
 import java.io.IOException;
 import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /**
  * The bytes of tensors, never on the heap. A contiguous CPU tensor is read and written in its own
@@ -93,6 +96,33 @@ public final class TensorMemory {
             new Shape(like.shape()), LiveTensor.dataType(like.dtype()).orElseThrow(), device);
     NDScope.unregister(array);
     return array;
+  }
+
+  /** Returns whether a tensor on any device has the very bytes of one of its shape on the CPU. */
+  public static boolean areEqual(NDArray array, NDArray onCpu, NDManager parent)
+      throws IOException {
+    try (NDManager scope = parent.newSubManager()) {
+      Queue<ByteBuffer> expected = new ArrayDeque<>(view(onCpu, scope));
+      AtomicBoolean equal = new AtomicBoolean(true);
+      copyTo(array, scope, bytes -> equal.set(equal.get() && consume(expected, bytes)));
+      return equal.get();
+    }
+  }
+
+  /** Returns whether the expected bytes begin with these, and moves on past them. */
+  private static boolean consume(Queue<ByteBuffer> expected, ByteBuffer bytes) {
+    for (int at = bytes.position(); at < bytes.limit(); ) {
+      ByteBuffer next = expected.element();
+      int length = Math.min(next.remaining(), bytes.limit() - at);
+      if (!bytes.slice(at, length).equals(next.slice(next.position(), length))) {
+        return false;
+      }
+      at += length;
+      if (!next.position(next.position() + length).hasRemaining()) {
+        expected.remove();
+      }
+    }
+    return true;
   }
 
   /** Returns whether a tensor holds nothing but zeros. */

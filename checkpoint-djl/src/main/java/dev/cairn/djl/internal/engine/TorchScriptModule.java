@@ -3,7 +3,9 @@ package dev.cairn.djl.internal.engine;
 import static dev.cairn.djl.internal.engine.DjlReflection.callPyTorch;
 import static dev.cairn.djl.internal.engine.DjlReflection.readField;
 import static dev.cairn.djl.internal.engine.DjlReflection.writeField;
+import static dev.cairn.djl.internal.engine.ModuleDump.handle;
 
+import ai.djl.Device;
 import ai.djl.engine.Engine;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
@@ -14,7 +16,6 @@ import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.Settings;
 import java.io.Closeable;
 import java.io.IOException;
-import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
@@ -25,7 +26,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.WeakHashMap;
-import java.util.concurrent.atomic.AtomicReference;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -48,9 +48,7 @@ public final class TorchScriptModule implements Closeable {
 
   /** Reloads the module with its buffers declared as parameters. */
   public TorchScriptModule(Block block) throws IOException {
-    List<Parameter> own = block.getDirectParameters().values();
-    long bytes = own.stream().mapToLong(p -> LiveTensor.bytes(p.getArray())).sum();
-    if (bytes >= Integer.MAX_VALUE) {
+    if (ModuleDump.bytes(block) >= Integer.MAX_VALUE) {
       throw new IllegalArgumentException(
           "The buffers of a TorchScript module above 2 GiB cannot be reached, because DJL cannot dump such a module");
     }
@@ -130,21 +128,17 @@ public final class TorchScriptModule implements Closeable {
     call("attachGradient", array, value);
   }
 
-  /**
-   * Writes a module as PyTorch's {@code torch.jit.save} does, with its buffers declared as buffers.
-   */
+  /** Writes a module that loads on any host, with its buffers declared as buffers. */
   public static void write(Block block, Engine engine, Path file) throws IOException {
-    dump(block, engine, file);
+    ModuleDump.write(block, engine, file);
+    NDManager own = readField(block, block.getClass(), "manager");
+    if (!own.getDevice().equals(Device.cpu()) || TensorMemory.isCopyForced()) {
+      ModuleDump.moveToCpu(file, engine);
+    }
     TorchScriptArchive.Redeclaration back = UNDO.get(block);
     Path changed = file.resolveSibling(file.getFileName() + ".new");
     if (back != null && TorchScriptArchive.rewrite(file, changed, back)) {
       Files.move(changed, file, StandardCopyOption.REPLACE_EXISTING);
-    }
-  }
-
-  private static void dump(Block block, Engine engine, Path file) throws IOException {
-    try (OutputStream out = Files.newOutputStream(file)) {
-      callPyTorch(engine, "writeModule", block, out, false);
     }
   }
 
@@ -158,7 +152,7 @@ public final class TorchScriptModule implements Closeable {
     Path dump = Files.createTempFile(Files.createDirectories(directory), "cairn-module", ".pt");
     Path changed = dump.resolveSibling(dump.getFileName() + ".new");
     try {
-      dump(block, manager.getEngine(), dump);
+      ModuleDump.write(block, manager.getEngine(), dump);
       if (TorchScriptArchive.rewrite(dump, changed, change)) {
         replaceModule(changed);
       }
@@ -179,7 +173,7 @@ public final class TorchScriptModule implements Closeable {
 
   /** The trainer holds the block and its arrays, so those stay, and what is behind them changes. */
   private void replaceModule(Path file) throws IOException {
-    Object loaded = call("loadModule", manager, file, true, new String[0], new String[0], true);
+    Block loaded = ModuleDump.load(file, manager);
     try (AutoCloseable replaced = (AutoCloseable) loaded;
         NDManager scope = manager.newSubManager()) {
       handle(block).set(handle(loaded).getAndSet(handle(block).get()));
@@ -194,10 +188,6 @@ public final class TorchScriptModule implements Closeable {
     } catch (Exception e) {
       throw new IOException(e.toString(), e);
     }
-  }
-
-  private static AtomicReference<@Nullable Long> handle(Object block) {
-    return readField(block, block.getClass(), "handle");
   }
 
   private Object call(String method, Object... arguments) {

@@ -77,6 +77,7 @@ final class FitLoop {
     if (stopRule != null) {
       stopRule.checkAmong(runner.metricNames(validation != null));
     }
+    cursor.generator.take();
     boolean over = cursor.finishingTotal == total || cursor.epoch >= total || hasStoppedEarly();
     if (over && state.data.wasUsedBefore(total)) {
       // Nothing is left to train, but the script may go on to test on what it holds out.
@@ -157,6 +158,7 @@ final class FitLoop {
   private boolean trainOnNext(EpochBatches batches) {
     try (Batch batch = batches.next()) {
       TrainingListener.BatchData results = runner.backward(batch, accumulation);
+      cursor.generator.checkSeed();
       // Before the listeners rather than just before the step, because one may change the weights.
       saver.releaseTensors();
       trainer.notifyListeners(each -> each.onTrainingBatch(trainer, results));

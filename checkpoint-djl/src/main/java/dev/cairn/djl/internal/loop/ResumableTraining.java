@@ -74,7 +74,7 @@ public final class ResumableTraining implements Closeable {
     boolean keepsBest = settings.stopRule != null && settings.stopRule.endOnBest();
     lease = new RunLease(run);
     try {
-      state = new TrainingState(settings.models, settings.tracked, run.ranks(), seed, keepsBest);
+      state = new TrainingState(settings.models, settings.tracked, run, seed, keepsBest);
     } catch (IOException | RuntimeException e) {
       lease.close();
       throw e;
@@ -85,7 +85,7 @@ public final class ResumableTraining implements Closeable {
     flagEdits = new FlagEdits(state);
     schedule = new SaveSchedule(settings.save);
     saver = new Saver(run, state, settings.save, save -> saved(save, onSave));
-    coordinator = new SaveCoordinator(run, saver, schedule, settings.save);
+    coordinator = new SaveCoordinator(run, saver, schedule, state.cursor.generator, settings.save);
     loop = new FitLoop(run, trainer, state, saver, coordinator, settings);
   }
 
@@ -102,6 +102,7 @@ public final class ResumableTraining implements Closeable {
     try {
       return resumeAndFit(epochs, training, validation, listener);
     } finally {
+      state.cursor.generator.release();
       coordinator.returnInterrupts();
     }
   }
@@ -165,14 +166,16 @@ public final class ResumableTraining implements Closeable {
       return false;
     }
     bypass.warmingUp = true;
+    state.cursor.generator.take();
     try {
       warmUp.train();
     } finally {
+      state.cursor.generator.release();
       bypass.warmingUp = false;
       bypass.noteUse();
     }
     state.models.forgetEpochs();
-    state.cursor.seedStep();
+    state.cursor.seedNextStep();
     return true;
   }
 
@@ -209,6 +212,7 @@ public final class ResumableTraining implements Closeable {
 
   private Optional<Timing> restore(TrainingState.Loading loading) throws IOException {
     checkOpen();
+    state.cursor.generator.release();
     saver.drain();
     resumed = false;
     stoppedForDivergence = false;
@@ -219,7 +223,7 @@ public final class ResumableTraining implements Closeable {
     Duration took = Duration.ofNanos(System.nanoTime() - start);
     state.models.broadcast();
     state.cursor.adoptChiefsSeed(run);
-    state.cursor.seedStep();
+    state.cursor.seedNextStep();
     schedule.restart();
     resumed = true;
     Optional<Timing> timing = latest().map(checkpoint -> new Timing(checkpoint, took, took, false));
@@ -229,8 +233,12 @@ public final class ResumableTraining implements Closeable {
 
   public Iterable<Batch> batches(Dataset dataset) throws IOException, TranslateException {
     checkReadyForOwnLoop();
-    EpochBatches rest = openBatches(dataset, null);
-    return () -> rest;
+    try {
+      EpochBatches rest = openBatches(dataset, null);
+      return () -> rest;
+    } finally {
+      state.cursor.generator.release();
+    }
   }
 
   private void checkData(Dataset training, @Nullable Dataset validation)
@@ -241,6 +249,9 @@ public final class ResumableTraining implements Closeable {
 
   private EpochBatches openBatches(Dataset dataset, @Nullable Dataset validation)
       throws IOException, TranslateException {
+    state.cursor.generator.take();
+    // A pool may run this call on another thread than the resume.
+    state.pinScripts();
     checkData(dataset, validation);
     closeBatches();
     bypass.noteUse();
@@ -262,6 +273,7 @@ public final class ResumableTraining implements Closeable {
   /** Returns false if training was preempted. */
   public boolean afterStep(Map<String, Double> metrics, boolean measured) throws IOException {
     checkReadyForOwnLoop();
+    checkGeneratorWasOwn();
     state.cursor.nextStep();
     state.cursor.metrics = Map.copyOf(metrics);
     state.models.settle(false);
@@ -269,8 +281,19 @@ public final class ResumableTraining implements Closeable {
     if (batches == null) {
       state.cursor.batch++;
     }
-    state.cursor.seedStep();
+    state.cursor.seedNextStep();
     return coordinator.afterStep(state.cursor.step, metrics, measured, WaitFor.SNAPSHOT);
+  }
+
+  /**
+   * Nothing tells when a loop that loads its own batches begins a step, so it can take no turns.
+   */
+  private void checkGeneratorWasOwn() {
+    if (batches == null && state.cursor.generator.wasUsedByOthers()) {
+      throw new IllegalStateException(
+          "Another thread has used DJL's random generator during a step of run %s, so the step could not be repeated. Take your batches from the checkpointer's batches(dataset), which takes turns with other jobs. Or run the resume and the whole loop within EngineTurn.take()"
+              .formatted(run.name()));
+    }
   }
 
   /** Returns false if training was preempted. */
@@ -280,7 +303,7 @@ public final class ResumableTraining implements Closeable {
     state.cursor.nextEpoch(metrics);
     run.record(state.cursor.step, metrics);
     state.models.settle(false);
-    state.cursor.seedStep();
+    state.cursor.seedNextStep();
     return coordinator.afterEpoch(state.cursor.epoch, metrics, WaitFor.SNAPSHOT);
   }
 
@@ -362,7 +385,11 @@ public final class ResumableTraining implements Closeable {
       try (lease;
           state;
           saver) {
-        closeBatches();
+        try {
+          closeBatches();
+        } finally {
+          state.cursor.generator.release();
+        }
       }
     }
   }

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import dev.cairn.Preemption;
 import dev.cairn.Run;
 import dev.cairn.djl.DivergedException;
+import dev.cairn.djl.internal.engine.SharedGenerator;
 import dev.cairn.djl.internal.save.SaveSchedule;
 import dev.cairn.djl.internal.save.SaveSettings;
 import dev.cairn.djl.internal.save.Saver;
@@ -19,7 +20,8 @@ import org.slf4j.LoggerFactory;
 
 /**
  * Decides, the same way on every rank, what happens between two steps, and carries it out. Each
- * rank votes to continue, to save or to stop, and the most drastic vote wins.
+ * rank votes to continue, to save or to stop, and the most drastic vote wins. Other jobs in the
+ * process get the engine before anything can wait for the store.
  */
 final class SaveCoordinator {
   private static final Logger log = LoggerFactory.getLogger(SaveCoordinator.class);
@@ -29,6 +31,7 @@ final class SaveCoordinator {
   private final Run run;
   private final Saver saver;
   private final SaveSchedule schedule;
+  private final SharedGenerator generator;
   private final @Nullable Preemption preemption;
   private final boolean sharded;
   private final boolean skipWhenBusy;
@@ -38,7 +41,13 @@ final class SaveCoordinator {
   private boolean interruptible;
   private boolean interrupted;
 
-  SaveCoordinator(Run run, Saver saver, SaveSchedule schedule, SaveSettings settings) {
+  SaveCoordinator(
+      Run run,
+      Saver saver,
+      SaveSchedule schedule,
+      SharedGenerator generator,
+      SaveSettings settings) {
+    this.generator = generator;
     this.run = run;
     this.saver = saver;
     this.schedule = schedule;
@@ -82,6 +91,7 @@ final class SaveCoordinator {
    */
   boolean afterStep(long step, Map<String, Double> metrics, boolean measured, WaitFor waitFor)
       throws IOException {
+    generator.release();
     if (measured) {
       run.record(step, metrics);
     }
@@ -147,6 +157,7 @@ final class SaveCoordinator {
   }
 
   boolean afterEpoch(int epoch, Map<String, Double> metrics, WaitFor waitFor) throws IOException {
+    generator.release();
     poll();
     boolean best = run.isNewBest(metrics);
     Run.Decision vote = vote(isWanted(postponed || schedule.isDueAtEpoch(epoch)) || best);
@@ -247,6 +258,7 @@ final class SaveCoordinator {
    * that failure unless the run tolerates outages.
    */
   void saveAndWait() throws IOException {
+    generator.release();
     try {
       saver.catchUp();
     } catch (IOException | RuntimeException earlier) {

@@ -1,6 +1,7 @@
 package dev.cairn.djl.internal.loop;
 
 import ai.djl.engine.Engine;
+import dev.cairn.djl.internal.engine.SharedGenerator;
 import dev.cairn.djl.internal.save.SaveSettings;
 import dev.cairn.djl.internal.state.ModelSetup;
 import dev.cairn.djl.internal.state.TrackedArrays;
@@ -26,7 +27,7 @@ public final class TrainingSettings {
   public @Nullable StepMeasure measure;
 
   long seedOrDefault(Engine engine) {
-    Integer engineSeed = engine.getSeed();
+    Integer engineSeed = SharedGenerator.usersSeed(engine);
     if (seed != null) {
       return seed;
     }

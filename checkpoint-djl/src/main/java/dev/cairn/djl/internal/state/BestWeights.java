@@ -10,9 +10,13 @@ import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -27,8 +31,10 @@ public final class BestWeights {
    * Its part of {@code training.json}.
    *
    * @param inModel whether the models hold the best weights, and the copy those of the last step
+   * @param asInModel the frozen tensors that the stored copy leaves out, because the models have
+   *     the same bytes. It is null if there are none.
    */
-  record Kept(MeasuredEpoch best, boolean inModel) {
+  record Kept(MeasuredEpoch best, boolean inModel, @Nullable List<String> asInModel) {
     Kept {
       requireNonNull(best);
     }
@@ -41,7 +47,7 @@ public final class BestWeights {
   private final Function<NDManager, List<LiveTensor>> live;
   private final NDManager manager;
   private List<LiveTensor> copy = List.of();
-  @Nullable Kept kept;
+  private @Nullable Kept kept;
 
   BestWeights(Function<NDManager, List<LiveTensor>> live, NDManager manager) {
     this.live = live;
@@ -60,7 +66,7 @@ public final class BestWeights {
   public void keep(MeasuredEpoch best) {
     clear();
     copy = copyOfLive();
-    kept = new Kept(best, false);
+    kept = new Kept(best, false, null);
   }
 
   /** Puts the best weights into the models, or those of the last step back. */
@@ -74,7 +80,7 @@ public final class BestWeights {
       }
       clear();
       copy = displaced;
-      kept = new Kept(before.best(), best);
+      kept = new Kept(before.best(), best, null);
     }
   }
 
@@ -106,19 +112,42 @@ public final class BestWeights {
         .toList();
   }
 
-  void addTo(LiveLayout layout) {
-    if (kept != null) {
-      layout.add(kept.family(), copy);
+  /** Adds what the models do not hold too, and returns the record of that. */
+  @Nullable Kept addTo(LiveLayout layout, NDManager scope) throws IOException {
+    Kept whole = kept;
+    if (whole == null) {
+      return null;
     }
+    List<LiveTensor> models = live.apply(scope);
+    List<LiveTensor> stored = new ArrayList<>();
+    List<String> asInModel = new ArrayList<>();
+    for (int i = 0; i < copy.size(); i++) {
+      LiveTensor own = models.get(i);
+      if (own.frozen() && TensorMemory.areEqual(own.array(), copy.get(i).array(), scope)) {
+        asInModel.add(own.name());
+      } else {
+        stored.add(copy.get(i));
+      }
+    }
+    layout.add(whole.family(), stored);
+    return new Kept(whole.best(), whole.inModel(), asInModel.isEmpty() ? null : asInModel);
   }
 
-  /** Replaces the copy with a checkpoint's, whose models are known to fit. */
+  /** Replaces the copy with a checkpoint's, whose models have just been loaded. */
   void load(@Nullable Kept saved, Checkpoint checkpoint) throws IOException {
     clear();
     if (saved != null) {
       try (NDManager scope = manager.newSubManager()) {
-        copy = allocateLike(live.apply(scope));
-        TensorMemory.load(StoredTensors.open(checkpoint, saved.family()), copy, scope);
+        Set<String> asInModel =
+            Set.copyOf(Objects.requireNonNullElse(saved.asInModel(), List.of()));
+        Predicate<LiveTensor> leftOut = tensor -> asInModel.contains(tensor.name());
+        List<LiveTensor> models = live.apply(scope);
+        copy = allocateLike(models);
+        copy(models.stream().filter(leftOut).toList(), copy.stream().filter(leftOut).toList());
+        TensorMemory.load(
+            StoredTensors.open(checkpoint, saved.family()),
+            copy.stream().filter(leftOut.negate()).toList(),
+            scope);
       }
       kept = saved;
     }

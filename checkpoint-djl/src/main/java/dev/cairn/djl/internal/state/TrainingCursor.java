@@ -1,7 +1,7 @@
 package dev.cairn.djl.internal.state;
 
-import ai.djl.engine.Engine;
 import dev.cairn.Run;
+import dev.cairn.djl.internal.engine.SharedGenerator;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
@@ -31,7 +31,7 @@ public final class TrainingCursor {
     }
   }
 
-  private final Engine engine;
+  public final SharedGenerator generator;
   private final int rank;
 
   long seed;
@@ -57,8 +57,8 @@ public final class TrainingCursor {
   /** What was last measured, for as long as no step has changed the model since. */
   public Map<String, Double> metrics = Map.of();
 
-  TrainingCursor(Engine engine, int rank, long seed) {
-    this.engine = engine;
+  TrainingCursor(SharedGenerator generator, int rank, long seed) {
+    this.generator = generator;
     this.rank = rank;
     this.seed = seed;
   }
@@ -112,14 +112,23 @@ public final class TrainingCursor {
     seed = ByteBuffer.wrap(run.gatherOnAllRanks(own).get(0)).getLong();
   }
 
-  /** Seeds the engine, and DJL's Java generator with it, for this rank's next step. */
+  /** Seeds the engine, and DJL's Java generator with it, for the step that this rank takes now. */
   public void seedStep() {
-    engine.setRandomSeed((int) mix(MODEL, rank, step, batch));
+    generator.seed(stepSeed());
+  }
+
+  /** Seeds them for a step that may follow, and lets other jobs use the engine until then. */
+  public void seedNextStep() {
+    generator.seedForLater(stepSeed());
+  }
+
+  private int stepSeed() {
+    return (int) mix(MODEL, rank, step, batch);
   }
 
   /** Seeds both generators for this rank's work on a batch of this epoch. */
   public void seedBatch(int purpose, long index) {
-    engine.setRandomSeed((int) mix(purpose, rank, 0, index));
+    generator.seed((int) mix(purpose, rank, 0, index));
   }
 
   /** Returns the seed for the order of examples, which is the same on every rank. */

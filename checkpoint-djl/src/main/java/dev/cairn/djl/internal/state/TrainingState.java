@@ -15,6 +15,7 @@ import dev.cairn.Run;
 import dev.cairn.StorageMetadata;
 import dev.cairn.djl.IncompatibleCheckpointException;
 import dev.cairn.djl.internal.engine.LiveLayout;
+import dev.cairn.djl.internal.engine.SharedGenerator;
 import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
 import java.io.Closeable;
@@ -69,20 +70,27 @@ public final class TrainingState implements Closeable {
   public TrainingState(
       List<ModelSetup> setups,
       Map<String, TrackedArrays.Access> arrays,
-      Ranks ranks,
+      Run run,
       long seed,
       boolean keepsBest)
       throws IOException {
     this.trainer = requireNonNull(setups.get(0).trainer());
-    this.ranks = ranks;
+    this.ranks = run.ranks();
     this.keepsBest = keepsBest;
     this.manager = trainer.getManager();
-    this.cursor = new TrainingCursor(manager.getEngine(), ranks.rank(), seed);
+    this.cursor =
+        new TrainingCursor(
+            new SharedGenerator(manager.getEngine(), run.name(), ranks), ranks.rank(), seed);
     this.data = new TrainingData(cursor);
     this.tracked = new TrackedArrays(arrays);
     this.gradients = new PendingGradients(ranks);
     this.models = new Models(setups);
     this.best = new BestWeights(models::tensors, manager.newSubManager(Device.cpu()));
+  }
+
+  /** Makes TorchScript modules compute the same at every call on this thread. */
+  public void pinScripts() {
+    models.pinScripts(manager.getEngine());
   }
 
   public Version version() {
@@ -104,7 +112,7 @@ public final class TrainingState implements Closeable {
     if (!tracked.isEmpty()) {
       layout.add(TrackedArrays.FAMILY, tracked.tensors());
     }
-    best.addTo(layout);
+    BestWeights.Kept kept = best.addTo(layout, scope);
     LiveLayout pending =
         gradients.capture(withGradients(cursor.justStepped), writers, maxShardBytes, scope);
     if (cursor.inStep && pending.ownShards().isEmpty()) {
@@ -115,7 +123,7 @@ public final class TrainingState implements Closeable {
     Map<String, byte[]> smallFiles = new TreeMap<>();
     Map<String, String> labels = Map.of();
     if (ranks.isChief()) {
-      TrainingRecord record = describe(records, writers);
+      TrainingRecord record = describe(records, kept, writers);
       smallFiles.putAll(user.files);
       smallFiles.put(TrainingRecord.FILE, record.encode());
       labels = record.labels();
@@ -129,7 +137,8 @@ public final class TrainingState implements Closeable {
     return arrays;
   }
 
-  private TrainingRecord describe(Map<String, ModelRecord> records, int writers) {
+  private TrainingRecord describe(
+      Map<String, ModelRecord> records, BestWeights.@Nullable Kept kept, int writers) {
     Map<String, ModelRecord> further = new TreeMap<>(records);
     ModelRecord first = requireNonNull(further.remove(""));
     return new TrainingRecord(
@@ -151,7 +160,7 @@ public final class TrainingState implements Closeable {
         further.isEmpty() ? null : further,
         writers == 1 ? null : writers,
         tracked.learned().isEmpty() ? null : List.copyOf(tracked.learned().keySet()),
-        best.kept,
+        kept,
         cursor.history.epochs(),
         data.last());
   }
@@ -178,7 +187,7 @@ public final class TrainingState implements Closeable {
    */
   public Optional<StorageMetadata> restore(Loading loading) throws IOException {
     try {
-      models.pinScripts(manager.getEngine());
+      pinScripts();
       models.noteFrozenAtStart();
       Optional<StorageMetadata> loaded = loading.with(this::load);
       if (halfLoaded && loaded.isEmpty()) {

@@ -1,0 +1,109 @@
+package dev.cairn.djl.internal.engine;
+
+import ai.djl.engine.Engine;
+import dev.cairn.Ranks;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * One job's use of the engine's generator, which all jobs of a process share. To seed it is to take
+ * the {@link Turn}, which the job keeps until it has drawn all that it needs from that seed.
+ *
+ * <p>A rank of a distributed job takes no turns. It waits for the other ranks within its steps, so
+ * ranks that held each other's engine would wait for ever.
+ */
+public final class SharedGenerator {
+  private static final Logger log = LoggerFactory.getLogger(SharedGenerator.class);
+
+  private static @Nullable Integer setByJob;
+  private static @Nullable Integer setByUser;
+
+  private final Engine engine;
+  private final String run;
+  private final @Nullable Turn turn;
+  private int seed;
+
+  /** The number of handovers at which the engine was given the seed, or -1 if it was not. */
+  private long seededAt = -1;
+
+  private boolean warned;
+
+  public SharedGenerator(Engine engine, String run, Ranks ranks) {
+    this.engine = engine;
+    this.run = run;
+    this.turn = ranks.worldSize() == 1 ? new Turn("run " + run) : null;
+  }
+
+  /**
+   * Returns what the program last gave {@code setRandomSeed}, whatever jobs have given it since.
+   */
+  public static synchronized @Nullable Integer usersSeed(Engine engine) {
+    Integer current = engine.getSeed();
+    if (!Objects.equals(current, setByJob)) {
+      setByUser = current;
+    }
+    return setByUser;
+  }
+
+  private static synchronized void set(Engine engine, int seed) {
+    usersSeed(engine);
+    engine.setRandomSeed(seed);
+    setByJob = seed;
+  }
+
+  /** Waits for the turn, and seeds the engine and DJL's Java generator. */
+  public void seed(int next) {
+    if (turn != null) {
+      turn.take();
+    }
+    seed = next;
+    set(engine, next);
+    seededAt = Turn.handovers();
+  }
+
+  /**
+   * Seeds for what comes next and gives up the turn. It never waits, because the caller may hold a
+   * lock of its own that the job with the turn needs.
+   */
+  public void seedForLater(int next) {
+    seed = next;
+    seededAt = -1;
+    if (turn == null || turn.takeIfFree()) {
+      seed(next);
+      release();
+    }
+  }
+
+  /** Waits for the turn, and repeats the last seed if another job has come between. */
+  public void take() {
+    if (turn != null) {
+      turn.take();
+    }
+    if (wasUsedByOthers()) {
+      seed(seed);
+    }
+  }
+
+  /** Returns whether another thread has had the turn since this job's last seed. */
+  public boolean wasUsedByOthers() {
+    return turn != null && seededAt != Turn.handovers();
+  }
+
+  /** Warns once if the engine was seeded by code that does not take turns. */
+  public void checkSeed() {
+    if (!warned && !Objects.equals(engine.getSeed(), seed)) {
+      warned = true;
+      log.warn(
+          "DJL's engine was seeded by other code in the middle of a step of run {}. Training goes on, but not bit for bit. Build models and data within EngineTurn.take(), and give each rank a process of its own",
+          run);
+    }
+  }
+
+  public void release() {
+    if (turn != null) {
+      turn.release();
+    }
+  }
+}
