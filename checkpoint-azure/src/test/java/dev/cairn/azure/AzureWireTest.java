@@ -2,6 +2,7 @@ package dev.cairn.azure;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import com.azure.storage.blob.BlobContainerClient;
@@ -18,6 +19,8 @@ import dev.cairn.support.Azurite;
 import dev.cairn.support.Server;
 import dev.cairn.support.Wire;
 import dev.cairn.support.WireCases;
+import dev.cairn.testkit.Blobs;
+import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
@@ -25,6 +28,7 @@ import java.net.URLEncoder;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
+import java.util.UUID;
 import org.assertj.core.api.ThrowableAssert;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -94,6 +98,78 @@ class AzureWireTest extends WireCases {
       assertThat(token.location()).isEqualTo(text.location()).isEqualTo("az://bucket@cairn/sas");
       assertThat(text.checkpoint(reuse(token, roundTrip(token, LARGE))).readAllBytes("file"))
           .isEqualTo(LARGE);
+    }
+  }
+
+  @Test
+  void aTokenInAConnectionStringAlsoOpensTheSourceOfACopy() throws IOException {
+    String connection =
+        "BlobEndpoint="
+            + wire.endpoint()
+            + "/cairn;SharedAccessSignature="
+            + Azurite.sasToken("rwdlc");
+    try (StorageManager storage =
+        StorageManager.open(
+            "az://bucket/text?connection_string=" + URLEncoder.encode(connection, UTF_8))) {
+      reuse(storage, roundTrip(storage, SMALL));
+    }
+    assertThat(wire.requests())
+        .anyMatch(head -> head.matches("(?s).*x-ms-copy-source: [^\n]*sig=.*"));
+  }
+
+  @Test
+  void theDiagnosisLearnsOfVersionsAndSoftDeleteFromItsOwnBlobs() throws IOException {
+    wire.inject(
+        1,
+        request -> request.is("PUT", "race-0"),
+        new Wire.Reply(
+            201, "x-ms-version-id: 2026\r\nx-ms-request-server-encrypted: true\r\n", ""));
+    wire.inject(
+        1,
+        request -> request.is("DELETE", "/small"),
+        new Wire.Reply(202, "x-ms-delete-type-permanent: false\r\n", ""));
+    assertThat(open("").diagnose()).asString().contains("has versioning", "soft delete keeps");
+    assertThat(wire.requests()).noneMatch(head -> head.contains("restype=service"));
+  }
+
+  @Test
+  void anImmutableContainerIsNamed() throws IOException {
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> request.is("DELETE", ""),
+        error(409, "BlobImmutableDueToPolicy"));
+    StorageManager storage = open("");
+    String id = roundTrip(storage, SMALL);
+    assertThatThrownBy(() -> storage.delete(id))
+        .hasMessageContainingAll("stays as it is", "immutability policy");
+    storage.pin(id);
+  }
+
+  @Test
+  void anEmptyBlobWithTheNameOfADirectoryIsNeitherCopiedNorImported() throws IOException {
+    String uuid = UUID.randomUUID().toString();
+    StorageManager storage = open("");
+    String id = roundTrip(storage, SMALL);
+    try (Backend backend = backend("");
+        StorageManager copies = StorageManager.of(new InMemoryBackend())) {
+      for (String key :
+          List.of(uuid + "/sub", uuid + "/empty", id + "/files", id + "/notes", id + "/more")) {
+        Blobs.put(backend, key, new byte[0]);
+      }
+      Blobs.put(backend, uuid + "/sub/w", SMALL);
+      Blobs.put(backend, id + "/more/w", SMALL);
+
+      assertThat(copies.importDetermined(storage))
+          .singleElement()
+          .satisfies(
+              imported ->
+                  assertThat(imported.resources()).containsOnlyKeys("sub/", "sub/w", "empty"));
+    }
+    InMemoryBackend target = new InMemoryBackend();
+    try (StorageManager copies = StorageManager.of(target)) {
+      copies.copy(storage.checkpoint(id));
+      assertThat(Blobs.keys(target, id + "/"))
+          .containsOnly(id + "/manifest.json", id + "/files/file", id + "/more/w");
     }
   }
 

@@ -117,7 +117,11 @@ public interface Backend extends Closeable {
     return Optional.empty();
   }
 
-  /** Removes blobs durably, in any order. Absent keys are ignored; any other failure is thrown. */
+  /**
+   * Removes blobs durably, in any order. Absent keys are ignored; any other failure is thrown.
+   * Throw {@link java.nio.file.AccessDeniedException} if the store refuses, as under a retention
+   * policy.
+   */
   void delete(Collection<String> keys) throws IOException;
 
   /**
@@ -169,7 +173,8 @@ public interface Backend extends Closeable {
 
   /**
    * Returns a sentence for each setting of the store, such as versioning, by which deleted blobs
-   * stay billed. It may make requests, and only a diagnosis calls it.
+   * stay billed. It may make requests. Only a diagnosis calls it, after it has written and deleted
+   * blobs.
    */
   default List<String> hiddenCosts() throws IOException {
     return List.of();

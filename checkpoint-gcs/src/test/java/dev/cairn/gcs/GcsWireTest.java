@@ -3,6 +3,7 @@ package dev.cairn.gcs;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import com.google.auth.oauth2.UserCredentials;
 import com.google.cloud.NoCredentials;
 import com.google.cloud.storage.HttpStorageOptions;
 import com.google.cloud.storage.Storage;
@@ -19,6 +20,9 @@ import dev.cairn.testkit.Blobs;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.List;
+import java.util.Set;
+import org.assertj.core.api.ThrowableAssert;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
@@ -167,6 +171,68 @@ class GcsWireTest extends WireCases {
         .filteredOn(head -> head.contains("/rewriteto/"))
         .hasSize(2)
         .allMatch(head -> head.contains("destinationkmskeyname=projects/p/key"));
+  }
+
+  @Test
+  void foldersGoWithTheirLastObjectAndAFlatBucketIsAskedOnce() throws IOException {
+    try (GcsServer lake = new GcsServer();
+        StorageManager storage = StorageManager.open(lake.uri("root"));
+        StoreScope scope = storage.storePath("a")) {
+      // The mark is there already, and the next object makes its folders too.
+      Set<String> folders = lake.hierarchicalNamespace();
+      scope.write("sub/deep/one", SMALL).write("two", SMALL).commit();
+      String other = roundTrip(storage, SMALL);
+      assertThat(folders).contains("root/a/files/sub/deep/");
+      storage.delete("a");
+      assertThat(folders).containsOnly("root/", "root/" + other + "/", "root/" + other + "/files/");
+    }
+    StorageManager flat = open("");
+    flat.delete(roundTrip(flat, SMALL));
+    assertThat(wire.requests()).filteredOn(head -> head.contains("/folders/")).hasSize(1);
+  }
+
+  @Test
+  void aRetentionPolicyIsNamedAndGetsNoTemporaryParts() throws IOException {
+    try (GcsServer locked = new GcsServer();
+        StorageManager storage = StorageManager.open(locked.uri("root"))) {
+      locked.retentionPolicy();
+      String id = roundTrip(storage, LARGE);
+      assertThatThrownBy(() -> storage.delete(id))
+          .hasMessageContaining("a retention policy or a hold keeps it")
+          .hasMessageNotContaining("objectUser");
+      assertThat(storage.diagnose()).asString().contains("a retention policy or a hold keeps it");
+      storage.pin(id);
+    }
+  }
+
+  @Test
+  void anExpiredLoginIsNamedAndNotTriedAgain() throws IOException {
+    wire.inject(
+        Integer.MAX_VALUE,
+        request -> request.is("POST", "/token"),
+        new Wire.Reply(
+            400, "Content-Type: application/json\r\n", "{\"error\": \"invalid_grant\"}"));
+    UserCredentials expired =
+        UserCredentials.newBuilder()
+            .setClientId("id")
+            .setClientSecret("hidden")
+            .setRefreshToken("hidden")
+            .setTokenServerUri(wire.endpoint().resolve("/token"))
+            .build();
+    Storage client = client().getOptions().toBuilder().setCredentials(expired).build().getService();
+    try (Backend backend =
+        GcsStorageManager.builder(Server.BUCKET, "login").client(client).buildBackend()) {
+      for (ThrowableAssert.ThrowingCallable request :
+          List.<ThrowableAssert.ThrowingCallable>of(
+              () -> backend.children(""),
+              () -> Blobs.read(backend, "a"),
+              () -> backend.delete(List.of("a")))) {
+        assertThatThrownBy(request)
+            .hasMessageContaining("gcloud auth application-default login")
+            .hasMessageNotContainingAny("network", "hidden");
+      }
+    }
+    assertThat(wire.requests()).hasSize(3);
   }
 
   @Test

@@ -3,7 +3,6 @@ package dev.cairn.s3;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import dev.cairn.Finding;
 import dev.cairn.StorageManager;
 import dev.cairn.StoreScope;
 import dev.cairn.spi.Backend;
@@ -19,6 +18,7 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.LongSummaryStatistics;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -328,16 +328,45 @@ class S3WireTest extends WireCases {
   }
 
   @Test
-  void aDiagnosisWarnsOfVersioningAndStillPasses() throws IOException {
+  void anotherToolsUploadWithAKeyThatXmlCannotHoldIsPassedOver() throws IOException {
     wire.inject(
         1,
-        request -> request.is("GET", "?versioning"),
+        request -> request.is("GET", "uploads") && request.is("GET", "encoding-type=url"),
         new Wire.Reply(
             200,
             "",
-            "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"));
-    assertThat(open("").diagnose())
-        .allMatch(Finding::passed)
-        .anyMatch(finding -> finding.detail().contains("has versioning"));
+            "<ListMultipartUploadsResult><EncodingType>url</EncodingType><Upload><Key>other/%01</Key><UploadId>1</UploadId></Upload></ListMultipartUploadsResult>"));
+    try (Backend backend = backend("")) {
+      assertThat(backend.pendingUploads()).isEmpty();
+    }
+  }
+
+  /** R2 takes no condition on the source of a part. */
+  @Test
+  void aLargeCopyNeedsNoConditionAndStillNoticesThatItsSourceWasReplaced() throws IOException {
+    StorageManager storage = open("");
+    String first;
+    try (StorageManager direct =
+            StorageManager.open(server.uri(storage.location().replaceAll(".*/", "")));
+        StoreScope scope = direct.storePath()) {
+      first = scope.write("file", new byte[129 << 20]).commit().storageId();
+    }
+    String second = reuse(storage, first);
+    assertThat(wire.requests())
+        .filteredOn(head -> head.contains("partnumber="))
+        .hasSize(2)
+        .allMatch(head -> head.contains("x-amz-copy-source:") && !head.contains("if-match"));
+    storage.delete(first);
+
+    AtomicInteger looks = new AtomicInteger();
+    wire.inject(
+        1,
+        request -> request.is("HEAD", second + "/files/file") && looks.incrementAndGet() == 2,
+        new Wire.Reply(200, "ETag: other\r\n", ""));
+    String third = reuse(storage, second);
+    assertThat(wire.requests())
+        .anyMatch(head -> head.matches("(?s)delete [^\n]*" + third + "[^\n]*uploadid=.*"));
+    storage.delete(second);
+    storage.delete(third);
   }
 }

@@ -58,6 +58,7 @@ final class TestMount extends FileSystemProvider {
   /** The operations that a test can make fail. */
   enum Operation {
     CREATE,
+    DELETE,
     LINK,
     SYNC_FILE,
     SYNC_DIRECTORY,
@@ -230,6 +231,7 @@ final class TestMount extends FileSystemProvider {
 
   @Override
   public synchronized void delete(Path path) throws IOException {
+    fault.strike(Operation.DELETE, unwrap(path));
     beforeChange.run();
     Files.delete(unwrap(path));
   }

@@ -15,6 +15,8 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /**
  * Finds a container's account and credentials: in the URI, else in the environment, else by the
@@ -151,9 +153,15 @@ final class Account {
       // Its message may repeat the string.
       throw refusal("The connection string is not valid");
     }
-    return mayBe(client.getAccountName())
-        ? Optional.of(client.getBlobContainerClient(container))
-        : Optional.empty();
+    if (!mayBe(client.getAccountName())) {
+      return Optional.empty();
+    }
+    Matcher token =
+        Pattern.compile("(?i)(?:^|;)\\s*SharedAccessSignature=([^;]+)").matcher(text.strip());
+    if (token.find()) {
+      given.put(SAS, token.group(1));
+    }
+    return Optional.of(client.getBlobContainerClient(container));
   }
 
   private IllegalArgumentException refusal(String reason) {

@@ -6,7 +6,6 @@ import com.azure.storage.blob.BlobContainerClient;
 import com.azure.storage.blob.models.BlobItem;
 import com.azure.storage.blob.models.BlobItemProperties;
 import com.azure.storage.blob.models.BlobListDetails;
-import com.azure.storage.blob.models.BlobRetentionPolicy;
 import com.azure.storage.blob.models.ListBlobsOptions;
 import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.Pages;
@@ -167,20 +166,8 @@ final class AzureBackend implements Backend {
   }
 
   @Override
-  public List<String> hiddenCosts() throws IOException {
-    BlobRetentionPolicy policy =
-        container
-            .call(
-                "read the settings of",
-                "",
-                context ->
-                    container.client().getServiceClient().getPropertiesWithResponse(null, context))
-            .getValue()
-            .getDeleteRetentionPolicy();
-    return policy != null && policy.isEnabled()
-        ? List.of(
-            "soft delete keeps what retention removes billed for " + policy.getDays() + " days")
-        : List.of();
+  public List<String> hiddenCosts() {
+    return List.copyOf(container.costs());
   }
 
   @Override

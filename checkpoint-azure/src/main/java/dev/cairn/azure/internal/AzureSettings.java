@@ -14,6 +14,7 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
+import java.util.concurrent.ConcurrentSkipListSet;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import okhttp3.ConnectionPool;
@@ -79,7 +80,13 @@ public final class AzureSettings {
             : "@" + client.getAccountName().toLowerCase(Locale.ROOT);
     StoreUri place = StoreUri.of("az", client.getBlobContainerName() + owner, uri.path());
     Container container =
-        new Container(client, usersClient, limits.start(usersClient), place, account.sasToken());
+        new Container(
+            client,
+            usersClient,
+            limits.start(usersClient),
+            place,
+            account.sasToken(),
+            new ConcurrentSkipListSet<>());
     return new AzureBackend(
         container, new Transfers(partSize, concurrency, container.retries()), concurrency);
   }

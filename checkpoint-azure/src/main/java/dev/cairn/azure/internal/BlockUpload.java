@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.azure.core.util.BinaryData;
 import com.azure.storage.blob.models.BlobProperties;
 import com.azure.storage.blob.models.BlobRequestConditions;
+import com.azure.storage.blob.models.BlockBlobItem;
 import com.azure.storage.blob.options.BlockBlobCommitBlockListOptions;
 import com.azure.storage.blob.options.BlockBlobSimpleUploadOptions;
 import com.azure.storage.blob.options.BlockBlobStageBlockOptions;
@@ -71,13 +72,20 @@ final class BlockUpload implements Transfers.Upload {
             .setContentMd5(md5(content))
             .setMetadata(metadata(crc32c))
             .setRequestConditions(ifAbsent());
-    container.call(
-        "write",
-        key,
-        context -> {
-          onTry.run();
-          return container.blob(key).uploadWithResponse(options, null, context);
-        });
+    BlockBlobItem stored =
+        container.call(
+            "write",
+            key,
+            context -> {
+              onTry.run();
+              return container.blob(key).uploadWithResponse(options, null, context).getValue();
+            });
+    if (stored.getVersionId() != null) {
+      container
+          .costs()
+          .add(
+              "the account has versioning, so what retention removes stays billed. Delete old versions with a lifecycle rule");
+    }
   }
 
   @Override

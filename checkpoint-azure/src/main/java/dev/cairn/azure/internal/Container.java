@@ -1,5 +1,7 @@
 package dev.cairn.azure.internal;
 
+import com.azure.core.http.HttpHeaderName;
+import com.azure.core.http.rest.Response;
 import com.azure.core.util.Context;
 import com.azure.core.util.Contexts;
 import com.azure.core.util.ProgressReporter;
@@ -12,15 +14,25 @@ import dev.cairn.spi.StoreUri;
 import java.io.IOException;
 import java.nio.file.NoSuchFileException;
 import java.util.Optional;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** A client and a place, through which every request goes. */
+/**
+ * A client and a place, through which every request goes.
+ *
+ * @param costs what its replies have shown of blobs that stay billed. To ask for the account's
+ *     settings instead would take a permission that no job needs.
+ */
 record Container(
     BlobContainerClient client,
     boolean usersClient,
     Retries retries,
     StoreUri uri,
-    String sasToken) {
+    String sasToken,
+    Set<String> costs) {
+  private static final HttpHeaderName PERMANENT =
+      HttpHeaderName.fromString("x-ms-delete-type-permanent");
+
   /** One try of a request. */
   interface Request<T extends @Nullable Object> {
     T send(Context context) throws IOException;
@@ -75,7 +87,15 @@ record Container(
   boolean delete(String key, @Nullable String version) throws IOException {
     BlobRequestConditions conditions = new BlobRequestConditions().setIfMatch(version);
     try {
-      call("delete", key, context -> blob(key).deleteWithResponse(null, conditions, null, context));
+      Response<Void> reply =
+          call(
+              "delete",
+              key,
+              context -> blob(key).deleteWithResponse(null, conditions, null, context));
+      if ("false".equalsIgnoreCase(reply.getHeaders().getValue(PERMANENT))) {
+        costs.add(
+            "soft delete keeps what retention removes billed, for the days that the account has set");
+      }
       return true;
     } catch (IOException e) {
       if (e instanceof NoSuchFileException

@@ -84,9 +84,14 @@ final class Refusal extends RuntimeException {
     return status == 412 || is("BlobAlreadyExists");
   }
 
+  private boolean isImmutable() {
+    return code.startsWith("BlobImmutableDueTo");
+  }
+
   Retries.Failure kind() {
     return switch (status) {
-      case NO_ANSWER, 502, 504 -> Retries.Failure.UNANSWERED;
+      // Tokens come from a server too, which may be back in a moment.
+      case NO_ANSWER, NO_CREDENTIALS, 502, 504 -> Retries.Failure.UNANSWERED;
       case 408, 429, 500, 503 -> Retries.Failure.BUSY;
       default -> Retries.Failure.FINAL;
     };
@@ -97,7 +102,9 @@ final class Refusal extends RuntimeException {
     IOException explained =
         is("BlobNotFound")
             ? new NoSuchFileException(container.describe(key))
-            : status == 403 ? new AccessDeniedException(null, null, text) : new IOException(text);
+            : status == 403 || isImmutable()
+                ? new AccessDeniedException(null, null, text)
+                : new IOException(text);
     explained.initCause(this);
     return explained;
   }
@@ -114,6 +121,10 @@ final class Refusal extends RuntimeException {
       return "no Azure credentials could be loaded. Run 'az login', attach an identity, or set AZURE_STORAGE_CONNECTION_STRING ("
           + said
           + ")";
+    } else if (isImmutable()) {
+      return "an immutability policy or a legal hold keeps it ("
+          + said
+          + "). Wait until that ends, or use a container without one";
     } else if (is("ContainerNotFound")) {
       return "the container "
           + container.client().getBlobContainerName()

@@ -123,7 +123,8 @@ public final class Copier {
   }
 
   void copyAdditions() throws IOException {
-    List<BlobInfo> additions = new ArrayList<>(from.backend().walk(Layout.directory(id)));
+    List<BlobInfo> additions =
+        new ArrayList<>(from.blobs().withoutPlaceholders(Layout.directory(id)));
     additions.removeIf(blob -> !isAddition(blob.key().substring(Layout.directory(id).length())));
     Set<String> present =
         additions.isEmpty()
@@ -144,6 +145,7 @@ public final class Copier {
             ? Notes.isState(name.substring(Layout.NOTES.length()))
             : name.startsWith(Layout.FILES)
                 || name.startsWith(Layout.RANKS)
+                || Set.of(Layout.FILES, Layout.NOTES, Layout.RANKS).contains(name + "/")
                 || name.equals(Layout.MANIFEST)
                 || name.equals(Layout.MARK);
     return !known && !name.isEmpty() && !name.endsWith("/") && !("/" + name).contains("/.");

@@ -80,7 +80,7 @@ public final class DeterminedImport {
 
   private Optional<StorageMetadata> importOne(String id) throws IOException {
     String prefix = Layout.directory(id);
-    List<BlobInfo> blobs = source.backend().walk(prefix);
+    List<BlobInfo> blobs = source.blobs().withoutPlaceholders(prefix);
     List<String> directories = new ArrayList<>();
     List<Uploads.Incoming> files = new ArrayList<>();
     for (BlobInfo blob : blobs) {

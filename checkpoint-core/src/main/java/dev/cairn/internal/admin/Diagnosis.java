@@ -2,14 +2,18 @@ package dev.cairn.internal.admin;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import dev.cairn.internal.commit.FileReuse;
 import dev.cairn.internal.commit.FileUpload;
 import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.format.Names;
 import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.shared.LocalFiles;
+import dev.cairn.internal.store.DeletionLock;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.task.Io;
+import dev.cairn.spi.CopySource;
+import dev.cairn.spi.Transfers;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
@@ -44,11 +48,20 @@ public final class Diagnosis {
     check("list", "resume cannot find checkpoints", this::list);
     if (check("write", "nothing can be saved", this::write)) {
       check("read", "nothing can be restored", this::read);
-      check("listing after write", "resume may miss the newest checkpoint", this::listAfterWrite);
-      check("one-winner create", "two writers may take the same id or run", this::race);
-      check("throughput", "large files cannot be moved", this::throughput);
-      check("abandoned uploads", "parts left by a kill stay billed", this::uploads);
-      check("delete", "retention cannot free space", this::delete);
+      // What the other checks write would stay in a store that deletes nothing.
+      if (deletes(this::deleteFirst)) {
+        check("listing after write", "resume may miss the newest checkpoint", this::listAfterWrite);
+        check("one-winner create", "two writers may take the same id or run", this::race);
+        check("throughput", "large files cannot be moved", this::throughput);
+        check("abandoned uploads", "parts left by a kill stay billed", this::uploads);
+        boolean copies = copies();
+        if (deletes(this::deleteAll)) {
+          checks.add(new Check("delete", true, "retention can free space"));
+        }
+        if (!copies) {
+          checks.add(new Check("warning", true, "the store " + FileReuse.NO_COPIES));
+        }
+      }
       warnOfCosts();
     }
     store.backend().caveats().forEach(caveat -> checks.add(new Check("mount", false, caveat)));
@@ -165,10 +178,56 @@ public final class Diagnosis {
     return store.backend().pendingUploads().size() + " pending";
   }
 
-  private String delete() throws IOException {
+  /** A filesystem's links are among its caveats. */
+  private boolean copies() {
+    String key = prefix + "listed/0";
+    CopySource source =
+        new CopySource() {
+          @Override
+          public String key() {
+            return key;
+          }
+
+          @Override
+          public long size() {
+            return SMALL.length;
+          }
+
+          @Override
+          public int crc32c() {
+            return Transfers.crc32c(ByteBuffer.wrap(SMALL));
+          }
+
+          @Override
+          public void verify() {}
+        };
+    try {
+      return store.backend().localPath(key).isPresent()
+          || store.backend().copy(source, prefix + "copy");
+    } catch (IOException e) {
+      checks.add(new Check("copy", false, LocalFiles.reason(e) + "; so files cannot be reused"));
+      return true;
+    }
+  }
+
+  private boolean deletes(Io.Action deletion) {
+    try {
+      deletion.run();
+      return true;
+    } catch (IOException e) {
+      checks.add(
+          new Check("delete", false, DeletionLock.explain(e) + "; so retention cannot free space"));
+      return false;
+    }
+  }
+
+  private void deleteFirst() throws IOException {
+    store.blobs().delete(prefix + "small");
+  }
+
+  private void deleteAll() throws IOException {
     store.blobs().deleteUnder(prefix);
     expect(store.blobs().keysUnder(prefix).isEmpty(), "deleted names are still listed");
-    return "retention can free space";
   }
 
   private static void expect(boolean holds, String otherwise) throws IOException {

@@ -43,6 +43,10 @@ public final class FileReuse {
   /** Stands for a fallback that could be any checkpoint. */
   public static final String UNKNOWN_FALLBACK = "_unknown";
 
+  /** What a bucket or a cluster does whose {@code copy} has declined. */
+  public static final String NO_COPIES =
+      "does not copy on the server, so each reused file is read and written again by this machine";
+
   private static final Logger log = LoggerFactory.getLogger(FileReuse.class);
 
   private record Source(String key, StoredFile file, Io.Action check) implements CopySource {
@@ -120,6 +124,9 @@ public final class FileReuse {
       if (!copyInStore(source.manifest(), file, twins.join(id, sourceId, name))) {
         // Once the stream has begun, other ranks that write this name rely on it.
         source.verify(name::equals);
+        if (store.backend().localPath(waitingRoom).isEmpty()) {
+          store.warnOnce(store.location() + " " + NO_COPIES);
+        }
         uploads.copyIn(List.of(), List.of(Uploads.Incoming.of(source, file)));
       }
     } catch (IOException e) {
@@ -197,6 +204,7 @@ public final class FileReuse {
     }
     Optional<Path> local = store.backend().localPath(Layout.file(id, file.name()));
     if (local.isPresent()) {
+      LocalFiles.freshen(local.get());
       // The kill may have come before its sync.
       try (FileChannel channel =
           FileChannel.open(

@@ -4,6 +4,7 @@ import dev.cairn.internal.format.StoredFile;
 import dev.cairn.internal.io.LocalTree;
 import dev.cairn.internal.io.PooledBuffer;
 import dev.cairn.internal.io.Progress;
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.internal.shared.SafetensorsHeader;
 import dev.cairn.internal.store.OpenStore;
 import java.io.File;
@@ -103,6 +104,7 @@ final class InPlaceFiles {
         task.watcher().accept(beyond.flip());
       }
       if (task.endBlock() == 0 || task.into().blocks.length == 1) {
+        LocalFiles.freshen(file.path());
         channel.force(true);
       }
       if (channel.size() != file.size()) {

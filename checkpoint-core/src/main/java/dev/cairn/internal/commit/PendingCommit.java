@@ -157,7 +157,7 @@ public final class PendingCommit {
       if (inherited) {
         store.blobs().deleteUnder(Layout.ranks(id));
       }
-      store.blobs().delete(Layout.mark(id));
+      store.deletionLock().removeMark(store, id);
     } catch (IOException e) {
       log.warn(
           "{} is committed, but its mark remains: {}", store.describe(id), LocalFiles.reason(e));

@@ -9,6 +9,7 @@ public final class Layout {
   public static final String NOTES = "notes/";
   public static final String MARK = "unfinished";
   public static final String RANKS = "ranks/";
+  public static final String PROBES = "_probes/";
   public static final String WRITERS = "_writers/";
 
   /** Holds the directories of readers that link to stored files, and exists only while one does. */

@@ -265,7 +265,7 @@ public final class RunRetention {
         id,
         () -> {
           if (new Debris(store).isOwn(id)) {
-            new Deleter(store).sweep(id);
+            new Deleter(store, true).sweep(id);
           } else {
             new Deleter(store).removeIfEmpty(id);
           }

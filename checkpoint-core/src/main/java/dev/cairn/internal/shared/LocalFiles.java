@@ -15,9 +15,13 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.NotDirectoryException;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.BasicFileAttributeView;
+import java.nio.file.attribute.FileTime;
 import java.nio.file.attribute.PosixFileAttributes;
 import java.nio.file.attribute.PosixFilePermission;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
@@ -57,6 +61,26 @@ public final class LocalFiles {
     return mode.isPresent() && file.getFileSystem().supportedFileAttributeViews().contains("posix")
         ? FileChannel.open(file, options, PosixFilePermissions.asFileAttribute(mode.get()))
         : FileChannel.open(file, options);
+  }
+
+  /**
+   * Gives an old file the present time. Scratch filesystems purge files by their age, and a link, a
+   * move or a copy with attributes brings an old time into a new checkpoint.
+   *
+   * @return false if the file is old and stays so, as another user's does
+   */
+  public static boolean freshen(Path file) throws IOException {
+    Instant now = Instant.now();
+    if (Files.getLastModifiedTime(file).toInstant().isAfter(now.minus(Duration.ofHours(1)))) {
+      return true;
+    }
+    try {
+      Files.getFileAttributeView(file, BasicFileAttributeView.class)
+          .setTimes(FileTime.from(now), FileTime.from(now), null);
+      return true;
+    } catch (FileSystemException | UnsupportedOperationException e) {
+      return false;
+    }
   }
 
   /**

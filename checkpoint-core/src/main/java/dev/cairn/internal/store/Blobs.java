@@ -14,8 +14,11 @@ import java.nio.file.FileSystemLoopException;
 import java.nio.file.NoSuchFileException;
 import java.util.Arrays;
 import java.util.List;
+import java.util.NavigableSet;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.TreeSet;
+import java.util.function.Predicate;
 
 /** Reads, creates and removes whole blobs, and settles the replies that leave doubt. */
 public record Blobs(Backend backend) {
@@ -132,6 +135,17 @@ public record Blobs(Backend backend) {
 
   public List<String> keysUnder(String prefix) throws IOException {
     return backend.walk(prefix).stream().map(BlobInfo::key).toList();
+  }
+
+  /**
+   * Lists what is worth copying. Some tools leave an empty blob with the name of each directory.
+   */
+  public List<BlobInfo> withoutPlaceholders(String prefix) throws IOException {
+    List<BlobInfo> blobs = backend.walk(prefix);
+    NavigableSet<String> keys = new TreeSet<>(blobs.stream().map(BlobInfo::key).toList());
+    Predicate<String> isDirectory =
+        key -> Objects.requireNonNullElse(keys.ceiling(key + "/"), "").startsWith(key + "/");
+    return blobs.stream().filter(blob -> blob.size() > 0 || !isDirectory.test(blob.key())).toList();
   }
 
   public void delete(String key) throws IOException {

@@ -12,6 +12,7 @@ import dev.cairn.internal.task.Io;
 import dev.cairn.spi.PendingUpload;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
+import java.nio.file.AccessDeniedException;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -35,7 +36,10 @@ public final class Deleter {
     this(store, false);
   }
 
-  /** Returns a deleter that, if it works for a run's own writer, leaves no {@link RemovalHint}. */
+  /**
+   * Returns a deleter. One that works for a run's own writer leaves no {@link RemovalHint}, and
+   * does not soon repeat what the store has refused.
+   */
   public Deleter(OpenStore store, boolean forWriter) {
     this.forWriter = forWriter;
     this.store = store;
@@ -114,10 +118,12 @@ public final class Deleter {
       Predicate<Notes> spare,
       Io.Mapping<Notes, Boolean> lastStep)
       throws IOException {
+    throwRecentRefusal(id);
     // An announcement that a kill leaves bars pins and aliases, so none is made in vain.
     if ((spare.test(Notes.read(store, id)) || inUse.call()) && catalog.isCommitted(id)) {
       return false;
     }
+    store.deletionLock().check(store, id);
     Optional<String> hint = RemovalHint.key(id).filter(unused -> !forWriter);
     hint.ifPresent(
         key ->
@@ -144,8 +150,23 @@ public final class Deleter {
     } else if (!announced) {
       makeRoom(id, Layout.manifest(id), warn);
     }
-    removeAll(id);
+    try {
+      removeAll(id);
+    } catch (AccessDeniedException e) {
+      // A hold on the manifest has left the checkpoint whole, and it may yet be pinned.
+      if (withdraws(announcement, () -> catalog.isCommitted(id))) {
+        store.deletionLock().noteRefusal(store, id, e);
+      }
+      throw e;
+    }
     return true;
+  }
+
+  private void throwRecentRefusal(String id) throws IOException {
+    Optional<IOException> refusal = store.deletionLock().recentRefusal(store, id);
+    if (forWriter && refusal.isPresent()) {
+      throw refusal.get();
+    }
   }
 
   /**
@@ -156,7 +177,11 @@ public final class Deleter {
   public boolean sweep(String id) throws IOException {
     if (catalog.isCommitted(id)) {
       return false;
+    } else if (store.deletionLock().isLocked(store) && removesLastAnnouncements(id)) {
+      return true;
     }
+    throwRecentRefusal(id);
+    store.deletionLock().check(store, id);
     boolean wasSave =
         UnfinishedMarker.read(store, id).filter(UnfinishedMarker::isForNewId).isPresent();
     String announcement = newAnnouncement(id);
@@ -179,6 +204,34 @@ public final class Deleter {
       Abandonment.record(store, id);
     }
     return true;
+  }
+
+  /**
+   * In a locked store an announcement outlives its deletion, and so would one that was made to
+   * sweep it.
+   */
+  private boolean removesLastAnnouncements(String id) throws IOException {
+    Set<String> traces = new TreeSet<>();
+    boolean spent =
+        contents(id, traces).isEmpty()
+            && !traces.isEmpty()
+            && !traces.contains(Layout.mark(id))
+            && !catalog.isCommitted(id);
+    if (spent) {
+      removeAnnouncements(traces);
+    }
+    return spent;
+  }
+
+  private void removeAnnouncements(Set<String> keys) throws IOException {
+    try {
+      store.backend().delete(keys);
+    } catch (IOException e) {
+      // They are too young to go, and a later sweep takes them.
+      if (!DeletionLock.isRefusal(e) || !store.deletionLock().isLocked(store)) {
+        throw e;
+      }
+    }
   }
 
   /** Takes an announcement back if a pin or a commit has won, or if that cannot be told. */
@@ -260,7 +313,7 @@ public final class Deleter {
     if (traces.remove(Layout.mark(id))) {
       store.blobs().delete(Layout.mark(id));
     }
-    store.backend().delete(traces);
+    removeAnnouncements(traces);
   }
 
   /** Lists what is under an id, but adds the mark and the announcements to the traces instead. */

@@ -5,7 +5,6 @@ import dev.cairn.internal.io.Processes;
 import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
@@ -21,6 +20,9 @@ public final class Lease implements AutoCloseable {
 
   /** A listing is no snapshot, and could miss both a blob that is going and its successor. */
   private static final int BLOBS_KEPT = 2;
+
+  /** A store that keeps what it is told to delete would otherwise gain a blob every minute. */
+  private static final int MOST_BLOBS = 30;
 
   private final Leases leases;
   private final String subject;
@@ -63,22 +65,29 @@ public final class Lease implements AutoCloseable {
   private void renew() {
     try {
       while (!closed.await(Leases.RENEWAL.toMillis(), TimeUnit.MILLISECONDS)) {
-        place();
-        removeAllBut(closed.getCount() == 0 ? 0 : BLOBS_KEPT);
+        renewOnce();
       }
     } catch (InterruptedException | IllegalStateException e) {
       log.debug("The lease on {} is no longer renewed", subject, e);
     }
   }
 
-  private void removeAllBut(int newest) {
-    List<String> going = new ArrayList<>();
-    for (String key; keys.size() > newest && (key = keys.poll()) != null; ) {
-      going.add(key);
+  void renewOnce() {
+    if (keys.size() < MOST_BLOBS || removeAllBut(BLOBS_KEPT)) {
+      place();
+      removeAllBut(closed.getCount() == 0 ? 0 : BLOBS_KEPT);
     }
-    if (!going.isEmpty()) {
-      leases.remove(going);
+  }
+
+  /** Returns whether the others are gone. */
+  private boolean removeAllBut(int newest) {
+    List<String> all = List.copyOf(keys);
+    List<String> going = all.subList(0, Math.max(0, all.size() - newest));
+    boolean gone = going.isEmpty() || leases.remove(going);
+    if (gone) {
+      keys.removeAll(going);
     }
+    return gone;
   }
 
   @Override

@@ -109,11 +109,13 @@ public record Leases(OpenStore store, String directory) {
   }
 
   /** A lease that stays behind lapses, so a failure is no reason for a warning. */
-  void remove(List<String> keys) {
+  boolean remove(List<String> keys) {
     try {
       store.backend().delete(keys);
+      return true;
     } catch (IOException | IllegalStateException e) {
       log.debug("Cannot remove {} from {}", keys, store.location(), e);
+      return false;
     }
   }
 }

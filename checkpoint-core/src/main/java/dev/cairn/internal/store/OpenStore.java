@@ -15,6 +15,8 @@ import java.nio.file.Path;
 import java.time.Clock;
 import java.time.Instant;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -32,6 +34,8 @@ public final class OpenStore implements Closeable {
   private final Clock clock;
   private final Workers workers;
   private final AtomicBoolean closed;
+  private final DeletionLock deletionLock;
+  private final Set<String> warnings;
 
   public OpenStore(
       Backend backend, Supplier<Path> staging, @Nullable ProgressListener listener, Clock clock) {
@@ -42,6 +46,8 @@ public final class OpenStore implements Closeable {
     this.clock = clock;
     this.workers = Workers.forFiles(backend.parallelism());
     this.closed = new AtomicBoolean();
+    this.deletionLock = new DeletionLock();
+    this.warnings = ConcurrentHashMap.newKeySet();
   }
 
   private OpenStore(OpenStore whole, Backend view) {
@@ -52,6 +58,8 @@ public final class OpenStore implements Closeable {
     this.clock = whole.clock;
     this.workers = whole.workers;
     this.closed = whole.closed;
+    this.deletionLock = whole.deletionLock;
+    this.warnings = whole.warnings;
   }
 
   /** Returns a view of this store whose requests go through a function. It needs no closing. */
@@ -73,6 +81,17 @@ public final class OpenStore implements Closeable {
 
   public Blobs blobs() {
     return new Blobs(backend());
+  }
+
+  public DeletionLock deletionLock() {
+    return deletionLock;
+  }
+
+  /** Logs a trait of the store, once for as long as it is open. */
+  public void warnOnce(String message) {
+    if (warnings.add(message)) {
+      log.warn(message);
+    }
   }
 
   public StagingDirectory openStaging() throws IOException {

@@ -23,6 +23,7 @@ import org.jspecify.annotations.Nullable;
  *
  * @param isCold whether the bucket's default class bills for a month or more, as its replies have
  *     shown
+ * @param isLocked whether they have shown that it keeps new objects from being deleted
  */
 record Bucket(
     Storage client,
@@ -31,7 +32,8 @@ record Bucket(
     StoreUri uri,
     @Nullable String storageClass,
     @Nullable String kmsKey,
-    AtomicBoolean isCold) {
+    AtomicBoolean isCold,
+    AtomicBoolean isLocked) {
   static final int PRECONDITION_FAILED = 412;
 
   /**
@@ -97,6 +99,9 @@ record Bucket(
       }
       throw e;
     }
+    isLocked.set(
+        stored.getRetentionExpirationTimeOffsetDateTime() != null
+            || Boolean.TRUE.equals(stored.getEventBasedHold()));
     if (inClass == null) {
       isCold.set(String.valueOf(stored.getStorageClass()).matches("NEARLINE|COLDLINE|ARCHIVE"));
     }

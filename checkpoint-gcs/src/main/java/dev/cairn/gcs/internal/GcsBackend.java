@@ -43,6 +43,7 @@ final class GcsBackend implements Backend {
   private final int concurrency;
   private final boolean partsGrow;
   private final Transfers transfers;
+  private final Folders folders;
   private volatile boolean bucketExists;
 
   GcsBackend(Bucket bucket, GcsSettings settings) {
@@ -51,6 +52,7 @@ final class GcsBackend implements Backend {
     // The SDK drops the key from a compose request, and the result would not be encrypted with it.
     // A composed object also takes its parts' class, and cold classes bill every part for a month.
     this.composite = settings.composite && bucket.kmsKey() == null && bucket.storageClass() == null;
+    this.folders = new Folders(bucket);
     this.concurrency = settings.concurrency;
     this.partsGrow = settings.partsGrow;
     this.transfers = new Transfers(settings.partSize, concurrency, bucket.retries());
@@ -64,7 +66,8 @@ final class GcsBackend implements Backend {
   @Override
   public BlobWriter write(String key, long size) throws IOException {
     int partSize = transfers.partSize(size, 1);
-    if ((!composite || bucket.isCold().get()) && (size < 0 || size > partSize)) {
+    if ((!composite || bucket.isCold().get() || bucket.isLocked().get())
+        && (size < 0 || size > partSize)) {
       return new ResumableUpload(bucket, key, partSize);
     }
     CompositeUpload upload = new CompositeUpload(bucket, key, transfers, this::delete);
@@ -258,6 +261,7 @@ final class GcsBackend implements Backend {
   @Override
   public void delete(Collection<String> keys) throws IOException {
     transfers.forEach(keys, this::delete);
+    folders.prune(keys);
   }
 
   private void delete(String key) throws IOException {

@@ -30,7 +30,14 @@ public final class GcsSettings {
     Storage storage = client != null ? client : Clients.open(uri, endpoint, limits.timeout());
     return new GcsBackend(
         new Bucket(
-            storage, client != null, retries, uri, storageClass, kmsKey, new AtomicBoolean()),
+            storage,
+            client != null,
+            retries,
+            uri,
+            storageClass,
+            kmsKey,
+            new AtomicBoolean(),
+            new AtomicBoolean()),
         this);
   }
 }

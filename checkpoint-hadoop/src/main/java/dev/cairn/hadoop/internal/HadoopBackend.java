@@ -27,6 +27,7 @@ import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -76,6 +77,9 @@ public final class HadoopBackend implements Backend {
   }
 
   public static Backend open(Path root, Configuration given) throws IOException {
+    // Hadoop reads hdfs-site.xml only once its HDFS client is loaded, and the site's settings must
+    // win.
+    HdfsConfiguration.init();
     String scheme =
         Objects.requireNonNullElse(
             root.toUri().getScheme(), FileSystem.getDefaultUri(given).getScheme());

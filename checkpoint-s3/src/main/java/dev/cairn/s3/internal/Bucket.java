@@ -12,7 +12,6 @@ import java.util.Base64;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import software.amazon.awssdk.core.exception.SdkException;
 import software.amazon.awssdk.core.sync.RequestBody;
 import software.amazon.awssdk.services.s3.S3Client;
 import software.amazon.awssdk.services.s3.model.PutObjectRequest;
@@ -28,6 +27,17 @@ record Bucket(
     @Nullable String kmsKey,
     boolean legacyChecksums,
     boolean equalParts) {
+
+  /**
+   * Returns whether the server is Amazon's own. Not all others know a checksum of a whole upload.
+   */
+  boolean isAmazon() {
+    return client
+        .serviceClientConfiguration()
+        .endpointOverride()
+        .map(endpoint -> String.valueOf(endpoint.getHost()).matches(".*\\.amazonaws\\.com(\\.cn)?"))
+        .orElse(true);
+  }
 
   String name() {
     return uri.bucket();
@@ -111,8 +121,8 @@ record Bucket(
   <T> T once(String action, String key, Function<S3Client, T> request) throws IOException {
     try {
       return request.apply(client);
-    } catch (SdkException e) {
-      throw Failures.explain(this, action, key, e);
+    } catch (RuntimeException e) {
+      throw Failures.explain(this, action, key, Failures.asSdkException(e));
     }
   }
 }

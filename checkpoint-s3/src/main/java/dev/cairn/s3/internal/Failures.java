@@ -15,6 +15,7 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.exception.AbortedException;
+import software.amazon.awssdk.core.exception.SdkClientException;
 import software.amazon.awssdk.core.exception.SdkException;
 import software.amazon.awssdk.services.s3.S3ServiceClientConfiguration;
 import software.amazon.awssdk.services.s3.model.S3Exception;
@@ -44,7 +45,26 @@ final class Failures {
       Pattern.compile(
           "from system settings|AWS_WEB_IDENTITY_TOKEN_FILE or|contained no credentials for profile|Cannot fetch credentials from container|IMDS");
 
+  private static final String NO_CREDENTIALS = "Unable to load credentials";
+
   private Failures() {}
+
+  /**
+   * A provider of credentials fails as it likes: with an {@link IllegalStateException}, or with the
+   * status of a server that is not S3. Only the stack tells where that came from.
+   */
+  static SdkException asSdkException(RuntimeException e) {
+    boolean fromProvider =
+        Stream.of(e.getStackTrace())
+            .anyMatch(frame -> frame.getMethodName().equals("resolveCredentials"));
+    if (e instanceof SdkException known
+        && (!fromProvider || lacksCredentials(known) || known instanceof AbortedException)) {
+      return known;
+    } else if (fromProvider) {
+      return SdkClientException.create(NO_CREDENTIALS + " (refresh): " + e.getMessage(), e);
+    }
+    throw e;
+  }
 
   static boolean isPassing(@Nullable String code) {
     return code != null && PASSING.contains(code);
@@ -62,9 +82,8 @@ final class Failures {
 
   static Retries.Failure judge(@Nullable Throwable e) {
     if (!(e instanceof S3Exception reply)) {
-      return e instanceof SdkException local && !lacksCredentials(local)
-          ? Retries.Failure.UNANSWERED
-          : Retries.Failure.FINAL;
+      // Credentials come from a server or a process too, which may be back in a moment.
+      return e instanceof SdkException ? Retries.Failure.UNANSWERED : Retries.Failure.FINAL;
     }
     int status = reply.statusCode();
     if (status == 502 || status == 504) {
@@ -90,7 +109,7 @@ final class Failures {
   }
 
   private static boolean lacksCredentials(SdkException e) {
-    return String.valueOf(e.getMessage()).contains("Unable to load credentials");
+    return String.valueOf(e.getMessage()).contains(NO_CREDENTIALS);
   }
 
   static IOException explain(Bucket bucket, String action, String key, SdkException e) {
@@ -104,7 +123,9 @@ final class Failures {
     } else {
       String text = "Cannot " + failed + ": " + reason(bucket, e);
       explained =
-          status(e) == 403 ? new AccessDeniedException(null, null, text) : new IOException(text);
+          status(e) == 403 || isLock(code(e))
+              ? new AccessDeniedException(null, null, text)
+              : new IOException(text);
     }
     explained.initCause(e);
     return explained;
@@ -139,6 +160,8 @@ final class Failures {
       return "the object is archived ("
           + said
           + "). Restore it with 'aws s3api restore-object', and keep lifecycle rules off live runs";
+    } else if (isLock(code)) {
+      return "a lock on the bucket keeps it until it is old enough (" + said + ")";
     } else if (reply.statusCode() == 403) {
       return "access was denied (" + said + ")" + advice(code, said);
     } else if (!bucket.legacyChecksums()
@@ -150,6 +173,10 @@ final class Failures {
           + ". If this store is too old for CRC32C headers, add ?legacy_checksums=true to the URI";
     }
     return said;
+  }
+
+  static boolean isLock(String code) {
+    return code.startsWith("ObjectLocked");
   }
 
   private static String advice(String code, String said) {
@@ -174,7 +201,7 @@ final class Failures {
                     .replaceFirst("]$", "")
                     .split(", (?=\\w+Provider\\()"))
             .map(each -> firstLine(each.replaceFirst("(?s)^.*?\\): ", "")))
-            .filter(NOT_CONFIGURED.asPredicate().negate())
+            .filter(each -> e.getCause() != null || !NOT_CONFIGURED.matcher(each).find())
             .toList();
     return causes.isEmpty()
         ? "no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or attach a role"

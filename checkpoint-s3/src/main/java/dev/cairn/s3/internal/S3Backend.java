@@ -14,6 +14,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.ReadableByteChannel;
+import java.nio.file.AccessDeniedException;
 import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -28,7 +29,6 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.core.ResponseInputStream;
 import software.amazon.awssdk.core.exception.SdkException;
-import software.amazon.awssdk.services.s3.model.BucketVersioningStatus;
 import software.amazon.awssdk.services.s3.model.CommonPrefix;
 import software.amazon.awssdk.services.s3.model.Delete;
 import software.amazon.awssdk.services.s3.model.DeleteObjectRequest;
@@ -43,6 +43,7 @@ import software.amazon.awssdk.services.s3.model.ListObjectsV2Request;
 import software.amazon.awssdk.services.s3.model.ListObjectsV2Response;
 import software.amazon.awssdk.services.s3.model.ObjectIdentifier;
 import software.amazon.awssdk.services.s3.model.PutObjectRequest;
+import software.amazon.awssdk.services.s3.model.PutObjectResponse;
 import software.amazon.awssdk.services.s3.model.S3Error;
 import software.amazon.awssdk.services.s3.model.S3Object;
 
@@ -61,6 +62,7 @@ final class S3Backend implements Backend {
   private final int concurrency;
   private final boolean partsGrow;
   private final Transfers transfers;
+  private volatile boolean versioned;
 
   S3Backend(Bucket bucket, S3Settings settings) {
     this.bucket = bucket;
@@ -102,17 +104,20 @@ final class S3Backend implements Backend {
     PutObjectRequest put = request.build();
     AtomicInteger tries = new AtomicInteger();
     try {
-      bucket
-          .retries()
-          .call(
-              bucket.describe("write", key),
-              // With a 409, another conditional write is under way, and it may yet fail.
-              e -> Failures.status(e.getCause()) == 409 ? Retries.Failure.BUSY : bucket.judge(e),
-              sending -> {
-                tries.incrementAndGet();
-                return bucket.once(
-                    "write", key, s3 -> s3.putObject(put, Bucket.body(bytes, sending)));
-              });
+      PutObjectResponse reply =
+          bucket
+              .retries()
+              .call(
+                  bucket.describe("write", key),
+                  // With a 409, another conditional write is under way, and it may yet fail.
+                  e ->
+                      Failures.status(e.getCause()) == 409 ? Retries.Failure.BUSY : bucket.judge(e),
+                  sending -> {
+                    tries.incrementAndGet();
+                    return bucket.once(
+                        "write", key, s3 -> s3.putObject(put, Bucket.body(bytes, sending)));
+                  });
+      versioned = reply.versionId() != null && !reply.versionId().equals("null");
       return true;
     } catch (IOException e) {
       if (Failures.status(e.getCause()) == 412) {
@@ -281,9 +286,12 @@ final class S3Backend implements Backend {
     } else if (lasting.isPresent()) {
       S3Error first = lasting.get();
       String place = "s3://" + bucket.name() + "/" + first.key();
-      throw new IOException(
+      String text =
           "Cannot delete %s: %s: %s (%s of %s keys failed)"
-              .formatted(place, first.code(), first.message(), errors.size(), keys.size()));
+              .formatted(place, first.code(), first.message(), errors.size(), keys.size());
+      throw "AccessDenied".equals(first.code()) || Failures.isLock(String.valueOf(first.code()))
+          ? new AccessDeniedException(null, null, text)
+          : new IOException(text);
     }
   }
 
@@ -303,7 +311,7 @@ final class S3Backend implements Backend {
   private ListMultipartUploadsResponse uploadsAfter(@Nullable ListMultipartUploadsResponse previous)
       throws IOException {
     ListMultipartUploadsRequest.Builder request =
-        ListMultipartUploadsRequest.builder().bucket(bucket.name());
+        ListMultipartUploadsRequest.builder().bucket(bucket.name()).encodingType(EncodingType.URL);
     if (previous != null) {
       request.keyMarker(previous.nextKeyMarker()).uploadIdMarker(previous.nextUploadIdMarker());
     }
@@ -311,17 +319,11 @@ final class S3Backend implements Backend {
   }
 
   @Override
-  public List<String> hiddenCosts() throws IOException {
-    BucketVersioningStatus status =
-        bucket
-            .call(
-                "read the versioning of",
-                "",
-                s3 -> s3.getBucketVersioning(get -> get.bucket(bucket.name())))
-            .status();
-    return status == BucketVersioningStatus.ENABLED
+  public List<String> hiddenCosts() {
+    // Object Lock needs versioning, and so refuses no delete of Cairn's, which names no version.
+    return versioned
         ? List.of(
-            "the bucket has versioning, so what retention removes stays billed. Expire noncurrent versions with a lifecycle rule")
+            "the bucket has versioning, so what retention removes stays billed. Expire noncurrent versions with a lifecycle rule. With Object Lock, they stay until their lock ends")
         : List.of();
   }
 

@@ -17,9 +17,10 @@ import software.amazon.awssdk.services.s3.model.MetadataDirective;
 /**
  * One object's copy on the server.
  *
- * <p>S3 has no checksum of a whole object that was uploaded in parts, so such a source is read
- * back. The copy is then tagged with its CRC32C. An overwrite drops that tag, and the server guards
- * the bytes of an object that it has, so a copy of the copy needs no reading.
+ * <p>Only Amazon's own servers are asked to keep a checksum of a whole object that is uploaded in
+ * parts. Elsewhere such a source is read back. The copy is then tagged with its CRC32C. An
+ * overwrite drops that tag, and the server guards the bytes of an object that it has, so a copy of
+ * the copy needs no reading.
  */
 record S3Copy(Bucket bucket, Transfers transfers, CopySource source, String key) {
   private static final Logger log = LoggerFactory.getLogger(S3Copy.class);
@@ -31,13 +32,7 @@ record S3Copy(Bucket bucket, Transfers transfers, CopySource source, String key)
   boolean run() throws IOException {
     HeadObjectResponse head;
     try {
-      HeadObjectRequest request =
-          HeadObjectRequest.builder()
-              .bucket(bucket.name())
-              .key(bucket.objectKey(source.key()))
-              .checksumMode(bucket.legacyChecksums() ? null : ChecksumMode.ENABLED)
-              .build();
-      head = bucket.call("read", source.key(), s3 -> s3.headObject(request));
+      head = describeSource();
     } catch (IOException e) {
       return refused(e);
     }
@@ -49,13 +44,22 @@ record S3Copy(Bucket bucket, Transfers transfers, CopySource source, String key)
     try {
       if (source.size() <= PART_BYTES) {
         copyWhole(head.eTag(), Map.of(TAG, crc32c));
-      } else {
-        copyParts(head.eTag(), Map.of(TAG, crc32c));
+        return true;
       }
-      return true;
+      return copyParts(head.eTag(), Map.of(TAG, crc32c));
     } catch (IOException e) {
       return refused(e);
     }
+  }
+
+  private HeadObjectResponse describeSource() throws IOException {
+    HeadObjectRequest request =
+        HeadObjectRequest.builder()
+            .bucket(bucket.name())
+            .key(bucket.objectKey(source.key()))
+            .checksumMode(bucket.legacyChecksums() ? null : ChecksumMode.ENABLED)
+            .build();
+    return bucket.call("read", source.key(), s3 -> s3.headObject(request));
   }
 
   private boolean refused(IOException failure) throws IOException {
@@ -84,7 +88,10 @@ record S3Copy(Bucket bucket, Transfers transfers, CopySource source, String key)
     bucket.call("write", key, s3 -> s3.copyObject(request));
   }
 
-  private void copyParts(String version, Map<String, String> tags) throws IOException {
+  /**
+   * Returns false if the source was replaced meanwhile. R2 takes no condition on a part's source.
+   */
+  private boolean copyParts(String version, Map<String, String> tags) throws IOException {
     long size = source.size();
     long partSize = Math.max(PART_BYTES, size / Transfers.MAX_PARTS + 1);
     S3Upload upload = new S3Upload(bucket, key);
@@ -97,10 +104,15 @@ record S3Copy(Bucket bucket, Transfers transfers, CopySource source, String key)
               upload.copyPart(
                   index + 1,
                   source.key(),
-                  version,
                   index * partSize,
                   Math.min(size, (index + 1) * partSize)));
-      upload.complete(size, source.crc32c());
+      boolean unchanged = version.equals(describeSource().eTag());
+      if (unchanged) {
+        upload.complete(size, source.crc32c());
+      } else {
+        upload.abort();
+      }
+      return unchanged;
     } catch (IOException e) {
       try {
         upload.abort();

@@ -12,9 +12,11 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import software.amazon.awssdk.services.s3.model.AbortMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.ChecksumAlgorithm;
+import software.amazon.awssdk.services.s3.model.ChecksumType;
 import software.amazon.awssdk.services.s3.model.CompleteMultipartUploadRequest;
 import software.amazon.awssdk.services.s3.model.CompletedPart;
 import software.amazon.awssdk.services.s3.model.CreateMultipartUploadRequest;
+import software.amazon.awssdk.services.s3.model.CreateMultipartUploadResponse;
 import software.amazon.awssdk.services.s3.model.HeadObjectRequest;
 import software.amazon.awssdk.services.s3.model.MultipartUpload;
 import software.amazon.awssdk.services.s3.model.PutObjectRequest;
@@ -27,6 +29,11 @@ final class S3Upload implements Transfers.Upload {
   private final String key;
   private final SortedMap<Integer, CompletedPart> parts = new ConcurrentSkipListMap<>();
   private String uploadId = "";
+
+  /**
+   * Whether the server will keep a CRC32C of the whole object, which spares a copy from reading it.
+   */
+  private boolean wholeChecksum;
 
   /** A multipart upload that has not ended. */
   record Pending(Bucket bucket, MultipartUpload upload) implements PendingUpload {
@@ -80,9 +87,14 @@ final class S3Upload implements Transfers.Upload {
             .serverSideEncryption(bucket.encryption())
             .ssekmsKeyId(bucket.kmsKey())
             .checksumAlgorithm(checksums)
+            .checksumType(checksums != null && bucket.isAmazon() ? ChecksumType.FULL_OBJECT : null)
             .metadata(metadata)
             .build();
-    uploadId = bucket.call("write", key, s3 -> s3.createMultipartUpload(request)).uploadId();
+    CreateMultipartUploadResponse reply =
+        bucket.call("write", key, s3 -> s3.createMultipartUpload(request));
+    uploadId = reply.uploadId();
+    wholeChecksum =
+        request.checksumType() != null && reply.checksumType() == ChecksumType.FULL_OBJECT;
   }
 
   @Override
@@ -107,14 +119,12 @@ final class S3Upload implements Transfers.Upload {
     parts.put(number, part.checksumCRC32C(request.checksumCRC32C()).build());
   }
 
-  /** Takes a part from one version of another object. */
-  void copyPart(int number, String source, String version, long start, long end)
-      throws IOException {
+  /** Takes a part from another object. */
+  void copyPart(int number, String source, long start, long end) throws IOException {
     UploadPartCopyRequest request =
         UploadPartCopyRequest.builder()
             .sourceBucket(bucket.name())
             .sourceKey(bucket.objectKey(source))
-            .copySourceIfMatch(version)
             .copySourceRange("bytes=" + start + "-" + (end - 1))
             .destinationBucket(bucket.name())
             .destinationKey(bucket.objectKey(key))
@@ -134,6 +144,8 @@ final class S3Upload implements Transfers.Upload {
             .key(bucket.objectKey(key))
             .uploadId(uploadId)
             .multipartUpload(all -> all.parts(parts.values()))
+            .checksumType(wholeChecksum ? ChecksumType.FULL_OBJECT : null)
+            .checksumCRC32C(wholeChecksum ? Transfers.base64(crc32c) : null)
             .build();
     try {
       bucket.call("write", key, s3 -> s3.completeMultipartUpload(request));

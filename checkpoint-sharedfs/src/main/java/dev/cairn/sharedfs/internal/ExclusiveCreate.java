@@ -6,6 +6,7 @@ import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
+import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
@@ -13,6 +14,8 @@ import java.nio.file.FileSystemException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.Arrays;
 import java.util.UUID;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -28,7 +31,8 @@ record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeatu
   private static final Logger log = LoggerFactory.getLogger(ExclusiveCreate.class);
 
   boolean create(Path path, byte[] content) throws IOException {
-    boolean created = links.isMissing() ? writeNew(path, content) : linkOrWrite(path, content);
+    boolean created =
+        links.isMissing() ? writeNew(path, content, true) : linkOrWrite(path, content);
     // Even a loser syncs: the winner may be its own earlier attempt, which failed just here.
     directories.syncUpwards(requireNonNull(path.getParent()));
     return created;
@@ -42,14 +46,14 @@ record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeatu
       if (!links.confirmMissing(() -> cannotLink(path, 2))) {
         throw e;
       }
-      return writeNew(path, content);
+      return writeNew(path, content, true);
     }
   }
 
   private boolean link(Path path, byte[] content) throws IOException {
     // Not createTempFile, which ignores the umask, so that team-mates could not read the result.
     Path temporary = path.resolveSibling(TEMPORARY + UUID.randomUUID());
-    writeNew(temporary, content);
+    writeNew(temporary, content, false);
     try {
       Files.createLink(path, temporary);
       links.worked();
@@ -83,7 +87,36 @@ record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeatu
     }
   }
 
-  private boolean writeNew(Path path, byte[] content) throws IOException {
+  /**
+   * On a mount of a bucket, two machines can both create a file, and the second to flush it gets an
+   * error. The name is then the winner's, whose content may even be the same as the loser's.
+   */
+  private static boolean isTakenAfter(IOException failure, Path path, byte[] content)
+      throws IOException {
+    try (InputStream in = Files.newInputStream(path)) {
+      byte[] found = in.readNBytes(content.length + 1);
+      int difference = Arrays.mismatch(found, content);
+      if (difference < 0) {
+        // It may be this very write, which has reached the cache but not the disk.
+        try (FileChannel file = FileChannel.open(path, StandardOpenOption.WRITE)) {
+          file.force(true);
+        }
+      }
+      return difference != found.length;
+    } catch (NoSuchFileException e) {
+      return false;
+    } catch (IOException unreadable) {
+      failure.addSuppressed(unreadable);
+      throw failure;
+    }
+  }
+
+  /**
+   * Returns false if the name is taken.
+   *
+   * @param contested whether others may want the name too
+   */
+  private boolean writeNew(Path path, byte[] content, boolean contested) throws IOException {
     FileChannel channel;
     try {
       channel = root.createFile(path);
@@ -98,6 +131,9 @@ record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeatu
       writer.finish(0);
       return true;
     } catch (IOException e) {
+      if (contested && isTakenAfter(e, path, content)) {
+        return false;
+      }
       try {
         Files.deleteIfExists(path);
         root.prune(requireNonNull(path.getParent()));

@@ -3,6 +3,7 @@ package dev.cairn.sharedfs.internal;
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
 import static java.util.Objects.requireNonNull;
 
+import dev.cairn.internal.shared.LocalFiles;
 import dev.cairn.spi.CopySource;
 import java.io.File;
 import java.io.IOException;
@@ -31,7 +32,7 @@ record HardLink(RootDirectory root) {
       if (!Files.isRegularFile(original, NOFOLLOW_LINKS)) {
         return false;
       }
-      root.create(link, path -> Files.createLink(path, original));
+      link(link, original);
     } catch (FileAlreadyExistsException e) {
       throw e;
     } catch (FileSystemException | UnsupportedOperationException e) {
@@ -43,7 +44,7 @@ record HardLink(RootDirectory root) {
     boolean sound = false;
     try {
       source.verify();
-      sound = isSame(original, link);
+      sound = isSame(original, link) && LocalFiles.freshen(link);
       if (sound) {
         sync(link);
       }
@@ -51,6 +52,17 @@ record HardLink(RootDirectory root) {
     } finally {
       if (!sound) {
         remove(link);
+      }
+    }
+  }
+
+  private void link(Path link, Path original) throws IOException {
+    try {
+      root.create(link, path -> Files.createLink(path, original));
+    } catch (FileAlreadyExistsException e) {
+      // NFS sends a request again if its reply is lost, and the second finds the work of the first.
+      if (!isSame(original, link)) {
+        throw e;
       }
     }
   }

@@ -16,8 +16,12 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
+import java.util.NavigableSet;
+import java.util.Set;
 import java.util.TreeMap;
+import java.util.stream.Stream;
 import java.util.zip.CRC32C;
+import org.jspecify.annotations.Nullable;
 
 /** The objects of {@link GcsServer}, and the rules for changing and listing them. */
 final class GcsObjects {
@@ -47,6 +51,11 @@ final class GcsObjects {
 
   private final NavigableMap<String, Stored> objects = new TreeMap<>();
   private long lastGeneration;
+
+  /** The folders of a bucket with a hierarchical namespace, or null in a flat one. */
+  volatile @Nullable NavigableSet<String> folders;
+
+  volatile boolean hasRetentionPolicy;
 
   static void check(boolean holds, int status, String otherwise) throws Refusal {
     if (!holds) {
@@ -103,6 +112,9 @@ final class GcsObjects {
     if (query.containsKey("kmsKeyName") || !defaultKmsKey.isEmpty()) {
       resource.addProperty("kmsKeyName", query.getOrDefault("kmsKeyName", defaultKmsKey));
     }
+    if (hasRetentionPolicy) {
+      resource.addProperty("retentionExpirationTime", "2099-01-01T00:00:00.000Z");
+    }
     if (metadata.has("metadata")) {
       resource.add("metadata", metadata.get("metadata"));
     }
@@ -110,6 +122,10 @@ final class GcsObjects {
       checkPrecondition(name, query);
       resource.addProperty("generation", Long.toString(++lastGeneration));
       objects.put(name, new Stored(resource, ByteBuffer.wrap(content)));
+      Set<String> all = folders;
+      for (int end = name.indexOf('/'); all != null && end >= 0; end = name.indexOf('/', end + 1)) {
+        all.add(name.substring(0, end + 1));
+      }
     }
     return resource;
   }
@@ -172,7 +188,27 @@ final class GcsObjects {
 
   synchronized void delete(String name, Map<String, String> query) throws Refusal {
     get(name, query);
+    check(
+        !hasRetentionPolicy,
+        403,
+        "Object '"
+            + name
+            + "' is subject to bucket's retention policy or object retention and cannot be deleted or overwritten until 2099-01-01");
     objects.remove(name);
+  }
+
+  synchronized void deleteFolder(String name) throws Refusal {
+    NavigableSet<String> all = folders;
+    if (all == null) {
+      throw new Refusal(409, "The bucket does not support hierarchical namespace.");
+    }
+    check(all.contains(name), 404, "The folder does not exist.");
+    check(
+        Stream.of(objects.ceilingKey(name), all.higher(name))
+            .noneMatch(next -> next != null && next.startsWith(name)),
+        409,
+        "The folder you tried to delete is not empty.");
+    all.remove(name);
   }
 
   synchronized JsonObject list(Map<String, String> query) {

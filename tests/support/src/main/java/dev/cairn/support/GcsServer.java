@@ -18,10 +18,12 @@ import java.net.URLDecoder;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.NavigableSet;
 import java.util.Objects;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ConcurrentSkipListSet;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.regex.Matcher;
@@ -97,6 +99,18 @@ public final class GcsServer implements Server {
     objects.defaultKmsKey = key;
   }
 
+  /** Gives the bucket a hierarchical namespace, and returns a live view of its folders. */
+  public Set<String> hierarchicalNamespace() {
+    NavigableSet<String> folders = new ConcurrentSkipListSet<>();
+    objects.folders = folders;
+    return folders;
+  }
+
+  /** Has the bucket refuse to delete any object. */
+  public void retentionPolicy() {
+    objects.hasRetentionPolicy = true;
+  }
+
   private void handle(HttpExchange exchange) throws IOException {
     try (exchange) {
       try {
@@ -120,6 +134,13 @@ public final class GcsServer implements Server {
             .readAllBytes();
     if (exchange.getRequestURI().getRawPath().equals("/storage/v1/b/" + BUCKET)) {
       reply(exchange, 200, objects.bucket());
+      return;
+    }
+    String folders = "/storage/v1/b/" + BUCKET + "/folders/";
+    String path = exchange.getRequestURI().getRawPath();
+    if (path.startsWith(folders) && exchange.getRequestMethod().equals("DELETE")) {
+      objects.deleteFolder(decode(path.substring(folders.length())));
+      exchange.sendResponseHeaders(204, -1);
       return;
     }
     Matcher route = ROUTE.matcher(exchange.getRequestURI().getRawPath());

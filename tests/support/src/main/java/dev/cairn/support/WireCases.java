@@ -1,5 +1,6 @@
 package dev.cairn.support;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -18,7 +19,9 @@ import dev.cairn.spi.BlobWriter;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.spi.Transfers;
 import dev.cairn.support.Wire.Break;
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -431,5 +434,24 @@ public abstract class WireCases {
     StorageManager storage = open("&attempts=1");
     String last = reuse(storage, reuse(storage, roundTrip(storage, SMALL)));
     assertArrayEquals(SMALL, storage.checkpoint(last).readAllBytes("file"));
+  }
+
+  @Test
+  void aServerThatNeverCopiesIsNamedOnceInTheLogAndByTheDiagnosis() throws IOException {
+    wire.inject(Integer.MAX_VALUE, this::isCopy, error(403, "AccessDenied"));
+    StorageManager storage = open("");
+    ByteArrayOutputStream log = new ByteArrayOutputStream();
+    PrintStream usual = System.err;
+    System.setErr(new PrintStream(log, true, UTF_8));
+    try {
+      reuse(storage, reuse(storage, roundTrip(storage, SMALL)));
+    } finally {
+      System.setErr(usual);
+    }
+    String said = "does not copy on the server";
+    assertEquals(1, log.toString(UTF_8).lines().filter(line -> line.contains(said)).count());
+    assertTrue(
+        storage.diagnose().stream()
+            .anyMatch(each -> each.passed() && each.detail().contains(said)));
   }
 }
