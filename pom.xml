@@ -404,6 +404,10 @@
     </profile>
     <profile>
       <id>release</id>
+      <modules>
+        <!-- Renaming its classes takes too long for every build. -->
+        <module>checkpoint-bundle</module>
+      </modules>
       <build>
         <plugins>
           <plugin>

@@ -71,6 +71,11 @@
         <artifactId>checkpoint-cli</artifactId>
         <version>${project.version}</version>
       </dependency>
+      <dependency>
+        <groupId>dev.cairn</groupId>
+        <artifactId>checkpoint-bundle</artifactId>
+        <version>${project.version}</version>
+      </dependency>
     </dependencies>
   </dependencyManagement>
 

@@ -9,14 +9,12 @@ import dev.cairn.spi.StoreUri;
 import java.io.File;
 import java.io.IOException;
 import java.io.Serializable;
-import java.util.Collections;
 import java.util.concurrent.CompletionException;
 import org.apache.hadoop.fs.Path;
 import org.apache.spark.BarrierTaskContext;
 import org.apache.spark.util.SerializableConfiguration;
 import scala.Function1;
 import scala.collection.Iterator;
-import scala.jdk.javaapi.CollectionConverters;
 
 /** One rank's task, as an executor runs it. */
 record RankTask<T>(
@@ -55,8 +53,8 @@ record RankTask<T>(
   @Override
   public Iterator<T> apply(Iterator<Integer> slot) {
     try {
-      return CollectionConverters.asScala(
-          Collections.singleton(call(BarrierTaskContext.get())).iterator());
+      // This is the same in Scala 2.12 and 2.13, which the converters are not.
+      return scala.collection.Iterator$.MODULE$.single(call(BarrierTaskContext.get()));
     } catch (Exception e) {
       // The driver hears only the first line, and must not try again if it has been replaced.
       for (Throwable cause = e; cause != null; cause = cause.getCause()) {

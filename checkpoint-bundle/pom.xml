@@ -1,0 +1,160 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+
+  <parent>
+    <groupId>dev.cairn</groupId>
+    <artifactId>cairn-parent</artifactId>
+    <version>0.3.0</version>
+  </parent>
+
+  <artifactId>checkpoint-bundle</artifactId>
+  <description>All of Cairn in one jar, with its libraries renamed so that they cannot meet a platform's own.</description>
+
+  <properties>
+    <module.name>dev.cairn.bundle</module.name>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+    <maven.source.skip>true</maven.source.skip>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-sharedfs</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-s3</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-gcs</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-azure</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-spark</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-config</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>checkpoint-djl</artifactId>
+      <exclusions>
+        <exclusion>
+          <groupId>ai.djl</groupId>
+          <artifactId>api</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-core_2.13</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>test-support</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>dev.cairn</groupId>
+      <artifactId>test-support-hdfs</artifactId>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <configuration>
+          <!-- The shaded jar takes this one's place, and must not be shaded again. -->
+          <forceCreation>true</forceCreation>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-shade-plugin</artifactId>
+        <version>3.6.1</version>
+        <executions>
+          <execution>
+            <goals>
+              <goal>shade</goal>
+            </goals>
+            <configuration>
+              <dependencyReducedPomLocation>${project.build.directory}/reduced-pom.xml</dependencyReducedPomLocation>
+              <artifactSet>
+                <excludes>
+                  <!-- The platform's logging must hear Cairn's. -->
+                  <exclude>org.slf4j:*</exclude>
+                  <!-- Native code cannot be renamed. Azure needs these only for a desktop's key ring. -->
+                  <exclude>net.java.dev.jna:*</exclude>
+                </excludes>
+              </artifactSet>
+              <filters>
+                <filter>
+                  <artifact>*:*</artifact>
+                  <excludes>
+                    <exclude>META-INF/MANIFEST.MF</exclude>
+                    <exclude>META-INF/DEPENDENCIES</exclude>
+                    <exclude>META-INF/INDEX.LIST</exclude>
+                    <exclude>META-INF/*.SF</exclude>
+                    <exclude>META-INF/*.RSA</exclude>
+                    <exclude>META-INF/versions/**</exclude>
+                    <exclude>META-INF/native-image/**</exclude>
+                    <!-- Woodstox would become the whole JVM's XML parser. -->
+                    <exclude>META-INF/services/javax.xml.*</exclude>
+                    <exclude>module-info.class</exclude>
+                    <!-- Annotations, which nothing needs at run time. -->
+                    <exclude>android/**</exclude>
+                    <exclude>javax/annotation/**</exclude>
+                    <exclude>org/checkerframework/**</exclude>
+                    <exclude>org/intellij/**</exclude>
+                    <exclude>org/jetbrains/**</exclude>
+                    <exclude>org/jspecify/**</exclude>
+                  </excludes>
+                </filter>
+              </filters>
+              <relocations>
+                <relocation><pattern>com.azure.</pattern><shadedPattern>dev.cairn.shaded.com.azure.</shadedPattern></relocation>
+                <relocation><pattern>com.ctc.</pattern><shadedPattern>dev.cairn.shaded.com.ctc.</shadedPattern></relocation>
+                <relocation><pattern>com.fasterxml.</pattern><shadedPattern>dev.cairn.shaded.com.fasterxml.</shadedPattern></relocation>
+                <relocation><pattern>com.google.</pattern><shadedPattern>dev.cairn.shaded.com.google.</shadedPattern></relocation>
+                <relocation><pattern>com.microsoft.</pattern><shadedPattern>dev.cairn.shaded.com.microsoft.</shadedPattern></relocation>
+                <relocation><pattern>io.grpc.</pattern><shadedPattern>dev.cairn.shaded.io.grpc.</shadedPattern></relocation>
+                <relocation><pattern>io.opencensus.</pattern><shadedPattern>dev.cairn.shaded.io.opencensus.</shadedPattern></relocation>
+                <relocation><pattern>io.opentelemetry.</pattern><shadedPattern>dev.cairn.shaded.io.opentelemetry.</shadedPattern></relocation>
+                <relocation><pattern>io.perfmark.</pattern><shadedPattern>dev.cairn.shaded.io.perfmark.</shadedPattern></relocation>
+                <relocation><pattern>kotlin.</pattern><shadedPattern>dev.cairn.shaded.kotlin.</shadedPattern></relocation>
+                <relocation><pattern>okhttp3.</pattern><shadedPattern>dev.cairn.shaded.okhttp3.</shadedPattern></relocation>
+                <relocation><pattern>okio.</pattern><shadedPattern>dev.cairn.shaded.okio.</shadedPattern></relocation>
+                <relocation><pattern>org.apache.commons.</pattern><shadedPattern>dev.cairn.shaded.org.apache.commons.</shadedPattern></relocation>
+                <relocation><pattern>org.apache.hc.</pattern><shadedPattern>dev.cairn.shaded.org.apache.hc.</shadedPattern></relocation>
+                <relocation><pattern>org.apache.http.</pattern><shadedPattern>dev.cairn.shaded.org.apache.http.</shadedPattern></relocation>
+                <relocation><pattern>org.codehaus.</pattern><shadedPattern>dev.cairn.shaded.org.codehaus.</shadedPattern></relocation>
+                <relocation><pattern>org.reactivestreams.</pattern><shadedPattern>dev.cairn.shaded.org.reactivestreams.</shadedPattern></relocation>
+                <relocation><pattern>org.threeten.</pattern><shadedPattern>dev.cairn.shaded.org.threeten.</shadedPattern></relocation>
+                <relocation><pattern>org.yaml.</pattern><shadedPattern>dev.cairn.shaded.org.yaml.</shadedPattern></relocation>
+                <relocation><pattern>reactor.</pattern><shadedPattern>dev.cairn.shaded.reactor.</shadedPattern></relocation>
+                <relocation><pattern>software.amazon.</pattern><shadedPattern>dev.cairn.shaded.software.amazon.</shadedPattern></relocation>
+              </relocations>
+              <transformers>
+                <transformer implementation="org.apache.maven.plugins.shade.resource.ServicesResourceTransformer"/>
+                <transformer implementation="org.apache.maven.plugins.shade.resource.ApacheNoticeResourceTransformer"/>
+              </transformers>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>
