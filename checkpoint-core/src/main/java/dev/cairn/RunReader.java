@@ -36,7 +36,7 @@ public final class RunReader {
    * slim} ones.
    */
   public List<StorageMetadata> list() throws IOException {
-    return Interrupts.during(() -> Survey.ofRun(store, name).listing());
+    return Interrupts.during(() -> Survey.listRun(store, name));
   }
 
   /**

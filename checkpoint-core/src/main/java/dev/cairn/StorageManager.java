@@ -185,7 +185,7 @@ public class StorageManager implements Closeable {
    * store lets none at all be read.
    */
   public final List<StorageMetadata> list() throws IOException {
-    return Interrupts.during(() -> Survey.of(store, id -> true).listing());
+    return Interrupts.during(() -> Survey.listAll(store));
   }
 
   /** Returns the names of the runs that have been started in this store or copied to it, sorted. */

@@ -10,9 +10,12 @@ import dev.cairn.support.Server;
 import dev.cairn.support.hdfs.Hdfs;
 import java.io.IOException;
 import java.net.URI;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.io.IOUtils;
 
 /** One large file to and from Azurite and HDFS, beside their own clients. */
 final class AzureHdfsCases {
@@ -63,15 +66,22 @@ final class AzureHdfsCases {
           "hdfs",
           server.uri("ours"),
           () -> files.delete(remote, false),
-          "copyFromLocalFile, which does not sync",
-          () ->
-              files.copyFromLocalFile(
-                  new org.apache.hadoop.fs.Path(source.resolve("file-0").toUri()), remote),
+          "Hadoop's own copy, with each block synced",
+          () -> putSynced(files, remote),
           "copyToLocalFile",
           () ->
               files.copyToLocalFile(
                   false, remote, new org.apache.hadoop.fs.Path(out.resolve("file").toUri()), true));
     }
+  }
+
+  /** This is what {@code copyFromLocalFile} does, but for the flag. */
+  private void putSynced(FileSystem files, org.apache.hadoop.fs.Path remote) throws IOException {
+    IOUtils.copyBytes(
+        Files.newInputStream(source.resolve("file-0")),
+        ((DistributedFileSystem) files).createFile(remote).syncBlock().build(),
+        files.getConf(),
+        true);
   }
 
   private void compare(

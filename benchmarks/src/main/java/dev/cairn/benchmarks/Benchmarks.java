@@ -6,6 +6,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.concurrent.Callable;
 import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -46,6 +47,12 @@ public final class Benchmarks implements Callable<Integer> {
       description = "Where to write, on the disk to measure. Default: the temporary directory.")
   private Path parent = Path.of(System.getProperty("java.io.tmpdir"));
 
+  @Option(
+      names = "--baseline",
+      paramLabel = "COMMAND",
+      description = "The cairn command of release 0.2.0, as the peer of ls-5000.")
+  private @Nullable Path baseline;
+
   private Benchmarks() {}
 
   /** Runs the benchmarks. */
@@ -73,7 +80,7 @@ public final class Benchmarks implements Callable<Integer> {
         AzureHdfsCases.run(bench);
         ReuseCases.run(bench);
         RankCases.run(bench);
-        SeriesCases.run(bench);
+        SeriesCases.run(bench, baseline);
         StreamsCase.run(bench);
         PythonCases.run(bench);
         if (only.pattern().contains(GoodputCase.NAME) && bench.wants(GoodputCase.NAME)) {

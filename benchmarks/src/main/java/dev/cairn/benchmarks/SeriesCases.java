@@ -12,30 +12,44 @@ import dev.cairn.spi.Backend;
 import dev.cairn.spi.StoreUri;
 import dev.cairn.support.Child;
 import dev.cairn.support.S3Server;
+import dev.cairn.support.Server;
 import dev.cairn.testkit.Blobs;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
 
 /** A restart and a listing, with 5,000 checkpoints on MinIO. */
 final class SeriesCases {
+  private static final String COMMAND = System.getProperty("cairn.command", "cairn");
+
   private SeriesCases() {}
 
-  static void run(Bench bench) throws Exception {
+  /**
+   * Runs the cases. The baseline is the command of release 0.2.0, or null to time this one alone.
+   */
+  static void run(Bench bench, @Nullable Path baseline) throws Exception {
     if (bench.wants("ls-3")) {
       String root = bench.fresh("three").toString();
       fill(root, 3);
-      ls(bench, "ls-3", 0.4, root, 3);
+      bench.compare("ls-3", 0.4, ls("seconds", COMMAND, Map.of(), root, 3));
     }
     if (bench.wants("ls-5000", "restart-5000", "restart-5000-best")) {
       try (S3Server minio = S3Server.minioBinary(bench.fresh("minio"), Child.freePort())) {
         String uri = minio.uri("series");
         int kept = bench.scaled(5_000);
         fill(uri, kept);
-        ls(bench, "ls-5000", 5, uri, kept);
+        Contender ours = ls("seconds", COMMAND, minio, kept);
+        if (baseline == null) {
+          bench.compare("ls-5000", 5, ours);
+        } else {
+          bench.compare(
+              "ls-5000", 1 / 3.0, ours, ls("Cairn 0.2.0", baseline.toString(), minio, kept));
+        }
         restart(bench, uri, kept);
       }
     }
@@ -45,33 +59,53 @@ final class SeriesCases {
     draft.write("state", new byte[1]).metric("loss", 1);
   }
 
-  /** Saves once, and copies that checkpoint to the further places in its series. */
+  /**
+   * Every 128th checkpoint is saved, and writes its summary. The others are copies, which is
+   * quicker.
+   */
   private static void fill(String uri, int count) throws IOException {
     Backend backend = Backends.open(StoreUri.parse(uri));
     try (StorageManager storage = StorageManager.of(backend);
-        Run run = Run.builder(storage, "job").build();
         Workers threads = new Workers(16)) {
-      String first = run.save(0, SeriesCases::save).metadata().orElseThrow().storageId();
-      byte[] manifest = Blobs.read(backend, first + "/manifest.json");
-      threads.forEach(
-          IntStream.rangeClosed(2, count).boxed().toList(),
-          sequence -> {
-            String id = String.format(Locale.ROOT, "job-e000001-%06d-step0-abcd", sequence);
-            backend.createIfAbsent(id + "/files/state", new byte[1]);
-            backend.createIfAbsent(id + "/manifest.json", manifest);
-          });
+      byte[] manifest = Blobs.read(backend, saveOne(storage) + "/manifest.json");
+      for (int last = 1; last < count; ) {
+        int nextSaved = last / 128 * 128 + 128;
+        threads.forEach(
+            IntStream.range(last + 1, Math.min(nextSaved, count + 1)).boxed().toList(),
+            sequence -> {
+              String id = String.format(Locale.ROOT, "job-e000001-%06d-step0-abcd", sequence);
+              backend.createIfAbsent(id + "/files/state", new byte[1]);
+              backend.createIfAbsent(id + "/manifest.json", manifest);
+            });
+        if (nextSaved <= count) {
+          saveOne(storage);
+        }
+        last = nextSaved;
+      }
     }
   }
 
-  private static void ls(Bench bench, String name, double target, String uri, int count)
-      throws Exception {
-    List<String> command = List.of(System.getProperty("cairn.command", "cairn"), "ls", uri);
-    bench.compare(
-        name,
-        target,
-        new Contender(
-            "seconds",
-            () -> Bench.time(() -> Bench.expect(Child.run(command).lines().count() == count + 1))));
+  private static String saveOne(StorageManager storage) throws IOException {
+    try (Run run = Run.builder(storage, "job").build()) {
+      run.resume(Checkpoint::metadata);
+      return run.save(0, SeriesCases::save).metadata().orElseThrow().storageId();
+    }
+  }
+
+  /** The command takes no credentials in its arguments. */
+  private static Contender ls(String name, String command, S3Server minio, int count) {
+    return ls(name, command, minio.environment(), "s3://" + Server.BUCKET + "/series", count);
+  }
+
+  private static Contender ls(
+      String name, String command, Map<String, String> environment, String uri, int count) {
+    Bench.Action list =
+        () -> {
+          try (Child ls = Child.start(environment, List.of(command, "ls", uri))) {
+            Bench.expect(ls.expect(0).out().lines().count() == count + 1);
+          }
+        };
+    return new Contender(name, () -> Bench.time(list));
   }
 
   private static void restart(Bench bench, String uri, int kept) throws Exception {

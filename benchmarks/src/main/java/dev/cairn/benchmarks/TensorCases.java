@@ -50,7 +50,7 @@ final class TensorCases {
             };
         bench.compare(
             axis == 0 ? "reshard" : "reshard-across",
-            0.7,
+            axis == 0 ? 1 : 1.5,
             new Contender("Cairn", () -> Bench.time(read)),
             python.contender("DCP load", "dcp-reshard " + axis + " " + files));
       }

@@ -1,5 +1,6 @@
 package dev.cairn.internal.io;
 
+import dev.cairn.internal.shared.PageAligned;
 import java.nio.ByteBuffer;
 import java.util.Objects;
 import java.util.concurrent.ArrayBlockingQueue;
@@ -18,7 +19,7 @@ public final class PooledBuffer implements AutoCloseable {
   /** Returns the buffer, empty, with room for {@code wanted} bytes or as many as it holds. */
   public ByteBuffer take(long wanted) {
     if (buffer == null) {
-      buffer = Objects.requireNonNullElseGet(IDLE.poll(), () -> ByteBuffer.allocateDirect(SIZE));
+      buffer = Objects.requireNonNullElseGet(IDLE.poll(), () -> PageAligned.allocate(SIZE));
     }
     return buffer.clear().limit((int) Math.min(wanted, SIZE));
   }

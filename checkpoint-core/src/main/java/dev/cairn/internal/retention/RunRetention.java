@@ -16,6 +16,7 @@ import dev.cairn.internal.store.History;
 import dev.cairn.internal.store.Notes;
 import dev.cairn.internal.store.OpenStore;
 import dev.cairn.internal.store.RemovalHint;
+import dev.cairn.internal.store.Summaries;
 import dev.cairn.internal.store.Survey;
 import dev.cairn.internal.task.Workers;
 import java.io.IOException;
@@ -203,6 +204,9 @@ public final class RunRetention {
       } finally {
         series.uncommitted().stream().filter(id -> !undecided.contains(id)).forEach(this::sweep);
         store.tidy(Layout.READERS, this::sweepKilledReaders);
+        RunId newest = RunId.parse(committed.storageId()).orElseThrow();
+        store.tidy(
+            Layout.claims(claim.run()), () -> new Summaries(store).afterCommit(newest, listed));
       }
     } catch (StaleWriterException e) {
       throw new StaleWriterException(

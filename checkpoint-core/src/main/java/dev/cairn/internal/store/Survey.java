@@ -34,6 +34,21 @@ public record Survey(
     return of(store, new Catalog(store).members(run).stream().map(RunId::id).toList(), id -> null);
   }
 
+  /** Lists the root for a reader, who does not need each manifest to be read and checked. */
+  public static List<StorageMetadata> listAll(OpenStore store) throws IOException {
+    return summarized(store, new Catalog(store).ids());
+  }
+
+  /** Lists a run as {@link #listAll} does. */
+  public static List<StorageMetadata> listRun(OpenStore store, String run) throws IOException {
+    return summarized(store, new Catalog(store).members(run).stream().map(RunId::id).toList());
+  }
+
+  private static List<StorageMetadata> summarized(OpenStore store, List<String> ids)
+      throws IOException {
+    return of(store, ids, new Summaries(store).of(ids)::get).listing();
+  }
+
   /** Looks at these ids, and reads only the manifests that are not known already. */
   public static Survey of(
       OpenStore store, List<String> ids, Function<String, @Nullable StorageMetadata> known)

@@ -63,6 +63,16 @@ public final class HadoopBackend implements Backend {
   private static final Map<String, String> RETRIES =
       Map.of("dfs.client.retry.policy.enabled", "true", "dfs.client.retry.policy.spec", "1000,6");
 
+  /**
+   * Packets of four times Hadoop's size cost both ends less, and a quarter as many take the same
+   * memory.
+   */
+  private static final Map<String, String> DEFAULTS =
+      Map.of(
+          "ipc.client.rpc-timeout.ms", "60000",
+          "dfs.client-write-packet-size", "262144",
+          "dfs.client.write.max-packets-in-flight", "20");
+
   private final Tree tree;
   private final Workers workers = new Workers(parallelism());
 
@@ -97,7 +107,7 @@ public final class HadoopBackend implements Backend {
               + ". Write hdfs://namenode:port/path, or set fs.defaultFS in Hadoop's configuration");
     }
     Configuration configuration = new Configuration(given);
-    Map<String, String> defaults = new HashMap<>(Map.of("ipc.client.rpc-timeout.ms", "60000"));
+    Map<String, String> defaults = new HashMap<>(DEFAULTS);
     Collection<String> nameServices = configuration.getTrimmedStringCollection("dfs.nameservices");
     // Failover has retries of its own. An observer must not answer from an old state.
     defaults.putAll(nameServices.isEmpty() ? RETRIES : Map.of());

@@ -3,8 +3,6 @@ package dev.cairn.hadoop.internal;
 import dev.cairn.spi.BlobWriter;
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.nio.channels.Channels;
-import java.nio.channels.WritableByteChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.NoSuchFileException;
 import java.util.EnumSet;
@@ -22,12 +20,14 @@ import org.apache.hadoop.io.IOUtils;
 final class NewFile implements BlobWriter {
   static final String TEMPORARY = ".cairn-tmp-";
 
+  private static final int PIECE_BYTES = 256 << 10;
+
   private final Tree tree;
   private final String key;
   private final Path target;
   private final Path temporary;
   private final FSDataOutputStream out;
-  private final WritableByteChannel channel;
+  private byte[] piece = new byte[0];
   private boolean named;
 
   NewFile(Tree tree, String key) throws IOException {
@@ -55,12 +55,23 @@ final class NewFile implements BlobWriter {
                         tree.files().getDefaultReplication(temporary),
                         tree.files().getDefaultBlockSize(temporary),
                         null));
-    channel = Channels.newChannel(out);
   }
 
   @Override
   public void write(ByteBuffer bytes) throws IOException {
-    tree.call("write", key, () -> channel.write(bytes));
+    // A channel over the stream would hand it 8 KiB at a time.
+    while (bytes.hasRemaining()) {
+      int count = Math.min(bytes.remaining(), PIECE_BYTES);
+      piece = count > piece.length ? new byte[count] : piece;
+      bytes.get(piece, 0, count);
+      tree.call(
+          "write",
+          key,
+          () -> {
+            out.write(piece, 0, count);
+            return out;
+          });
+    }
   }
 
   @Override

@@ -1,5 +1,6 @@
 package dev.cairn.tensors.internal;
 
+import dev.cairn.internal.shared.PageAligned;
 import dev.cairn.tensors.MalformedTensorsException;
 import dev.cairn.tensors.Region;
 import dev.cairn.tensors.TensorInfo;
@@ -157,7 +158,7 @@ public final class BatchRead {
     // In a file that is not aligned, the last element reaches into the next block.
     ByteBuffer window =
         Objects.requireNonNullElseGet(
-            IDLE.poll(), () -> ByteBuffer.allocateDirect(WINDOW_BYTES + Long.BYTES));
+            IDLE.poll(), () -> PageAligned.allocate(WINDOW_BYTES + Long.BYTES));
     try {
       window.clear().limit((int) (end - start)).order(ByteOrder.LITTLE_ENDIAN);
       files.read(file, start, List.of(window));

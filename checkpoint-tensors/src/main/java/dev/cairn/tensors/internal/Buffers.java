@@ -1,5 +1,6 @@
 package dev.cairn.tensors.internal;
 
+import dev.cairn.internal.shared.PageAligned;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -21,8 +22,7 @@ public final class Buffers {
   /** Returns the nth buffer, little-endian, with room for exactly this many bytes. */
   public ByteBuffer get(int index, int bytes) {
     if (buffers[index].capacity() < bytes) {
-      buffers[index] =
-          bytes <= 1 << 20 ? ByteBuffer.allocate(bytes) : ByteBuffer.allocateDirect(most);
+      buffers[index] = bytes <= 1 << 20 ? ByteBuffer.allocate(bytes) : PageAligned.allocate(most);
     }
     return buffers[index].clear().limit(bytes).order(ByteOrder.LITTLE_ENDIAN);
   }

@@ -3,6 +3,7 @@ package dev.cairn.cli.internal.serve;
 import dev.cairn.Draft;
 import dev.cairn.Run;
 import dev.cairn.internal.shared.ChecksItsWeights;
+import dev.cairn.internal.shared.PageAligned;
 import java.io.Closeable;
 import java.io.EOFException;
 import java.io.IOException;
@@ -48,7 +49,7 @@ final class TrainerFiles implements Run.Writer, ChecksItsWeights, Closeable {
         write(draft, memory, file);
       }
     }
-    ByteBuffer piece = ByteBuffer.allocateDirect(PIECE_BYTES);
+    ByteBuffer piece = PageAligned.allocate(PIECE_BYTES);
     for (Map.Entry<String, FileChannel> file : written.entrySet()) {
       copy(draft, file.getKey(), file.getValue(), piece);
     }
