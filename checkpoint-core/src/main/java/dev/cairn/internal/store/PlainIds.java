@@ -3,10 +3,13 @@ package dev.cairn.internal.store;
 import dev.cairn.internal.format.Layout;
 import java.io.IOException;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.Collections;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.Collectors;
 
 /**
  * Finds, in one listing, the checkpoints that have a manifest, files and nothing else. That is
@@ -15,6 +18,8 @@ import java.util.Set;
  */
 public final class PlainIds {
   private static final int LEAST_IDS = 64;
+  private static final int LEAST_IDS_TO_DIVIDE = 2_000;
+  private static final int MOST_LISTINGS = 16;
 
   /**
    * A request lists a thousand keys, so a listing that is given up has wasted 2% of the requests.
@@ -31,6 +36,23 @@ public final class PlainIds {
     if (ids.size() < LEAST_IDS) {
       return Set.of();
     }
+    Set<String> plain = ConcurrentHashMap.newKeySet();
+    store.workers().forEach(divide(ids), group -> plain.addAll(list(store, group)));
+    return plain;
+  }
+
+  /** The pages of one listing come one after another, so a long one is cut where the ids differ. */
+  private static Collection<List<String>> divide(List<String> ids) {
+    int common = commonStart(ids).length();
+    if (ids.size() < LEAST_IDS_TO_DIVIDE || ids.stream().anyMatch(id -> id.length() == common)) {
+      return List.of(ids);
+    }
+    Collection<List<String>> groups =
+        ids.stream().collect(Collectors.groupingBy(id -> id.codePointAt(common))).values();
+    return groups.size() <= MOST_LISTINGS ? groups : List.of(ids);
+  }
+
+  private static Set<String> list(OpenStore store, List<String> ids) throws IOException {
     int limit = (int) Math.min(Integer.MAX_VALUE, (long) MOST_KEYS_PER_ID * ids.size());
     Set<String> plain = new HashSet<>();
     Set<String> withFiles = new HashSet<>();

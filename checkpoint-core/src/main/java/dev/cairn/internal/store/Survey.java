@@ -10,11 +10,13 @@ import dev.cairn.internal.task.Io;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
 import java.util.Set;
 import java.util.SortedMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.concurrent.FutureTask;
 import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
@@ -46,7 +48,10 @@ public record Survey(
 
   private static List<StorageMetadata> summarized(OpenStore store, List<String> ids)
       throws IOException {
-    return of(store, ids, new Summaries(store).of(ids)::get).listing();
+    FutureTask<Map<String, StorageMetadata>> known =
+        store.workers().start(() -> new Summaries(store).of(ids));
+    Set<String> plain = PlainIds.among(store, ids);
+    return of(store, ids, store.workers().join(known)::get, plain).listing();
   }
 
   /** Looks at these ids, and reads only the manifests that are not known already. */

@@ -106,15 +106,17 @@ public final class Terminal implements ProgressListener {
   /** Prints rows in columns. */
   public void table(List<List<String>> rows) {
     int[] widths = new int[rows.stream().mapToInt(List::size).max().orElse(0)];
-    for (List<String> row : rows) {
+    List<List<String>> shown =
+        rows.stream().map(row -> row.stream().map(Terminal::escape).toList()).toList();
+    for (List<String> row : shown) {
       for (int i = 0; i < row.size(); i++) {
-        widths[i] = Math.max(widths[i], escape(row.get(i)).length());
+        widths[i] = Math.max(widths[i], row.get(i).length());
       }
     }
-    for (List<String> row : rows) {
+    for (List<String> row : shown) {
       StringBuilder line = new StringBuilder();
       for (int i = 0; i < row.size(); i++) {
-        line.append(row.get(i)).append(" ".repeat(widths[i] - escape(row.get(i)).length() + 2));
+        line.append(row.get(i)).append(" ".repeat(widths[i] - row.get(i).length() + 2));
       }
       print(line.toString().stripTrailing());
     }
@@ -125,12 +127,16 @@ public final class Terminal implements ProgressListener {
    * text.
    */
   public static String escape(String text) {
-    StringBuilder escaped = new StringBuilder();
+    StringBuilder escaped = new StringBuilder(text.length());
     for (int i = 0; i < text.length(); i++) {
       char c = text.charAt(i);
-      boolean unsafe =
-          Character.isISOControl(c) || (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
-      escaped.append(unsafe ? "\\u%04x".formatted((int) c) : String.valueOf(c));
+      if (Character.isISOControl(c)
+          || (c >= 0x2028 && c <= 0x202E)
+          || (c >= 0x2066 && c <= 0x2069)) {
+        escaped.append("\\u%04x".formatted((int) c));
+      } else {
+        escaped.append(c);
+      }
     }
     return escaped.toString();
   }
