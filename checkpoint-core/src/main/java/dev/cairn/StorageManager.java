@@ -73,8 +73,8 @@ public class StorageManager implements Closeable {
   }
 
   /**
-   * Opens a store at a plain path, or at a {@code file://}, {@code s3://} or {@code gs://} URI.
-   * Nothing is created until the first write.
+   * Opens a store at a plain path, or at a {@code file://}, {@code s3://}, {@code gs://}, {@code
+   * az://} or {@code hdfs://} URI. Nothing is created until the first write.
    *
    * @throws IllegalArgumentException if the URI is malformed, or its backend is not on the
    *     classpath
@@ -182,7 +182,8 @@ public class StorageManager implements Closeable {
   /**
    * Returns the committed checkpoints, oldest first. Those of one run are in commit order, whatever
    * the clocks said. One that is damaged or may not be read is left out with a warning, unless the
-   * store lets none at all be read.
+   * store lets none at all be read. In a bucket, the metadata of a long run comes from summaries,
+   * so there only {@link #verifyAll} finds a damaged manifest.
    */
   public final List<StorageMetadata> list() throws IOException {
     return Interrupts.during(() -> Survey.listAll(store));

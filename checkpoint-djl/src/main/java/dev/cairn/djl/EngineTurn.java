@@ -1,5 +1,7 @@
 package dev.cairn.djl;
 
+import ai.djl.engine.Engine;
+import dev.cairn.djl.internal.engine.SharedGenerator;
 import dev.cairn.djl.internal.engine.Turn;
 
 /**
@@ -19,6 +21,8 @@ import dev.cairn.djl.internal.engine.Turn;
 public final class EngineTurn implements AutoCloseable {
   private final Turn turn = new Turn("an EngineTurn");
 
+  private boolean closed;
+
   private EngineTurn() {}
 
   /**
@@ -31,9 +35,19 @@ public final class EngineTurn implements AutoCloseable {
     return taken;
   }
 
-  /** Lets the other jobs go on. A second call does nothing. */
+  /**
+   * Lets the other jobs go on. A seed that was set in the turn is the default of this thread's next
+   * checkpointer. A second call does nothing.
+   */
   @Override
   public void close() {
-    turn.release();
+    if (!closed) {
+      closed = true;
+      try {
+        SharedGenerator.keepForThread(Engine.getInstance());
+      } finally {
+        turn.release();
+      }
+    }
   }
 }

@@ -28,6 +28,7 @@ import java.util.concurrent.ForkJoinWorkerThread;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -141,6 +142,44 @@ class SharedProcessTest {
   }
 
   @Test
+  void aCancelThatFindsAJobWaitingForItsTurnDoesNotReachItsDataset(StorageManager storage)
+      throws Exception {
+    try (Job job = build(Job.Recipe.ADAM);
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints = job.checkpoints(run).build()) {
+      AtomicBoolean flaggedInStep = new AtomicBoolean();
+      job.onBatch =
+          () -> flaggedInStep.compareAndSet(false, Thread.currentThread().isInterrupted());
+      checkpoints.resume();
+      FutureTask<FitResult> fit = new FutureTask<>(() -> checkpoints.fit(2, job.data, null));
+      Thread thread = new Thread(fit);
+      try (EngineTurn turn = EngineTurn.take()) {
+        thread.start();
+        while (thread.getState() != Thread.State.TIMED_WAITING) {
+          Thread.onSpinWait();
+        }
+        thread.interrupt();
+      }
+      assertThat(fit.get().preempted()).isTrue();
+      assertThat(flaggedInStep).isFalse();
+    }
+  }
+
+  @Test
+  void aLoopWhoseCheckpointerIsClosedKeepsNoTurn(StorageManager storage) throws Exception {
+    try (Job job = build(Job.Recipe.ADAM);
+        Run run = Job.run(storage, "job")) {
+      DjlCheckpointer checkpoints = job.checkpoints(run).build();
+      checkpoints.resume();
+      for (Batch batch : checkpoints.batches(job.data)) {
+        step(job, batch);
+        checkpoints.close();
+      }
+      assertThat(together(List.of(() -> fit(storage, "other", 1, -1)))).containsOnly(true);
+    }
+  }
+
+  @Test
   void loopsOfOnesOwnTakeTurnsWhateverTheyLock(StorageManager storage) throws Exception {
     CyclicBarrier start = new CyclicBarrier(2);
     List<Object> shared =
@@ -227,6 +266,20 @@ class SharedProcessTest {
       }
       assertThat(second.weights()).isEqualTo(first.weights());
     }
+  }
+
+  @Test
+  void theDefaultSeedIsThatOfTheThreadsOwnTurnAndAResumeNamesAnother(StorageManager storage)
+      throws Throwable {
+    try (Job job = build(Job.Recipe.CNN);
+        Run run = Job.run(storage, "job")) {
+      pool.submit(() -> Engine.getInstance().setRandomSeed(8)).get();
+      try (var checkpoints = DjlCheckpointer.builder(run, job.trainer, job.optimizer).build()) {
+        checkpoints.fit(1, job.data, null);
+      }
+    }
+    assertThat(Job.logOf(() -> fit(storage, "job", 3, -1)))
+        .contains("the seed 7, which stays, and not with 3");
   }
 
   @Test

@@ -9,13 +9,15 @@ public final class Layout {
   public static final String NOTES = "notes/";
   public static final String MARK = "unfinished";
   public static final String RANKS = "ranks/";
-  public static final String PROBES = "_probes/";
+
   public static final String WRITERS = "_writers/";
 
   /** Holds the directories of readers that link to stored files, and exists only while one does. */
   public static final String READERS = "_readers/";
 
   /** Holds a blob for each checkpoint that is being read, and exists only while one is. */
+  public static final String PROBES = WRITERS + "_probes/";
+
   public static final String LEASES = "_leases/";
 
   public static final String ALIASES = "_aliases/";

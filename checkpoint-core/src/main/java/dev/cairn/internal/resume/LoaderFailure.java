@@ -26,6 +26,10 @@ final class LoaderFailure {
   private LoaderFailure() {}
 
   static void rethrow(Exception failure, OpenStore store, String id) throws IOException {
+    if (failure instanceof IOException interrupted && Thread.currentThread().isInterrupted()) {
+      // That says nothing about the loader or the checkpoint.
+      throw interrupted;
+    }
     String message =
         ("Cannot load %s: %s. If that happens at every start, mend the loader, or go back to an"
                 + " older checkpoint with resumeFrom or 'cairn rollback'")

@@ -26,7 +26,7 @@ import org.slf4j.LoggerFactory;
  */
 public final class DeletionLock {
   private static final Logger log = LoggerFactory.getLogger(DeletionLock.class);
-  private static final String OF_STORE = Layout.PROBES + "_store";
+  private static final String OF_STORE = Layout.PROBES + "store";
 
   /**
    * A run's writer would otherwise ask again at every save, for each checkpoint that has to stay.
@@ -56,8 +56,7 @@ public final class DeletionLock {
   public void removeMark(OpenStore store, String id) throws IOException {
     try {
       store.blobs().delete(Layout.mark(id));
-      state = State.FREE;
-      refusals.clear();
+      learnThatItIsFree(store);
     } catch (IOException e) {
       if (!isRefusal(e)) {
         throw e;
@@ -97,16 +96,25 @@ public final class DeletionLock {
     boolean young = store.backend().createIfAbsent(key, Json.strings(Map.of("kind", "probe")));
     store.blobs().delete(key);
     if (young) {
-      state = State.FREE;
+      learnThatItIsFree(store);
+    }
+  }
+
+  private void learnThatItIsFree(OpenStore store) {
+    boolean lifted = state == State.LOCKED;
+    state = State.FREE;
+    if (lifted) {
       refusals.clear();
+      store.tidy(Layout.PROBES, () -> store.blobs().deleteUnder(Layout.PROBES));
     }
   }
 
   /** Throws unless the store lets everything under an id go. */
   void check(OpenStore store, String id) throws IOException {
+    refusals.remove(id);
     if (isLocked(store)) {
       try {
-        probe(store, Layout.PROBES + id);
+        probe(store, Layout.PROBES + "of-" + id);
       } catch (WriteRefusedException e) {
         log.debug("{} is full, or not for writing", store.location(), e);
       } catch (IOException e) {

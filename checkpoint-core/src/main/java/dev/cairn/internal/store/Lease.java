@@ -1,6 +1,7 @@
 package dev.cairn.internal.store;
 
 import dev.cairn.internal.format.Json;
+import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.io.Processes;
 import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.WriteRefusedException;
@@ -21,7 +22,10 @@ public final class Lease implements AutoCloseable {
   /** A listing is no snapshot, and could miss both a blob that is going and its successor. */
   private static final int BLOBS_KEPT = 2;
 
-  /** A store that keeps what it is told to delete would otherwise gain a blob every minute. */
+  /**
+   * A store that keeps what it is told to delete would otherwise gain a blob for each minute of a
+   * job. A reader renews in any case, because others may be able to delete what it reads.
+   */
   private static final int MOST_BLOBS = 30;
 
   private final Leases leases;
@@ -73,7 +77,9 @@ public final class Lease implements AutoCloseable {
   }
 
   void renewOnce() {
-    if (keys.size() < MOST_BLOBS || removeAllBut(BLOBS_KEPT)) {
+    if (leases.directory().equals(Layout.LEASES)
+        || keys.size() < MOST_BLOBS
+        || removeAllBut(BLOBS_KEPT)) {
       place();
       removeAllBut(closed.getCount() == 0 ? 0 : BLOBS_KEPT);
     }

@@ -63,7 +63,7 @@ public final class Workers implements AutoCloseable {
         new ThreadPoolExecutor(
             threads,
             threads,
-            30,
+            2,
             TimeUnit.SECONDS,
             new LinkedBlockingQueue<>(),
             daemons("cairn-io"));

@@ -8,6 +8,7 @@ import dev.cairn.spi.WriteRefusedException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.ByteBuffer;
+import java.nio.channels.Channels;
 import java.nio.channels.FileChannel;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.FileSystemException;
@@ -97,8 +98,10 @@ record ExclusiveCreate(RootDirectory root, DirectorySync directories, MountFeatu
       byte[] found = in.readNBytes(content.length + 1);
       int difference = Arrays.mismatch(found, content);
       if (difference < 0) {
-        // It may be this very write, which has reached the cache but not the disk.
+        // It may be this very write, in the cache alone. After a failed sync, only a new write is
+        // synced.
         try (FileChannel file = FileChannel.open(path, StandardOpenOption.WRITE)) {
+          Channels.newOutputStream(file).write(content);
           file.force(true);
         }
       }

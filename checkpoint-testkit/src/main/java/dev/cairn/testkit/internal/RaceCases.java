@@ -30,12 +30,17 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
+import java.util.function.Predicate;
 import org.junit.jupiter.api.Test;
 
 /** Processes that act on one checkpoint at the same time, in the orders that are dangerous. */
 public abstract class RaceCases extends Cases {
   protected RaceCases(Callable<Backend> factory) {
     super(factory);
+  }
+
+  private static Predicate<FaultyBackend.Operation> onAnnouncement(Kind kind) {
+    return operation -> operation.kind() == kind && operation.key().contains("/notes/deleting-");
   }
 
   private static String saveWith(Run run, long step, String metric, double value)
@@ -102,7 +107,7 @@ public abstract class RaceCases extends Cases {
   void aCommitThatWinsAgainstASweepIsLikeAnyOther() throws IOException {
     try (StoreScope scope = storage.storePath("a")) {
       scope.write(STATE, utf8("a"));
-      FaultyBackend sweeper = view().before(on(Kind.CREATE, ""), scope::commit);
+      FaultyBackend sweeper = view().before(onAnnouncement(Kind.CREATE), scope::commit);
       assertEquals(List.of(), process(sweeper).planCleanUp(Duration.ZERO).apply());
     }
     assertEquals(List.of(), storage.planCleanUp(Duration.ZERO).items());
@@ -119,7 +124,9 @@ public abstract class RaceCases extends Cases {
     try (StoreScope scope = storage.storePath("a")) {
       scope.write(STATE, utf8("a"));
       FaultyBackend sweeper =
-          view().before(on(Kind.CREATE, ""), scope::commit).once(on(Kind.DELETE, ""), Fault.CRASH);
+          view()
+              .before(onAnnouncement(Kind.CREATE), scope::commit)
+              .once(on(Kind.DELETE, ANNOUNCEMENT), Fault.CRASH);
       assertThrows(IOException.class, process(sweeper).planCleanUp(Duration.ZERO)::apply);
     }
     Plan.Item item = storage.planCleanUp(Duration.ZERO).items().get(0);
@@ -130,7 +137,7 @@ public abstract class RaceCases extends Cases {
   void aCommitDoesNotReturnWhileASweeperThatTookItsMarkIsAtWork() throws Exception {
     FaultyBackend sweeper =
         view()
-            .once(on(Kind.CREATE, ""), Fault.REFUSE)
+            .once(onAnnouncement(Kind.CREATE), Fault.REFUSE)
             .once(on(Kind.DELETE, "manifest.json"), Fault.STALL);
     List<Future<?>> sweep = new ArrayList<>();
     FaultyBackend writer =

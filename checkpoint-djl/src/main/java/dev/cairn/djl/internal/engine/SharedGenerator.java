@@ -17,6 +17,9 @@ import org.slf4j.LoggerFactory;
 public final class SharedGenerator {
   private static final Logger log = LoggerFactory.getLogger(SharedGenerator.class);
 
+  /** What this thread has set within a turn of its own, for the next job that it builds. */
+  private static final ThreadLocal<Integer> SET_IN_TURN = new ThreadLocal<>();
+
   private static @Nullable Integer setByJob;
   private static @Nullable Integer setByUser;
 
@@ -30,16 +33,34 @@ public final class SharedGenerator {
 
   private boolean warned;
 
+  /** Runs after each wait for the turn, which is where most interrupts find a job among several. */
+  public Runnable afterWait = () -> {};
+
   public SharedGenerator(Engine engine, String run, Ranks ranks) {
     this.engine = engine;
     this.run = run;
     this.turn = ranks.worldSize() == 1 ? new Turn("run " + run) : null;
   }
 
+  /** Keeps the seed that this thread has set in its turn, before another thread sets its own. */
+  public static synchronized void keepForThread(Engine engine) {
+    Integer current = engine.getSeed();
+    if (current != null && !current.equals(setByJob)) {
+      SET_IN_TURN.set(current);
+    }
+  }
+
+  /** Returns the seed of a job that is built now and was given none. */
+  public static @Nullable Integer takeDefaultSeed(Engine engine) {
+    Integer own = SET_IN_TURN.get();
+    SET_IN_TURN.remove();
+    return own != null ? own : usersSeed(engine);
+  }
+
   /**
    * Returns what the program last gave {@code setRandomSeed}, whatever jobs have given it since.
    */
-  public static synchronized @Nullable Integer usersSeed(Engine engine) {
+  private static synchronized @Nullable Integer usersSeed(Engine engine) {
     Integer current = engine.getSeed();
     if (!Objects.equals(current, setByJob)) {
       setByUser = current;
@@ -55,9 +76,7 @@ public final class SharedGenerator {
 
   /** Waits for the turn, and seeds the engine and DJL's Java generator. */
   public void seed(int next) {
-    if (turn != null) {
-      turn.take();
-    }
+    awaitTurn();
     seed = next;
     set(engine, next);
     seededAt = Turn.handovers();
@@ -78,11 +97,16 @@ public final class SharedGenerator {
 
   /** Waits for the turn, and repeats the last seed if another job has come between. */
   public void take() {
-    if (turn != null) {
-      turn.take();
-    }
+    awaitTurn();
     if (wasUsedByOthers()) {
       seed(seed);
+    }
+  }
+
+  private void awaitTurn() {
+    if (turn != null) {
+      turn.take();
+      afterWait.run();
     }
   }
 

@@ -57,6 +57,7 @@ public final class Turn {
   /** Returns whether this holds the engine now. */
   boolean takeIfFree() {
     synchronized (LINE) {
+      passOverTheDead();
       if (LINE.isEmpty()) {
         LINE.add(Thread.currentThread());
       }
@@ -64,6 +65,13 @@ public final class Turn {
         grant();
       }
       return HELD.contains(this);
+    }
+  }
+
+  private static void passOverTheDead() {
+    if (!LINE.isEmpty() && !LINE.element().isAlive()) {
+      HELD.clear();
+      passOn();
     }
   }
 
@@ -75,16 +83,12 @@ public final class Turn {
     boolean interrupted = false;
     long reminded = System.nanoTime();
     while (!isFirst()) {
-      if (!LINE.element().isAlive()) {
-        HELD.clear();
-        passOn();
-      } else {
-        try {
-          LINE.wait(LOOK_MILLIS);
-        } catch (InterruptedException e) {
-          interrupted = true;
-        }
+      try {
+        LINE.wait(LOOK_MILLIS);
+      } catch (InterruptedException e) {
+        interrupted = true;
       }
+      passOverTheDead();
       if (System.nanoTime() - reminded > REMINDER_NANOS && !isFirst()) {
         reminded = System.nanoTime();
         log.warn(

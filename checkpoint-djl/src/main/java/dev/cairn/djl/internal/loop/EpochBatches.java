@@ -106,7 +106,10 @@ final class EpochBatches implements Iterator<Batch>, AutoCloseable {
 
   @Override
   public boolean hasNext() {
-    boolean more = manager.isOpen() && hasNext(batches, cursor.batch);
+    if (!manager.isOpen()) {
+      return false;
+    }
+    boolean more = hasNext(batches, cursor.batch);
     if (!more) {
       cursor.seedBatch(TrainingCursor.VALIDATION, 0);
     }

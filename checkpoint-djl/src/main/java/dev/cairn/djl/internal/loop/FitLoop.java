@@ -135,6 +135,7 @@ final class FitLoop {
       listener.onFinish();
       cursor.finishingTotal = total;
     }
+    cursor.generator.release();
     if (trained || coordinator.onAnyRank(state.isUnsaved())) {
       coordinator.saveAndWait();
     }

@@ -47,6 +47,7 @@ public final class ResumableTraining implements Closeable {
   private final Saver saver;
   private final SaveCoordinator coordinator;
   private final FitLoop loop;
+  private final @Nullable Long givenSeed;
   private final boolean prefetch;
   private final boolean allowNewSplit;
   private final int accumulation;
@@ -66,6 +67,7 @@ public final class ResumableTraining implements Closeable {
       throws IOException {
     this.run = run;
     trainer = requireNonNull(settings.models.get(0).trainer());
+    givenSeed = settings.seed;
     prefetch = settings.prefetch;
     allowNewSplit = settings.allowNewSplit;
     accumulation = settings.accumulation;
@@ -221,6 +223,16 @@ public final class ResumableTraining implements Closeable {
     long start = System.nanoTime();
     latest = state.restore(loading).orElse(null);
     Duration took = Duration.ofNanos(System.nanoTime() - start);
+    if (latest != null
+        && givenSeed != null
+        && givenSeed != state.cursor.seed()
+        && run.ranks().isChief()) {
+      log.warn(
+          "{} was trained with the seed {}, which stays, and not with {}. For a new experiment, use a new run name",
+          latest,
+          state.cursor.seed(),
+          givenSeed);
+    }
     state.models.broadcast();
     state.cursor.adoptChiefsSeed(run);
     state.cursor.seedNextStep();

@@ -21,7 +21,7 @@ import org.slf4j.LoggerFactory;
 /**
  * Decides, the same way on every rank, what happens between two steps, and carries it out. Each
  * rank votes to continue, to save or to stop, and the most drastic vote wins. Other jobs in the
- * process get the engine before anything can wait for the store.
+ * process have the engine meanwhile.
  */
 final class SaveCoordinator {
   private static final Logger log = LoggerFactory.getLogger(SaveCoordinator.class);
@@ -48,6 +48,7 @@ final class SaveCoordinator {
       SharedGenerator generator,
       SaveSettings settings) {
     this.generator = generator;
+    generator.afterWait = this::putInterruptAside;
     this.run = run;
     this.saver = saver;
     this.schedule = schedule;
@@ -241,6 +242,7 @@ final class SaveCoordinator {
   }
 
   private void stop() throws IOException {
+    generator.release();
     stopped = true;
     if (preemption != null && !interrupted) {
       // The notice may be another rank's, and must shorten this one's waits too.
@@ -258,7 +260,6 @@ final class SaveCoordinator {
    * that failure unless the run tolerates outages.
    */
   void saveAndWait() throws IOException {
-    generator.release();
     try {
       saver.catchUp();
     } catch (IOException | RuntimeException earlier) {

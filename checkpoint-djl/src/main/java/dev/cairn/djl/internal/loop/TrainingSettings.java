@@ -27,7 +27,7 @@ public final class TrainingSettings {
   public @Nullable StepMeasure measure;
 
   long seedOrDefault(Engine engine) {
-    Integer engineSeed = SharedGenerator.usersSeed(engine);
+    Integer engineSeed = SharedGenerator.takeDefaultSeed(engine);
     if (seed != null) {
       return seed;
     }

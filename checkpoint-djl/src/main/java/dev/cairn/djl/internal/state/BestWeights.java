@@ -3,15 +3,19 @@ package dev.cairn.djl.internal.state;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Device;
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import dev.cairn.Checkpoint;
 import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.engine.StoredTensors;
 import dev.cairn.djl.internal.engine.TensorMemory;
+import dev.cairn.tensors.TensorInfo;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
@@ -118,15 +122,18 @@ public final class BestWeights {
     if (whole == null) {
       return null;
     }
-    List<LiveTensor> models = live.apply(scope);
+    Map<TensorInfo, NDArray> frozen = new HashMap<>();
+    live.apply(scope).stream()
+        .filter(LiveTensor::frozen)
+        .forEach(own -> frozen.put(own.info(), own.array()));
     List<LiveTensor> stored = new ArrayList<>();
     List<String> asInModel = new ArrayList<>();
-    for (int i = 0; i < copy.size(); i++) {
-      LiveTensor own = models.get(i);
-      if (own.frozen() && TensorMemory.areEqual(own.array(), copy.get(i).array(), scope)) {
-        asInModel.add(own.name());
+    for (LiveTensor tensor : copy) {
+      NDArray own = frozen.get(tensor.info());
+      if (own != null && TensorMemory.areEqual(own, tensor.array(), scope)) {
+        asInModel.add(tensor.name());
       } else {
-        stored.add(copy.get(i));
+        stored.add(tensor);
       }
     }
     layout.add(whole.family(), stored);

@@ -63,6 +63,10 @@ public final class TrainingCursor {
     this.seed = seed;
   }
 
+  public long seed() {
+    return seed;
+  }
+
   public Place place() {
     return new Place(step, epoch, batch);
   }
