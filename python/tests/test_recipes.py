@@ -1,4 +1,4 @@
-"""The recipes of docs/trainers.md, as they stand there."""
+"""The recipes of docs/how-to/own-files.md, as they stand there."""
 
 import re
 
@@ -34,7 +34,7 @@ fabric = lightning.Fabric(accelerator="cpu", devices=2)
 fabric.launch()
 (model, optimizer), backward = fabric.setup(model, optimizer), fabric.backward
 """,
-    "A framework that writes its own directory": """
+    "a framework that writes its own directory": """
 own_directory, backward = result.with_name(f"own-{os.getpid()}"), torch.Tensor.backward
 class framework:
     def train(directory, on_checkpoint):
@@ -54,8 +54,8 @@ ENDING = "result.write_text(repr([each.tolist() for each in model.parameters()])
 
 @pytest.mark.parametrize(("title", "ranks"), zip(SETUPS, [2, 2, 1], strict=True))
 def test_a_recipe_goes_on_where_it_ended(tmp_path, title, ranks):
-    page = (CHECKOUT / "docs/trainers.md").read_text()
-    recipe = re.search(f"### {title}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    page = (CHECKOUT / "docs/how-to/own-files.md").read_text()
+    recipe = re.search(f"## With {title}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "job.py").write_text(HEADING + SETUPS[title] + recipe + ENDING)
     for name, steps in ("whole", 4), ("parts", 2), ("parts", 4):
         arguments = tmp_path / f"{name}-store", steps, tmp_path / name

@@ -421,7 +421,7 @@ def test_a_notice_to_all_processes_spares_the_workers_until_the_save(tmp_path, s
 
 
 def test_the_example_of_the_docs_prints_the_same_weights_when_it_is_run_again(tmp_path):
-    example = re.search("```python\n(.*?)```", (CHECKOUT / "docs/pytorch.md").read_text(), re.DOTALL)[1]
+    example = re.search("```python\n(.*?)```", (CHECKOUT / "docs/start/pytorch.md").read_text(), re.DOTALL)[1]
     first, second = (subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path) for _ in range(2))
     assert first == second
     assert cairn.list_checkpoints(tmp_path / "checkpoints")[-1].step == 5000

@@ -21,7 +21,7 @@ from conftest import CHECKOUT, children, eventually, has_ended, save, steps
 
 
 def example(page, after):
-    return re.search(f"{after}\n.*?```python\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)[1]
+    return re.search(f"{after}\n.*?```python\n(.*?)```", (CHECKOUT / "docs/how-to" / page).read_text(), re.DOTALL)[1]
 
 
 def state(store, checkpoint, **choice):
@@ -64,10 +64,10 @@ def test_a_team_works_through_one_store(tmp_path, monkeypatch):
 
     names = {"cairn": cairn, "evaluate": lambda path: len(load_file(path / "model.safetensors"))}
     exec(
-        example("serving.md", "# Evaluating and serving").replace('"mnist")', '"mnist", until_idle=IDLE)'),
+        example("serving.md", "# Evaluate and serve").replace('"mnist")', '"mnist", until_idle=IDLE)'),
         names | {"IDLE": timedelta(0)},
     )
-    exec(example("python.md", "## Beside a job"), names)
+    exec(example("serving.md", "## Aliases"), names)
     store = names["store"]
     monkeypatch.chdir(tmp_path / "checkpoints")
     first, second, last = store.checkpoints("mnist")

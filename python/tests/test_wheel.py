@@ -51,9 +51,9 @@ def examples(page):
 
 def test_the_plain_wheel_runs_the_first_example_of_the_docs(tmp_path, run):
     wheel = install(run, tmp_path, CHECKOUT / "python", "plain")
-    assert run("env/bin/python", "-c", examples("docs/python.md")[0]).startswith("step 1:")
+    assert run("env/bin/python", "-c", examples("docs/how-to/own-files.md")[0]).startswith("step 1:")
     eventually(lambda: list(tmp_path.glob("cache/cairn/*.jsa")))
-    assert run("env/bin/python", "-c", examples("docs/python.md")[0]).startswith("step 11:")
+    assert run("env/bin/python", "-c", examples("docs/how-to/own-files.md")[0]).startswith("step 11:")
     assert re.search(r"demo +3 .* 20 ", run("env/bin/cairn", "runs", "checkpoints"))
     assert cairn.__version__ == ElementTree.parse(CHECKOUT / "pom.xml").find("{*}version").text
     metadata = zipfile.ZipFile(wheel).read(f"cairn_checkpoints-{cairn.__version__}.dist-info/METADATA").decode()

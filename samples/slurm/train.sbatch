@@ -4,7 +4,7 @@
 #   CKPT_DIR=/shared/exp-7 sbatch --account=... --partition=... samples/slurm/train.sbatch --until-epoch 8
 #
 # Arguments go to samples/train-distributed, or with CAIRN_SAMPLE=pytorch to samples/pytorch/train_distributed.py.
-# docs/clusters.md describes the variables.
+# docs/reference/samples.md describes the variables.
 #
 #SBATCH --job-name=cairn-train
 #SBATCH --nodes=2

@@ -37,6 +37,11 @@ def fit(
 
     On SIGTERM or SIGUSR1, it saves and exits with 75. A run that has finished trains no further.
 
+    It saves whenever a `ModelCheckpoint` looks at its metric, and the best of each stay in any case. Your own calls of
+    `trainer.save_checkpoint` write as usual. Its signal handlers replace Lightning's, but under Slurm the job still
+    requeues itself unless `auto_requeue` is off. A start of a finished run calls `on_train_start` and `on_train_end`,
+    so that averaged weights are taken over again.
+
     Args:
         ckpt_path: What to go on from while the run has no checkpoint.
         store: A path, an `s3://` or `gs://` URI, or a configuration file.

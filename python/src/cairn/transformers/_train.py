@@ -42,6 +42,11 @@ def train(
 
     On SIGTERM or SIGUSR1, it saves and exits with 75. A run that has finished trains no further.
 
+    The best checkpoint by `metric_for_best_model` stays in any case. A save that the trainer did not ask for, as on a
+    signal, does not compete for that. If a restart ranks by another metric, the best by the earlier one is pinned. A
+    resume restores what callbacks have counted, such as early stopping's patience, and does not repeat `eval_on_start`.
+    What a callback adds to the checkpoint in `on_save` is stored too.
+
     Args:
         store: A path, an `s3://` or `gs://` URI, or a configuration file.
         name: The run's name.

@@ -29,7 +29,8 @@ public sealed interface Draft permits StoreScope, OpenDraft, Rehearsal {
    * Returns a directory, empty at first, whose contents are stored at the commit. On a filesystem
    * it is their final place, so nothing is copied; on an object store it is a staging directory. A
    * link to a file is stored as that file's content, and other links and special files are refused.
-   * So is a file that is still open for writing, where the system can tell.
+   * So is a file that is still open for writing, where the system can tell. So are PyTorch DCP's
+   * files without their {@code .metadata}, or without a file that it names.
    */
   Path path() throws IOException;
 
@@ -97,7 +98,11 @@ public sealed interface Draft permits StoreScope, OpenDraft, Rehearsal {
   /**
    * Marks the checkpoint as one whose weights are not finite. Retention then spares the newest
    * checkpoint without that mark, and never counts this one among the best. In a sharded save, one
-   * rank's mark is enough. A NaN in a model's safetensors files sets the mark by itself.
+   * rank's mark is enough. A NaN in a model's safetensors files sets the mark by itself. Files
+   * count as a model's unless their names say otherwise, as {@code optimizer}, {@code scheduler}
+   * and {@code rng} do. If some have {@code model} or {@code adapter} in their paths, or are called
+   * {@code weights}, only those count. Infinities do not count, because masks hold them, and nor
+   * does a tensor without dimensions.
    */
   Draft markDiverged();
 }

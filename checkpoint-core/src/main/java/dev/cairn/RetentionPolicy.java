@@ -27,6 +27,11 @@ import java.util.function.UnaryOperator;
  * last(3).plus(best(1, "val_acc", Mode.MAX)).plus(everySteps(10_000))
  * }</pre>
  *
+ * <p>After each commit, a run looks again at the checkpoints that lack a metric which its policy
+ * uses, and at those that a note protects. It looks at all of them if there are at most eight, or
+ * if the policy has {@linkplain #of a rule of your own}. Each look takes a few requests, so saves
+ * cost more in a long series in which many checkpoints never get the metric.
+ *
  * <p>A negative count or age, or an interval below 1, is an {@link IllegalArgumentException}.
  */
 public final class RetentionPolicy {

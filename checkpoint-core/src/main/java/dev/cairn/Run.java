@@ -155,7 +155,9 @@ public final class Run implements Closeable {
 
   /**
    * Lets a preemption notice shorten this run's waits for a failing store and for its mirror, to
-   * the {@linkplain Preemption#grace grace}. The DJL adapter calls this for you.
+   * the {@linkplain Preemption#grace grace}. A periodic save that then fails, or hangs for two
+   * seconds, makes way for a newer one. If it is the best so far, it is first tried for half the
+   * grace. The DJL adapter calls this for you.
    */
   public void heed(Preemption preemption) {
     run.deadlines.heed(preemption::notice);
@@ -450,9 +452,22 @@ public final class Run implements Closeable {
      * <p>A background save is then tried again until it succeeds or a newer one takes its place, so
      * its writer may be called several times or never. One that retention would keep as the best
      * gives way only to a better one, or when time runs short for the newest. {@link #save}, {@link
-     * #saveOnAllRanks} and {@link #close} keep trying for this long. A stale writer is never
-     * tolerated. Nor is a failure while the run opens or resumes, so that a wrong endpoint fails
-     * fast. Give all ranks the same setting.
+     * #saveOnAllRanks} and {@link #close} keep trying for this long. A save whose requests have all
+     * been silent for a minute, or for a quarter of this time, is tried again. That patience
+     * doubles with each try, so a request that is only slow gets through in the end. Files under
+     * {@link Draft#path} are outside this watch. The waits for a last save, for the background save
+     * before it and for the mirror each get the whole time. A preemption notice shortens them, but
+     * an interrupt does not.
+     *
+     * <p>One background save runs, and one more can wait. If that one is among the best, a third
+     * waits for the running one to end, for as long as the store is well and makes progress. The
+     * run may call a plain writer with a draft that stores nothing, to learn its metrics. It cannot
+     * while another writer hangs in the store, so use {@link Writer#withMetrics} or a {@link
+     * LiveState} if the policy keeps a best.
+     *
+     * <p>Only I/O errors are tolerated, and not a file or a checkpoint that the writer cannot find.
+     * A stale writer is never tolerated. Nor is a failure while the run opens or resumes, so that a
+     * wrong endpoint fails fast. Give all ranks the same setting.
      *
      * @throws IllegalArgumentException unless the age is positive
      */

@@ -26,8 +26,9 @@ import java.util.Optional;
  * }</pre>
  *
  * <p>Retention spares the checkpoint that was handed out last, until the next is asked for. That
- * takes {@linkplain StorageManager#read permission to write}. Use a follower from one thread at a
- * time, and interrupt that thread to end a wait.
+ * takes {@linkplain StorageManager#read permission to write}. It lists the store at least every
+ * five seconds. One that follows the best finds a late metric within a minute. Use a follower from
+ * one thread at a time, and interrupt that thread to end a wait.
  */
 public final class RunFollower implements Iterable<Checkpoint>, AutoCloseable {
   private final Following following;

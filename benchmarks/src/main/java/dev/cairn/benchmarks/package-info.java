@@ -1,4 +1,4 @@
-/** Measurements of Cairn beside its peers. docs/performance.md has the method and the results. */
+/** Measurements of Cairn beside its peers. benchmarks/README.md has the method and the results. */
 @NullMarked
 package dev.cairn.benchmarks;
 

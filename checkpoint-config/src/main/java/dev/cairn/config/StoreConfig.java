@@ -65,7 +65,13 @@ public final class StoreConfig {
   }
 
   /**
-   * Reads a YAML or JSON file. A relative path in it counts from the file's directory.
+   * Reads a YAML or JSON file. A relative path in it counts from the file's directory, and a
+   * leading {@code ~} is the home directory.
+   *
+   * <p>The file may be in UTF-8, or in UTF-16 with a byte-order mark. The marks of pasting and
+   * editing are accepted: a no-break space for a space, a line that starts with {@code //} as a
+   * comment, a tab at the end of a line, and in JSON tabs for indentation and a comma after the
+   * last item.
    *
    * @throws IOException if the file cannot be read, is empty or over 256 KiB, or is not one YAML or
    *     JSON document; or naming the line, and the key that is unknown, missing or wrong
@@ -76,6 +82,7 @@ public final class StoreConfig {
 
   /**
    * Reads an experiment's file, and takes what it leaves out from a master's, as Determined does.
+   * If the two have different types, the master's gives only its {@code save_} keys.
    *
    * @throws IOException if either is not valid, as for {@link #read(Path)}
    */

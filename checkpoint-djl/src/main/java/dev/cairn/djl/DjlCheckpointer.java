@@ -56,7 +56,10 @@ import org.jspecify.annotations.Nullable;
  * store's answer to the commit was lost.
  *
  * <p>If the run {@linkplain Run.Builder#tolerateOutages tolerates outages}, a scheduled save
- * neither waits for an earlier one nor throws, until the last commit is too old.
+ * neither waits for an earlier one nor throws, until the last commit is too old. It becomes a
+ * second snapshot, or is left out if there is no room for one. Once the store is back, the newest
+ * state is saved whether or not that is due. Training does wait for saves in the foreground, and
+ * for a best epoch that no snapshot can hold.
  */
 public final class DjlCheckpointer implements Closeable {
   private final ResumableTraining job;
@@ -441,7 +444,9 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
-     * Saves as often as this fraction of the training time pays for, such as 0.01 for 1%.
+     * Saves as often as this fraction of the training time pays for, such as 0.01 for 1%. That
+     * counts the time for which a save blocks training, and one processor's share of its time in
+     * the background.
      *
      * @throws IllegalArgumentException unless it is above 0 and below 1
      */
@@ -487,6 +492,12 @@ public final class DjlCheckpointer implements Closeable {
      * Lets a resumed job train on another {@code randomSplit} or {@code subDataset} than its
      * checkpoint did. By default that is refused, because examples that are now held out may have
      * been trained on.
+     *
+     * <p>The same examples in another order are no new split. Nor is a range with the same start
+     * and another end, unless it has shrunk and {@code fit} validates on what it gave up. Only the
+     * first data after a resume is compared, so a loop that chooses its split by the epoch needs
+     * this setting. Cairn sees indices and not contents, so it cannot tell if you shuffle the
+     * arrays or files yourself.
      */
     public Builder allowNewSplit(boolean allow) {
       settings.allowNewSplit = allow;
@@ -512,8 +523,9 @@ public final class DjlCheckpointer implements Closeable {
     }
 
     /**
-     * Sets the most memory that the snapshot may take. Beyond it, saves run in the foreground, with
-     * a warning. The default is half of what is free, within the container's limit.
+     * Sets the most memory that the snapshots may take together. Beyond it, saves run in the
+     * foreground, with a warning. The default is half of what is free, within the container's
+     * limit.
      *
      * @throws IllegalArgumentException if it is negative
      */

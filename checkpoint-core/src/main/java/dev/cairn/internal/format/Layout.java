@@ -2,7 +2,7 @@ package dev.cairn.internal.format;
 
 import java.util.Optional;
 
-/** The keys under a root. docs/format.md describes each. */
+/** The keys under a root. docs/reference/format.md describes each. */
 public final class Layout {
   public static final String FILES = "files/";
   public static final String MANIFEST = "manifest.json";

@@ -21,7 +21,7 @@ import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 import java.util.zip.CRC32C;
 
-/** {@code manifest.json}, as docs/format.md specifies it. */
+/** {@code manifest.json}, as docs/reference/format.md specifies it. */
 public final class ManifestJson {
   static final long VERSION = 1;
 

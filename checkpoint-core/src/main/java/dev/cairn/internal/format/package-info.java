@@ -1,4 +1,4 @@
-/** The names and bytes of what is stored, as docs/format.md specifies them. No I/O. */
+/** The names and bytes of what is stored, as docs/reference/format.md specifies them. No I/O. */
 @NullMarked
 package dev.cairn.internal.format;
 

@@ -1,4 +1,4 @@
-/** The copy of a run's checkpoints in a second store, as docs/mirror.md specifies it. */
+/** The copy of a run's checkpoints in a second store, as docs/design/protocols.md specifies it. */
 @NullMarked
 package dev.cairn.internal.mirror;
 

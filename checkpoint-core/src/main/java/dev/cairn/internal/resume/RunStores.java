@@ -59,6 +59,20 @@ public record RunStores(String run, List<OpenStore> stores) {
         describeNothing() + ". It must resume, so it does not start from scratch");
   }
 
+  /** Returns whether no store holds anything yet. */
+  public boolean areNew() throws IOException {
+    for (OpenStore store : forListing()) {
+      if (!isBare(store.backend().names(""))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  private static boolean isBare(List<String> names) {
+    return names.stream().allMatch("_writers"::equals);
+  }
+
   /**
    * Says where nothing was found, and what is there instead, which shows a typo or a missing
    * volume.
@@ -77,7 +91,7 @@ public record RunStores(String run, List<OpenStore> stores) {
               .toList();
       String named =
           runs.stream().limit(MOST_RUNS_NAMED).map(Names::quote).collect(Collectors.joining(", "));
-      boolean bare = names.stream().allMatch("_writers"::equals);
+
       String others =
           runs.isEmpty()
               ? "no other run"
@@ -86,7 +100,7 @@ public record RunStores(String run, List<OpenStore> stores) {
                   + (runs.size() > MOST_RUNS_NAMED ? " and more" : "");
       places.add(
           store.location()
-              + (bare ? ", which is empty or did not exist" : ", which has " + others));
+              + (isBare(names) ? ", which is empty or did not exist" : ", which has " + others));
     }
     return "Run " + run + " has no checkpoint in " + String.join(", or in its mirror ", places);
   }

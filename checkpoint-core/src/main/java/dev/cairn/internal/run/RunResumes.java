@@ -25,6 +25,9 @@ import org.slf4j.LoggerFactory;
 public final class RunResumes {
   private static final Logger log = LoggerFactory.getLogger(RunResumes.class);
 
+  /** It has a name of its own, so that a program which shows only warnings can show this too. */
+  private static final Logger startLog = LoggerFactory.getLogger("dev.cairn.start");
+
   private final OpenRun run;
   private final boolean mustResume;
   private final boolean skipDiverged;
@@ -62,12 +65,22 @@ public final class RunResumes {
       throw run.stores.nothingToResume();
     } else {
       if (run.series != null) {
-        log.warn("{}. It starts from scratch", run.stores.describeNothing());
+        logFreshStart();
       }
       run.events.tell(RunListener::startedFresh);
     }
     run.startMirror(loaded.map(found -> found.checkpoint().metadata()).orElse(null));
     return loaded.map(Resumption.Loaded::value);
+  }
+
+  /** In a new store that is as it should be. Beside other checkpoints, the name may have a typo. */
+  private void logFreshStart() throws IOException {
+    String message = run.stores.describeNothing() + ". It starts from scratch";
+    if (run.stores.areNew()) {
+      startLog.info(message);
+    } else {
+      startLog.warn(message);
+    }
   }
 
   public <T> T from(String id, Io.Mapping<OpenCheckpoint, T> loader, boolean onAllRanks)

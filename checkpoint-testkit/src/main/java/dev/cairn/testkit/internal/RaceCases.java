@@ -126,7 +126,7 @@ public abstract class RaceCases extends Cases {
       FaultyBackend sweeper =
           view()
               .before(onAnnouncement(Kind.CREATE), scope::commit)
-              .once(on(Kind.DELETE, ANNOUNCEMENT), Fault.CRASH);
+              .once(onAnnouncement(Kind.DELETE), Fault.CRASH);
       assertThrows(IOException.class, process(sweeper).planCleanUp(Duration.ZERO)::apply);
     }
     Plan.Item item = storage.planCleanUp(Duration.ZERO).items().get(0);

@@ -32,7 +32,7 @@ import org.junit.jupiter.params.provider.MethodSource;
 class RandomSlipsTest {
   private static final String MODEL = "model.safetensors";
 
-  /** What docs/retention.md allows beyond a policy, where the run reports two metrics. */
+  /** What docs/how-to/retention.md allows beyond a policy, where the run reports two metrics. */
   private static final int SPARE = 5 + 2 + 2 * 2;
 
   private enum Slip {

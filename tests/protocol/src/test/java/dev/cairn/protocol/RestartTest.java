@@ -68,6 +68,9 @@ class RestartTest {
 
   @Test
   void everyStartSaysWhatItFound() throws IOException {
+    assertThat(logOf(() -> resumed(job(storage))))
+        .contains("INFO", "starts from scratch")
+        .doesNotContain("WARN");
     String id = saveSteps(1).get(0);
     assertThat(logOf(() -> resumed(job(storage))))
         .contains("goes on from " + id, backend.location());

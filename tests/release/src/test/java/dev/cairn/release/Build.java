@@ -20,13 +20,16 @@ import java.util.stream.Stream;
 final class Build {
   private Build() {}
 
-  /** Returns the artifact ids of the libraries: all in the bill of materials but the command. */
+  /**
+   * Returns the artifact ids of the libraries: all in the bill of materials but the command and the
+   * bundle.
+   */
   static List<String> libraries() throws IOException {
     return Pattern.compile("<dependency>.*?<artifactId>(.*?)<", Pattern.DOTALL)
         .matcher(Files.readString(Path.of("../../checkpoint-bom/pom.xml")))
         .results()
         .map(match -> match.group(1))
-        .filter(artifact -> !artifact.equals("checkpoint-cli"))
+        .filter(artifact -> !artifact.matches("checkpoint-(cli|bundle)"))
         .toList();
   }
 

@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
@@ -29,6 +30,7 @@ class DocsTest {
       import static java.time.Duration.ofMinutes;
       import static org.junit.jupiter.api.Assertions.*;
       import ai.djl.Model;
+      import ai.djl.engine.Engine;
       import ai.djl.inference.Predictor;
       import ai.djl.ndarray.*;
       import ai.djl.nn.Block;
@@ -53,6 +55,7 @@ class DocsTest {
       import java.nio.file.*;
       import java.time.*;
       import java.util.*;
+      import java.util.concurrent.Callable;
       import java.util.concurrent.atomic.*;
       import org.junit.jupiter.api.Test;
       import org.junit.jupiter.api.extension.ExtendWith;
@@ -66,9 +69,10 @@ class DocsTest {
       """;
 
   private static List<Path> pages() throws IOException {
-    try (Stream<Path> docs = Files.list(Path.of("../../docs"))) {
+    try (Stream<Path> docs = Files.walk(Path.of("../../docs"))) {
       return Stream.concat(
-              Stream.of(Path.of("../../README.md")),
+              Stream.of("README.md", "CHANGELOG.md", "benchmarks/README.md", "python/README.md")
+                  .map(Path.of("../..")::resolve),
               docs.filter(page -> page.toString().endsWith(".md")))
           .toList();
     }
@@ -111,17 +115,36 @@ class DocsTest {
         Path target = link.group(1).isEmpty() ? page : page.resolveSibling(link.group(1));
         assertThat(target).as("in %s", page).exists();
         if (link.group(2) != null) {
-          assertThat(Files.readString(target))
-              .as("in %s", page)
-              .containsIgnoringCase("# " + link.group(2).replace('-', ' ') + "\n");
+          assertThat(anchorsOf(target)).as("%s, from %s", target, page).contains(link.group(2));
         }
       }
     }
   }
 
+  /** Returns the anchors that GitHub makes of a page's headings. */
+  private static List<String> anchorsOf(Path page) throws IOException {
+    return Files.readString(page)
+        .replaceAll("(?s)```.*?```", "")
+        .lines()
+        .filter(line -> line.matches("#+ .*"))
+        .map(
+            line -> line.replaceAll("^#+ |[^\\w -]", "").replace(' ', '-').toLowerCase(Locale.ROOT))
+        .toList();
+  }
+
+  @Test
+  void theContentsLeadToEveryPage() throws IOException {
+    Path docs = Path.of("../../docs");
+    String contents = Files.readString(docs.resolve("README.md"));
+    assertThat(pages())
+        .filteredOn(page -> page.startsWith(docs) && !page.endsWith("README.md"))
+        .isNotEmpty()
+        .allMatch(page -> contents.contains("(" + docs.relativize(page) + ")"));
+  }
+
   @Test
   void theManifestInTheSpecificationIsAValidOne() throws IOException {
-    String page = Files.readString(Path.of("../../docs/format.md"));
+    String page = Files.readString(Path.of("../../docs/reference/format.md"));
     int start = page.indexOf("```json\n") + "```json\n".length();
     InMemoryBackend backend = new InMemoryBackend();
     backend.createIfAbsent(
