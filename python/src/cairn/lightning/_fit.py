@@ -37,10 +37,12 @@ def fit(
 
     On SIGTERM or SIGUSR1, it saves and exits with 75. A run that has finished trains no further.
 
-    It saves whenever a `ModelCheckpoint` looks at its metric, and the best of each stay in any case. Your own calls of
-    `trainer.save_checkpoint` write as usual. Its signal handlers replace Lightning's, but under Slurm the job still
-    requeues itself unless `auto_requeue` is off. A start of a finished run calls `on_train_start` and `on_train_end`,
-    so that averaged weights are taken over again.
+    It saves whenever a `ModelCheckpoint` looks at its metric. The checkpoints that such a callback ranks as its best
+    stay, whatever the `keep_` options say. Your own calls of `trainer.save_checkpoint` write as usual.
+
+    Cairn's signal handlers replace Lightning's, but under Slurm the job still requeues itself unless `auto_requeue` is
+    off. A start of a finished run calls `on_train_start` and `on_train_end`, so that averaged weights are taken over
+    again.
 
     Args:
         ckpt_path: What to go on from while the run has no checkpoint.

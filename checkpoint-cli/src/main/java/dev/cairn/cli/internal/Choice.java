@@ -333,7 +333,7 @@ final class Choice {
   private static Optional<String> only(String typed, List<StorageMetadata> matches) {
     if (matches.size() > 1) {
       throw new IllegalArgumentException(
-          "'%s' matches %s checkpoints, among them %s. Give an id, or --run"
+          "'%s' matches %s checkpoints, among them %s. Give one of the ids"
               .formatted(
                   typed,
                   matches.size(),

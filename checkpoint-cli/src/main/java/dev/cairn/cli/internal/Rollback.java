@@ -22,7 +22,8 @@ final class Rollback extends Subcommand {
   @Parameters(
       index = "1",
       paramLabel = "ID",
-      description = "A checkpoint's id, or 'latest' in a store with one run.")
+      description =
+          "A checkpoint's id or an @alias. A step, or 'latest', does too if only one run has it.")
   private String id = "";
 
   @Option(

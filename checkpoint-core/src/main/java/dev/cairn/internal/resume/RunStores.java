@@ -56,28 +56,22 @@ public record RunStores(String run, List<OpenStore> stores) {
 
   public CheckpointNotFoundException nothingToResume() throws IOException {
     return new CheckpointNotFoundException(
-        describeNothing() + ". It must resume, so it does not start from scratch");
+        describeNothing().description() + ". It must resume, so it does not start from scratch");
   }
 
-  /** Returns whether no store holds anything yet. */
-  public boolean areNew() throws IOException {
-    for (OpenStore store : forListing()) {
-      if (!isBare(store.backend().names(""))) {
-        return false;
-      }
-    }
-    return true;
-  }
-
-  private static boolean isBare(List<String> names) {
-    return names.stream().allMatch("_writers"::equals);
-  }
+  /**
+   * What a resume found in place of a checkpoint.
+   *
+   * @param storesAreNew whether no store holds anything yet
+   */
+  public record Nothing(String description, boolean storesAreNew) {}
 
   /**
    * Says where nothing was found, and what is there instead, which shows a typo or a missing
    * volume.
    */
-  public String describeNothing() throws IOException {
+  public Nothing describeNothing() throws IOException {
+    boolean allBare = true;
     List<String> places = new ArrayList<>();
     for (OpenStore store : forListing()) {
       List<String> names = store.backend().names("");
@@ -92,6 +86,8 @@ public record RunStores(String run, List<OpenStore> stores) {
       String named =
           runs.stream().limit(MOST_RUNS_NAMED).map(Names::quote).collect(Collectors.joining(", "));
 
+      boolean bare = names.stream().allMatch("_writers"::equals);
+      allBare &= bare;
       String others =
           runs.isEmpty()
               ? "no other run"
@@ -100,8 +96,10 @@ public record RunStores(String run, List<OpenStore> stores) {
                   + (runs.size() > MOST_RUNS_NAMED ? " and more" : "");
       places.add(
           store.location()
-              + (isBare(names) ? ", which is empty or did not exist" : ", which has " + others));
+              + (bare ? ", which is empty or did not exist" : ", which has " + others));
     }
-    return "Run " + run + " has no checkpoint in " + String.join(", or in its mirror ", places);
+    return new Nothing(
+        "Run " + run + " has no checkpoint in " + String.join(", or in its mirror ", places),
+        allBare);
   }
 }

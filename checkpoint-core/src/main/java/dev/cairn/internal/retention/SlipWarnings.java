@@ -60,7 +60,7 @@ final class SlipWarnings {
     if (!toldOfStep && Safeguards.step(furthest) > Safeguards.step(committed)) {
       toldOfStep = true;
       log.warn(
-          "Run {} has saved step {}, but had already come to step {}. That checkpoint stays until the run passes it. To go back to it, run: cairn rollback {} {}",
+          "Run {} has saved step {}, but had already come to step {}. That checkpoint stays until the run passes it. Unless you have rolled back on purpose, go back to it with: cairn rollback {} {}",
           claim.run(),
           Safeguards.step(committed),
           Safeguards.step(furthest),

@@ -11,6 +11,7 @@ import dev.cairn.internal.ranks.RankGroup;
 import dev.cairn.internal.read.OpenCheckpoint;
 import dev.cairn.internal.resume.ResumeSources;
 import dev.cairn.internal.resume.Resumption;
+import dev.cairn.internal.resume.RunStores;
 import dev.cairn.internal.save.SeriesWriter;
 import dev.cairn.internal.store.Aliases;
 import dev.cairn.internal.task.Io;
@@ -25,7 +26,10 @@ import org.slf4j.LoggerFactory;
 public final class RunResumes {
   private static final Logger log = LoggerFactory.getLogger(RunResumes.class);
 
-  /** It has a name of its own, so that a program which shows only warnings can show this too. */
+  /**
+   * It has a name of its own, so that a program which shows only warnings can show where a job
+   * starts from too.
+   */
   private static final Logger startLog = LoggerFactory.getLogger("dev.cairn.start");
 
   private final OpenRun run;
@@ -75,8 +79,9 @@ public final class RunResumes {
 
   /** In a new store that is as it should be. Beside other checkpoints, the name may have a typo. */
   private void logFreshStart() throws IOException {
-    String message = run.stores.describeNothing() + ". It starts from scratch";
-    if (run.stores.areNew()) {
+    RunStores.Nothing found = run.stores.describeNothing();
+    String message = found.description() + ". It starts from scratch";
+    if (found.storesAreNew()) {
       startLog.info(message);
     } else {
       startLog.warn(message);
@@ -151,7 +156,7 @@ public final class RunResumes {
   private void continueFrom(OpenCheckpoint checkpoint) {
     if (run.series != null) {
       run.series.resumed(checkpoint.metadata());
-      log.info(
+      startLog.info(
           "Run {} goes on from {} in {}",
           run.stores.run(),
           checkpoint.metadata(),
