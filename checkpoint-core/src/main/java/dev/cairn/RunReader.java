@@ -111,8 +111,8 @@ public final class RunReader {
   }
 
   /**
-   * Loads the best checkpoint by a metric, whole or slim, falling back as {@link #latest} does to
-   * the next best.
+   * Loads the best by a metric of the checkpoints that the run has kept, whole or slim, falling
+   * back as {@link #latest} does to the next best.
    *
    * @return the loader's result, or empty if no checkpoint has a number for the metric
    * @throws CorruptCheckpointException if none loads, and one that may have the metric is damaged

@@ -52,7 +52,8 @@ public final class EarlyStopping {
   /**
    * Leaves the models, and the last checkpoint, with the weights of the best epoch when {@code fit}
    * finishes, whether it stops early or not. Those weights take a second copy of the models, in
-   * main memory and in every checkpoint. Training that goes on later starts from the last step.
+   * main memory and in every checkpoint. The last checkpoint also holds the weights of the last
+   * step, and a job that trains on later goes on from those.
    */
   public EarlyStopping endOnBest() {
     return new EarlyStopping(

@@ -10,6 +10,8 @@ import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.FileTime;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -101,7 +103,8 @@ class InterruptedCommandsTest {
       }
     }
     List<Path> whole = new ArrayList<>();
-    FileTime old = FileTime.fromMillis(1_000_000);
+    // This marks the files that are kept. A much older time would be renewed in a store.
+    FileTime old = FileTime.from(Instant.now().minusSeconds(600).truncatedTo(ChronoUnit.SECONDS));
     for (Path file : files()) {
       Path original = shared.resolve("source").resolve(file.getFileName());
       if (Files.exists(original) && Files.mismatch(file, original) < 0) {

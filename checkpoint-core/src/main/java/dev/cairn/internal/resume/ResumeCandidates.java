@@ -29,6 +29,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.function.BiConsumer;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
@@ -103,12 +104,29 @@ public final class ResumeCandidates {
                   survey.metadata().stream()
                       .sorted(Comparator.comparing(StorageMetadata::damaged))
                       .toList());
+          if (ranked.isEmpty()) {
+            store.warnOnce(whyNoBest(store, run, ranking, survey.metadata()));
+          }
           // One that cannot be read may have the metric, so it turns "none" into an error.
           return Stream.concat(
                   ranked.stream().map(StorageMetadata::storageId),
                   survey.unreadable().keySet().stream())
               .toList();
         });
+  }
+
+  private static String whyNoBest(
+      OpenStore store, String run, Ranking ranking, List<StorageMetadata> all) {
+    Set<String> metrics = new TreeSet<>();
+    all.forEach(checkpoint -> metrics.addAll(checkpoint.metrics().keySet()));
+    return "Run %s in %s has no best checkpoint by %s. %s"
+        .formatted(
+            run,
+            store.location(),
+            ranking.metric(),
+            all.isEmpty()
+                ? "It has no checkpoint at all"
+                : "Its checkpoints have the metrics " + metrics);
   }
 
   /** Loads the first that is whole in what the loader reads, and holds it meanwhile. */

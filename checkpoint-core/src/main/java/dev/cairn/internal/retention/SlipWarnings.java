@@ -49,7 +49,7 @@ final class SlipWarnings {
     if (!toldOfMetric && !missing.isEmpty() && !reported.isEmpty()) {
       toldOfMetric = true;
       log.warn(
-          "Run {} keeps its best by {}, but its checkpoints so far have only {}. Until one has a number for it, the lowest and the highest of those stay",
+          "Run {} keeps its best by {}, but its checkpoints so far have only {}. Check the spelling. Until a checkpoint has that metric, the run keeps the lowest and the highest by each of the others",
           claim.run(),
           missing,
           reported);

@@ -19,6 +19,7 @@ import dev.cairn.CheckpointExistsException;
 import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Ranks;
+import dev.cairn.RetentionPolicy;
 import dev.cairn.Run;
 import dev.cairn.RunListener;
 import dev.cairn.StaleWriterException;
@@ -64,6 +65,26 @@ class RestartTest {
       }
       return ids;
     }
+  }
+
+  @Test
+  void aReaderThatFindsNoBestSaysWhyOnce() throws IOException {
+    try (Run run = job(storage).build()) {
+      run.save(1, draft -> draft.write("state", new byte[1]).metric("loss", 1));
+    }
+    String log =
+        logOf(
+            () -> {
+              for (String name : List.of("job", "job", "jb")) {
+                assertThat(
+                        Run.reader(storage, name)
+                            .best("los", RetentionPolicy.Mode.MIN, Checkpoint::metadata))
+                    .isEmpty();
+              }
+            });
+    assertThat(log)
+        .containsOnlyOnce("by los. Its checkpoints have the metrics [loss]")
+        .contains("Run jb in", "no checkpoint at all");
   }
 
   @Test
