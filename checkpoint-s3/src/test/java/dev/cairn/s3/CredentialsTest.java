@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.MessageDigest;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
 import org.junit.jupiter.api.Tag;
@@ -39,19 +40,18 @@ class CredentialsTest {
     Files.writeString(
         Files.createDirectories(home.resolve(".aws")).resolve("config"), "[default]\n" + profile);
     String nowhere = "http://127.0.0.1:" + Child.freePort();
+    return listAlone(
+        "s3://bucket?attempts=1", "AWS_REGION=us-east-1", "AWS_ENDPOINT_URL=" + nowhere);
+  }
+
+  /** Lists the store with only these settings, and returns the message of its failure, if any. */
+  private String listAlone(String store, String... variables) throws IOException {
     List<String> alone =
-        List.of(
-            "env",
-            "-i",
-            "HOME=" + home,
-            "AWS_EC2_METADATA_DISABLED=true",
-            "AWS_REGION=us-east-1",
-            "AWS_ENDPOINT_URL=" + nowhere);
+        new ArrayList<>(List.of("env", "-i", "HOME=" + home, "AWS_EC2_METADATA_DISABLED=true"));
+    alone.addAll(List.of(variables));
     return Child.run(
         Child.under(
-            alone,
-            Child.java(
-                CredentialsTest.class, List.of("-Duser.home=" + home), "s3://bucket?attempts=1")));
+            alone, Child.java(CredentialsTest.class, List.of("-Duser.home=" + home), store)));
   }
 
   /** Every request runs the process, which fails twice in a row and later three times. */
@@ -101,19 +101,8 @@ class CredentialsTest {
       endpoint
           .inject(6, request -> true, new Wire.Reply(503, "", "{}"))
           .inject(1, request -> true, new Wire.Reply(200, "", good));
-      List<String> alone =
-          List.of(
-              "env",
-              "-i",
-              "HOME=" + home,
-              "AWS_EC2_METADATA_DISABLED=true",
-              "AWS_CONTAINER_CREDENTIALS_FULL_URI=" + endpoint.endpoint());
       String store = "s3://%s?attempts=8&endpoint=%s".formatted(Server.BUCKET, server.endpoint());
-      assertThat(
-              Child.run(
-                  Child.under(
-                      alone,
-                      Child.java(CredentialsTest.class, List.of("-Duser.home=" + home), store))))
+      assertThat(listAlone(store, "AWS_CONTAINER_CREDENTIALS_FULL_URI=" + endpoint.endpoint()))
           .isEmpty();
       assertThat(endpoint.isSpent()).isTrue();
     }

@@ -15,9 +15,10 @@ public final class Layout {
   /** Holds the directories of readers that link to stored files, and exists only while one does. */
   public static final String READERS = "_readers/";
 
-  /** Holds a blob for each checkpoint that is being read, and exists only while one is. */
+  /** Holds the blobs that test whether a store allows deletes. */
   public static final String PROBES = WRITERS + "_probes/";
 
+  /** Holds a blob for each checkpoint that is being read, and exists only while one is. */
   public static final String LEASES = "_leases/";
 
   public static final String ALIASES = "_aliases/";
