@@ -14,7 +14,7 @@ import org.jspecify.annotations.Nullable;
 
 /** Reaches the state that DJL keeps private. All reflection in the adapter goes through here. */
 public final class DjlReflection {
-  private static final String PYTORCH_JNI = "ai.djl.pytorch.jni.";
+  private static final String PYTORCH = "ai.djl.pytorch.";
 
   /** Listing a class's methods takes far longer than the call, which is made for every tensor. */
   private static final Map<String, Method> METHODS = new ConcurrentHashMap<>();
@@ -23,7 +23,7 @@ public final class DjlReflection {
 
   // The caller names the field, and so knows its type.
   @SuppressWarnings({"unchecked", "TypeParameterUnusedInFormals"})
-  public static <T> T readField(Object target, Class<?> declarer, String name) {
+  public static <T> T readField(@Nullable Object target, Class<?> declarer, String name) {
     try {
       return (T) field(declarer, name).get(target);
     } catch (ReflectiveOperationException | InaccessibleObjectException e) {
@@ -57,7 +57,7 @@ public final class DjlReflection {
   /** Calls a native method of the PyTorch engine, past the wrapper that DJL has for it. */
   static Object callNative(Engine engine, String method, Object... arguments) {
     try {
-      Object library = field(jniClass(engine, "PyTorchLibrary"), "LIB").get(null);
+      Object library = field(pyTorchClass(engine, "jni.PyTorchLibrary"), "LIB").get(null);
       return call(engine, "PyTorchLibrary", library, method, arguments);
     } catch (ReflectiveOperationException | InaccessibleObjectException e) {
       throw unsupported("PyTorchLibrary.LIB", e);
@@ -84,7 +84,7 @@ public final class DjlReflection {
     if (known != null) {
       return known;
     }
-    for (Method method : jniClass(engine, type).getDeclaredMethods()) {
+    for (Method method : pyTorchClass(engine, "jni." + type).getDeclaredMethods()) {
       if (method.getName().equals(name) && method.getParameterCount() == arity) {
         method.setAccessible(true);
         METHODS.put(key, method);
@@ -94,8 +94,12 @@ public final class DjlReflection {
     throw new NoSuchMethodException(name);
   }
 
-  private static Class<?> jniClass(Engine engine, String type) throws ClassNotFoundException {
-    return Class.forName(PYTORCH_JNI + type, true, engine.getClass().getClassLoader());
+  static Class<?> pyTorchClass(Engine engine, String name) {
+    try {
+      return Class.forName(PYTORCH + name, true, engine.getClass().getClassLoader());
+    } catch (ClassNotFoundException e) {
+      throw unsupported(PYTORCH + name, e);
+    }
   }
 
   /**

@@ -12,6 +12,7 @@ import ai.djl.training.evaluator.Evaluator;
 import ai.djl.training.listener.EvaluatorTrainingListener;
 import ai.djl.training.listener.TrainingListener;
 import ai.djl.translate.TranslateException;
+import dev.cairn.djl.internal.engine.BackwardMemory;
 import dev.cairn.djl.internal.state.TrainingCursor;
 import java.io.IOException;
 import java.util.List;
@@ -41,6 +42,8 @@ record BatchRunner(Trainer trainer, TrainingCursor cursor) {
     TrainingListener.BatchData results = noResults(batch);
     Batch[] splits = batch.split(trainer.getDevices(), false);
     NDArray[] losses = new NDArray[splits.length];
+    // A listener may have closed another checkpointer on this thread.
+    BackwardMemory.watchThread(trainer.getManager().getEngine());
     try (GradientCollector collector = trainer.newGradientCollector()) {
       for (int i = 0; i < splits.length; i++) {
         NDList labels = splits[i].getLabels();

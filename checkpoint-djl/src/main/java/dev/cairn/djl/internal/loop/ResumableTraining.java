@@ -11,6 +11,7 @@ import dev.cairn.StorageMetadata;
 import dev.cairn.djl.DivergedException;
 import dev.cairn.djl.EpochListener;
 import dev.cairn.djl.WarmUp;
+import dev.cairn.djl.internal.engine.BackwardMemory;
 import dev.cairn.djl.internal.save.SaveSchedule;
 import dev.cairn.djl.internal.save.Saver;
 import dev.cairn.djl.internal.save.Timing;
@@ -286,6 +287,7 @@ public final class ResumableTraining implements Closeable {
   public boolean afterStep(Map<String, Double> metrics, boolean measured) throws IOException {
     checkReadyForOwnLoop();
     checkGeneratorWasOwn();
+    BackwardMemory.endStep();
     state.cursor.nextStep();
     state.cursor.metrics = Map.copyOf(metrics);
     state.models.settle(false);
@@ -370,6 +372,8 @@ public final class ResumableTraining implements Closeable {
       throw new IllegalStateException("This DjlCheckpointer is closed");
     }
     bypass.noteUse();
+    // A pool may run each call on another thread.
+    BackwardMemory.watchThread(trainer.getManager().getEngine());
   }
 
   private void checkReady() {
@@ -394,6 +398,7 @@ public final class ResumableTraining implements Closeable {
     if (!closed) {
       closed = true;
       bypass.release(run.name());
+      BackwardMemory.leaveThread();
       try (lease;
           state;
           saver) {
