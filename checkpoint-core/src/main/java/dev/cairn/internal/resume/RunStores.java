@@ -10,6 +10,7 @@ import dev.cairn.internal.store.OpenStore;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 
 /**
@@ -18,6 +19,7 @@ import java.util.stream.Collectors;
  */
 public record RunStores(String run, List<OpenStore> stores) {
   private static final int MOST_RUNS_NAMED = 20;
+  private static final Pattern STEP = Pattern.compile("(step)?[0-9]+");
 
   /** Returns the stores, with a mirror that does not answer given up on soon. */
   public List<OpenStore> forListing() {
@@ -33,6 +35,19 @@ public record RunStores(String run, List<OpenStore> stores) {
    */
   public OpenCheckpoint open(String typed) throws IOException {
     String id = new Aliases(first()).resolve(typed);
+    try {
+      return openAnywhere(id);
+    } catch (CheckpointNotFoundException e) {
+      if (!STEP.matcher(id).matches()) {
+        throw e;
+      }
+      throw new CheckpointNotFoundException(
+          e.getMessage()
+              + ". A job takes a whole id and no step. 'cairn ls' shows the ids, and 'cairn rollback' takes a step too");
+    }
+  }
+
+  private OpenCheckpoint openAnywhere(String id) throws IOException {
     try {
       return new OpenCheckpoint(first(), id);
     } catch (CheckpointNotFoundException e) {

@@ -160,6 +160,20 @@ class RestartTest {
   }
 
   @Test
+  void aJobThatIsGivenAStepIsToldToGiveAnId() throws IOException {
+    saveSteps(3);
+    try (Run run = job(storage).build()) {
+      for (String step : List.of("2", "step2")) {
+        assertThatThrownBy(() -> run.resumeFrom(step, Jobs::stateOf))
+            .isInstanceOf(CheckpointNotFoundException.class)
+            .hasMessageContainingAll("no checkpoint " + step, "whole id", "cairn ls");
+      }
+      assertThatThrownBy(() -> run.resumeFrom("absent", Jobs::stateOf))
+          .hasMessageNotContaining("whole id");
+    }
+  }
+
+  @Test
   void aRollbacksCopyTakesNoSecondPlaceAmongTheBest() throws IOException {
     try (Run run = job(storage).retain(best(2, "acc", MAX)).build()) {
       for (int step = 1; step <= 3; step++) {
