@@ -1,16 +1,13 @@
 package dev.cairn.azure.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import com.azure.core.http.HttpHeaderName;
 import com.azure.storage.blob.models.BlobProperties;
+import dev.cairn.internal.shared.EmptiedDirectories;
 import java.io.IOException;
 import java.nio.file.AccessDeniedException;
 import java.util.Collection;
 import java.util.Map;
-import java.util.NavigableSet;
 import java.util.Optional;
-import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -60,24 +57,17 @@ final class Directories {
     return known;
   }
 
-  /** Removes the directories that the deletion of these keys has left empty, the deepest first. */
+  /** Removes the directories that the deletion of these keys has left empty. */
   void prune(Collection<String> keys) throws IOException {
-    NavigableSet<String> left = new TreeSet<>();
-    keys.forEach(key -> left.add(parent(key)));
     // Other tools leave such blobs in a flat account too, and then a listing has shown them.
     boolean listed = keys.stream().anyMatch(key -> key.endsWith("/"));
-    while (!left.isEmpty() && !left.last().isEmpty() && (listed || mayExist())) {
-      String directory = requireNonNull(left.pollLast());
-      Optional<BlobProperties> found = container.properties(directory);
-      if (found.isEmpty()
-          || (isDirectory(found.get().getMetadata())
-              && container.delete(directory, found.get().getETag()))) {
-        left.add(parent(directory));
-      }
-    }
+    EmptiedDirectories.prune(keys, directory -> (listed || mayExist()) && remove(directory));
   }
 
-  private static String parent(String key) {
-    return key.substring(0, Math.max(0, key.lastIndexOf('/')));
+  private boolean remove(String directory) throws IOException {
+    Optional<BlobProperties> found = container.properties(directory);
+    return found.isEmpty()
+        || (isDirectory(found.get().getMetadata())
+            && container.delete(directory, found.get().getETag()));
   }
 }

@@ -1,7 +1,6 @@
 package dev.cairn.internal.store;
 
 import dev.cairn.internal.format.Json;
-import dev.cairn.internal.format.Layout;
 import dev.cairn.internal.io.Processes;
 import dev.cairn.internal.task.Workers;
 import dev.cairn.spi.WriteRefusedException;
@@ -77,9 +76,7 @@ public final class Lease implements AutoCloseable {
   }
 
   void renewOnce() {
-    if (leases.directory().equals(Layout.LEASES)
-        || keys.size() < MOST_BLOBS
-        || removeAllBut(BLOBS_KEPT)) {
+    if (leases.areOfReaders() || keys.size() < MOST_BLOBS || removeAllBut(BLOBS_KEPT)) {
       place();
       removeAllBut(closed.getCount() == 0 ? 0 : BLOBS_KEPT);
     }

@@ -46,6 +46,10 @@ public record Leases(OpenStore store, String directory) {
     return new Lease(this, subject);
   }
 
+  boolean areOfReaders() {
+    return directory.equals(Layout.LEASES);
+  }
+
   String newKey(String subject) {
     return directory + store.now().toEpochMilli() + "." + Names.newNonce() + "." + subject;
   }

@@ -4,11 +4,10 @@ import com.google.api.client.http.HttpResponseException;
 import com.google.api.services.storage.Storage;
 import com.google.cloud.storage.HttpStorageOptions;
 import com.google.cloud.storage.spi.v1.HttpStorageRpc;
+import dev.cairn.internal.shared.EmptiedDirectories;
 import java.io.IOException;
 import java.util.Collection;
 import java.util.Locale;
-import java.util.NavigableSet;
-import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -22,44 +21,45 @@ final class Folders {
 
   private final Bucket bucket;
 
-  /** It is null once the bucket has shown that it has no folders, or does not let them go. */
-  private volatile Storage.@Nullable Folders api;
+  private Storage.@Nullable Folders api;
+
+  /** It is false once the bucket has shown that it has no folders, or does not let them go. */
+  private volatile boolean mayExist;
 
   Folders(Bucket bucket) {
     this.bucket = bucket;
-    // The SDK has folders only in its gRPC client, and in the generated one beneath this.
-    this.api =
-        bucket.client().getOptions() instanceof HttpStorageOptions http
-            ? new HttpStorageRpc(http).getStorage().folders()
-            : null;
+    this.mayExist = bucket.client().getOptions() instanceof HttpStorageOptions;
   }
 
-  /** Removes the folders below the root that these deletions have emptied, the deepest first. */
-  void prune(Collection<String> deleted) {
-    NavigableSet<String> left = new TreeSet<>();
-    deleted.forEach(key -> left.add(key.substring(0, key.lastIndexOf('/') + 1)));
-    for (String folder; (folder = left.pollLast()) != null && !folder.isEmpty(); ) {
-      if (remove(folder)) {
-        left.add(folder.substring(0, folder.lastIndexOf('/', folder.length() - 2) + 1));
-      }
+  /** The SDK has folders only in its gRPC client, and in the generated one beneath this. */
+  private synchronized Storage.Folders api() {
+    if (api == null) {
+      api =
+          new HttpStorageRpc((HttpStorageOptions) bucket.client().getOptions())
+              .getStorage()
+              .folders();
     }
+    return api;
+  }
+
+  /** Removes the folders that the deletion of these keys has left empty. */
+  void prune(Collection<String> deleted) throws IOException {
+    EmptiedDirectories.prune(deleted, folder -> mayExist && remove(folder + "/"));
   }
 
   /** Returns whether it is gone. One that stays costs nothing, so no failure is passed on. */
   private boolean remove(String folder) {
-    Storage.Folders folders = api;
     try {
-      return folders != null
-          && bucket.retry("delete the folder", folder, sending -> request(folders, folder));
+      return bucket.retry("delete the folder", folder, sending -> request(folder));
     } catch (IOException e) {
       log.debug("Cannot remove the folder {}", folder, e);
       return false;
     }
   }
 
-  private boolean request(Storage.Folders folders, String folder) throws IOException {
+  private boolean request(String folder) throws IOException {
     try {
-      folders.delete(bucket.uri().bucket(), bucket.objectName(folder)).execute();
+      api().delete(bucket.uri().bucket(), bucket.objectName(folder)).execute();
       return true;
     } catch (HttpResponseException e) {
       int status = e.getStatusCode();
@@ -68,7 +68,7 @@ final class Folders {
         return true;
       } else if (status != 429 && (status < 500 || status == 501) && !said.contains("not empty")) {
         log.debug("{} has no folders to remove", bucket.uri(), e);
-        api = null;
+        mayExist = false;
       }
       return false;
     }
