@@ -175,7 +175,8 @@ public enum Parsers {
   };
 
   private static final Pattern RUN_ID =
-      Pattern.compile("(?s)(.+)-e[0-9]{6,18}-[0-9]{6,18}-step[0-9]{1,19}-[0-9a-f]{4}");
+      Pattern.compile(
+          "(?s)(.+)-e[0-9]{6,18}-[0-9]{6,18}-step[0-9]{1,19}-[0-9a-f]{4}(-slim|-autoslim-[0-9a-f]{4})?");
 
   final String example;
 
