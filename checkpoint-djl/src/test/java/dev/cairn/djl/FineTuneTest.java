@@ -17,9 +17,11 @@ import dev.cairn.spi.Transfers;
 import dev.cairn.support.Child;
 import dev.cairn.tensors.TensorInfo;
 import dev.cairn.tensors.Tensors;
+import dev.cairn.testkit.FaultyBackend;
 import dev.cairn.testkit.InMemoryBackend;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.lang.ref.WeakReference;
 import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Proxy;
@@ -254,6 +256,35 @@ class FineTuneTest {
       assertThat(storage.verifyAll().stream().skip(3)).isNotEmpty().allMatch(Finding::passed);
       assertSameBits(storage);
     }
+  }
+
+  /** The save would read that memory if the stored copy turned out to be lost. */
+  @Test
+  void aBaseThatIsSetAnewKeepsItsOldMemoryForASaveThatReusesIt() throws Exception {
+    FaultyBackend backend = FaultyBackend.over(new InMemoryBackend());
+    try (StorageManager storage = StorageManager.of(backend);
+        Job job = fineTune();
+        Run run = Job.run(storage, "job");
+        DjlCheckpointer checkpoints =
+            job.checkpoints(run).everySteps(1).reuseFrozen(true).build()) {
+      checkpoints.resume();
+      WeakReference<ByteBuffer> old = setBaseToZeros(job);
+      checkpoints.save();
+      backend.once(operation -> operation.key().endsWith(BASE), FaultyBackend.Fault.STALL);
+      checkpoints.afterStep();
+      backend.awaitStall();
+      setBaseToZeros(job);
+      System.gc();
+      boolean kept = old.get() != null;
+      backend.release();
+      assertThat(kept).isTrue();
+    }
+  }
+
+  private static WeakReference<ByteBuffer> setBaseToZeros(Job job) {
+    ByteBuffer zeros = ByteBuffer.allocateDirect((int) base(job).size() * Float.BYTES);
+    base(job).set(zeros);
+    return new WeakReference<>(zeros);
   }
 
   @Test

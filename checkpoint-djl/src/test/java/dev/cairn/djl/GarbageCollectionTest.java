@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.DataType;
@@ -30,6 +31,8 @@ import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
@@ -121,21 +124,24 @@ class GarbageCollectionTest {
     assertThat(weight()).isEqualTo(0.25f);
   }
 
+  /** As a GAN's generator is, whose critic takes its step in between. */
   @Test
-  void aFitStaysSafeAfterItsListenerClosesAnotherCheckpointer(StorageManager storage)
-      throws Exception {
-    try (Job other = new Job(Job.Recipe.CNN);
-        Run otherRun = Job.run(storage, "other")) {
-      checkpoints.fit(
-          2,
-          data,
-          null,
-          (epoch, metrics) -> {
-            other.checkpoints(otherRun).build().close();
-            return true;
-          });
+  void aGraphMayOutliveItsCollectorAndAnotherCheckpointer(StorageManager storage) throws Exception {
+    checkpoints.resume();
+    NDList predictions;
+    try (GradientCollector unused = trainer.newGradientCollector()) {
+      predictions = trainer.forward(new NDList(manager.ones(new Shape(1, 1))));
     }
-    assertThat(weight()).isEqualTo(0.0625f);
+    try (Job other = new Job(Job.Recipe.CNN);
+        Run otherRun = Job.run(storage, "other");
+        DjlCheckpointer another = other.checkpoints(otherRun).build()) {
+      another.resume();
+    }
+    try (GradientCollector collector = trainer.newGradientCollector()) {
+      collector.backward(scale(predictions.head()));
+    }
+    trainer.step();
+    assertThat(weight()).isEqualTo(0.5f);
   }
 
   private float weight() {
@@ -143,28 +149,37 @@ class GarbageCollectionTest {
   }
 
   @Test
-  void memoryIsHeldOnlyWhileAStepCollectsGradients() throws Exception {
+  void memoryIsHeldUntilTheStepEndsAndWithinALimit() throws Exception {
     checkpoints.resume();
-    assertThat(isCollected(closedArray())).isTrue();
-    WeakReference<ByteBuffer> inStep;
-    try (GradientCollector unused = trainer.newGradientCollector()) {
-      inStep = closedArray();
-      assertThat(isCollected(inStep)).isFalse();
-      checkpoints.afterStep();
-      assertThat(isCollected(inStep)).isTrue();
-      inStep = closedArray();
-    }
-    manager.ones(new Shape(1)).close();
-    assertThat(isCollected(inStep)).isTrue();
-    checkpoints.close();
-    try (GradientCollector unused = trainer.newGradientCollector()) {
-      assertThat(isCollected(closedArray())).isTrue();
+    WeakReference<ByteBuffer> number = closedArray(1);
+    WeakReference<ByteBuffer> first = closedArray(20 << 20);
+    assertThat(isCollected(first)).isFalse();
+    WeakReference<ByteBuffer> second = closedArray(20 << 20);
+    assertThat(isCollected(closedArray(40 << 20))).isTrue();
+    assertThat(isCollected(first)).isTrue();
+    assertThat(isCollected(second)).isFalse();
+    assertThat(isCollected(number)).isFalse();
+    checkpoints.afterStep();
+    assertThat(isCollected(second)).isTrue();
+    assertThat(isCollected(number)).isTrue();
+  }
+
+  @Test
+  void aPoolsThreadHoldsNothingOnceItsJobIsClosed() throws Exception {
+    ExecutorService pool = Executors.newSingleThreadExecutor();
+    try {
+      pool.submit(() -> checkpoints.fit(1, data, null)).get();
+      assertThat(weight()).isEqualTo(0.25f);
+      checkpoints.close();
+      assertThat(isCollected(pool.submit(() -> closedArray(1)).get())).isTrue();
+    } finally {
+      pool.shutdown();
     }
   }
 
-  private WeakReference<ByteBuffer> closedArray() {
-    ByteBuffer bytes = manager.allocateDirect(Float.BYTES);
-    manager.create(bytes, new Shape(1), DataType.FLOAT32).close();
+  private WeakReference<ByteBuffer> closedArray(int size) {
+    ByteBuffer bytes = manager.allocateDirect(size);
+    manager.create(bytes, new Shape(size), DataType.UINT8).close();
     return new WeakReference<>(bytes);
   }
 

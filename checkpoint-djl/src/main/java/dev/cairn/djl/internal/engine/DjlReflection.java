@@ -1,11 +1,13 @@
 package dev.cairn.djl.internal.engine;
 
 import ai.djl.engine.Engine;
+import ai.djl.ndarray.NDArray;
 import java.lang.reflect.Field;
 import java.lang.reflect.InaccessibleObjectException;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
+import java.nio.ByteBuffer;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
@@ -14,7 +16,7 @@ import org.jspecify.annotations.Nullable;
 
 /** Reaches the state that DJL keeps private. All reflection in the adapter goes through here. */
 public final class DjlReflection {
-  private static final String PYTORCH = "ai.djl.pytorch.";
+  private static final String PYTORCH_JNI = "ai.djl.pytorch.jni.";
 
   /** Listing a class's methods takes far longer than the call, which is made for every tensor. */
   private static final Map<String, Method> METHODS = new ConcurrentHashMap<>();
@@ -49,6 +51,16 @@ public final class DjlReflection {
     return engine.getEngineName().equals("PyTorch");
   }
 
+  /**
+   * Returns the direct buffer that an array lives in, if it has one. A view of the array does not
+   * keep that from the garbage collector, and neither does PyTorch.
+   */
+  public static @Nullable ByteBuffer javaMemoryOf(NDArray array) {
+    return array.getClass().getName().equals("ai.djl.pytorch.engine.PtNDArray")
+        ? readField(array, array.getClass(), "dataRef")
+        : null;
+  }
+
   /** Calls into the PyTorch engine, on which the adapter has no compile-time dependency. */
   public static Object callPyTorch(Engine engine, String method, Object... arguments) {
     return call(engine, "JniUtils", null, method, arguments);
@@ -57,7 +69,7 @@ public final class DjlReflection {
   /** Calls a native method of the PyTorch engine, past the wrapper that DJL has for it. */
   static Object callNative(Engine engine, String method, Object... arguments) {
     try {
-      Object library = field(pyTorchClass(engine, "jni.PyTorchLibrary"), "LIB").get(null);
+      Object library = field(jniClass(engine, "PyTorchLibrary"), "LIB").get(null);
       return call(engine, "PyTorchLibrary", library, method, arguments);
     } catch (ReflectiveOperationException | InaccessibleObjectException e) {
       throw unsupported("PyTorchLibrary.LIB", e);
@@ -84,7 +96,7 @@ public final class DjlReflection {
     if (known != null) {
       return known;
     }
-    for (Method method : pyTorchClass(engine, "jni." + type).getDeclaredMethods()) {
+    for (Method method : jniClass(engine, type).getDeclaredMethods()) {
       if (method.getName().equals(name) && method.getParameterCount() == arity) {
         method.setAccessible(true);
         METHODS.put(key, method);
@@ -94,12 +106,8 @@ public final class DjlReflection {
     throw new NoSuchMethodException(name);
   }
 
-  static Class<?> pyTorchClass(Engine engine, String name) {
-    try {
-      return Class.forName(PYTORCH + name, true, engine.getClass().getClassLoader());
-    } catch (ClassNotFoundException e) {
-      throw unsupported(PYTORCH + name, e);
-    }
+  private static Class<?> jniClass(Engine engine, String type) throws ClassNotFoundException {
+    return Class.forName(PYTORCH_JNI + type, true, engine.getClass().getClassLoader());
   }
 
   /**

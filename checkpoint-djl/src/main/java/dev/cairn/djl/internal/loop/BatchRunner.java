@@ -42,8 +42,6 @@ record BatchRunner(Trainer trainer, TrainingCursor cursor) {
     TrainingListener.BatchData results = noResults(batch);
     Batch[] splits = batch.split(trainer.getDevices(), false);
     NDArray[] losses = new NDArray[splits.length];
-    // A listener may have closed another checkpointer on this thread.
-    BackwardMemory.watchThread(trainer.getManager().getEngine());
     try (GradientCollector collector = trainer.newGradientCollector()) {
       for (int i = 0; i < splits.length; i++) {
         NDList labels = splits[i].getLabels();
@@ -56,6 +54,7 @@ record BatchRunner(Trainer trainer, TrainingCursor cursor) {
         results.getPredictions().put(trainer.getDevices()[i], predictions);
       }
     }
+    BackwardMemory.endStep();
     // Reading a loss waits for its device, so all are given their work first.
     for (int i = 0; i < splits.length; i++) {
       // The sizes that DJL states for uneven splits are not the real ones.

@@ -48,6 +48,7 @@ public final class ResumableTraining implements Closeable {
   private final Saver saver;
   private final SaveCoordinator coordinator;
   private final FitLoop loop;
+  private final BackwardMemory backwardMemory = new BackwardMemory();
   private final @Nullable Long givenSeed;
   private final boolean prefetch;
   private final boolean allowNewSplit;
@@ -105,6 +106,7 @@ public final class ResumableTraining implements Closeable {
     try {
       return resumeAndFit(epochs, training, validation, listener);
     } finally {
+      BackwardMemory.endStep();
       state.cursor.generator.release();
       coordinator.returnInterrupts();
     }
@@ -372,8 +374,8 @@ public final class ResumableTraining implements Closeable {
       throw new IllegalStateException("This DjlCheckpointer is closed");
     }
     bypass.noteUse();
-    // A pool may run each call on another thread.
-    BackwardMemory.watchThread(trainer.getManager().getEngine());
+    // The job may have been built on another thread.
+    backwardMemory.watchThread();
   }
 
   private void checkReady() {
@@ -398,7 +400,7 @@ public final class ResumableTraining implements Closeable {
     if (!closed) {
       closed = true;
       bypass.release(run.name());
-      BackwardMemory.leaveThread();
+      backwardMemory.close();
       try (lease;
           state;
           saver) {

@@ -11,17 +11,20 @@ import dev.cairn.CheckpointNotFoundException;
 import dev.cairn.CorruptCheckpointException;
 import dev.cairn.Draft;
 import dev.cairn.djl.internal.engine.ByteSink;
+import dev.cairn.djl.internal.engine.DjlReflection;
 import dev.cairn.djl.internal.engine.LiveLayout;
 import dev.cairn.djl.internal.engine.LiveShard;
 import dev.cairn.djl.internal.engine.LiveTensor;
 import dev.cairn.djl.internal.state.Capture;
 import dev.cairn.tensors.ShardLayout;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.file.NoSuchFileException;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.slf4j.Logger;
@@ -90,6 +93,11 @@ final class FrozenFiles implements AutoCloseable {
     private final NDManager views = manager.newSubManager();
     private final Map<String, Identity> identities = new HashMap<>();
     private final Map<String, List<NDArray>> unchanged = new HashMap<>();
+
+    /** The script may {@code set} an array meanwhile, which drops the memory that it had. */
+    @SuppressWarnings("ModifiedButNotUsed")
+    private final List<ByteBuffer> javaMemory = new ArrayList<>();
+
     private volatile boolean failed;
     private final Set<String> diverged = ConcurrentHashMap.newKeySet();
 
@@ -97,6 +105,7 @@ final class FrozenFiles implements AutoCloseable {
       NDArray view = array.stopGradient();
       view.attach(views);
       NDScope.unregister(view);
+      Optional.ofNullable(DjlReflection.javaMemoryOf(array)).ifPresent(javaMemory::add);
       return view;
     }
 
