@@ -112,13 +112,14 @@ class SparkTest {
   @Test
   void theClassifierResumesBitForBitOnHdfsAndOnAzure() throws IOException {
     String unbroken = directory.resolve("classifier").toString();
-    Child.run(classifier(unbroken));
+    Child.run(classifier(unbroken, 30));
     try (Azurite azure = new Azurite()) {
       for (String store : List.of(hdfs.uri("classifier"), azure.uri("classifier"))) {
-        try (Child killed = Child.start(Map.of(), classifier(store))) {
+        // The job is short, and may come to its end before the kill does.
+        try (Child killed = Child.start(Map.of(), classifier(store, 29))) {
           killed.awaitText("Saved");
         }
-        assertThat(Child.run(classifier(store)))
+        assertThat(Child.run(classifier(store, 30)))
             .contains("\"resumed\":true")
             .doesNotContain("\"epochs_this_run\":0");
         assertThat(tensorFiles(store, "train")).isEqualTo(tensorFiles(unbroken, "train"));
@@ -126,8 +127,15 @@ class SparkTest {
     }
   }
 
-  private static List<String> classifier(String store) {
+  private static List<String> classifier(String store, int epochs) {
     return Child.java(
-        Train.class, List.of(), "--storage", store, "--until-epoch", 30, "--save-every-steps", 7);
+        Train.class,
+        List.of(),
+        "--storage",
+        store,
+        "--until-epoch",
+        epochs,
+        "--save-every-steps",
+        7);
   }
 }
